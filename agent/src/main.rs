@@ -1,0 +1,3 @@
+//! Installs a cluster's BundleDeployments and reports their state.
+
+fn main() {}

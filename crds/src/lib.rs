@@ -1,0 +1,1 @@
+//! The fleet.cattle.io API: types, names, labels and conditions.

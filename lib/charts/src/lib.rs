@@ -1,0 +1,1 @@
+//! Downloading Helm charts.

@@ -1,0 +1,1 @@
+//! Polling, fetching and reading git repositories.

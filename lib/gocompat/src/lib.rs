@@ -1,0 +1,1 @@
+//! YAML, JSON, templates and version ranges as Go's tools read and write them.

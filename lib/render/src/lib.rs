@@ -1,0 +1,1 @@
+//! From bundle content and options to Kubernetes objects.

@@ -1,0 +1,1 @@
+//! What controller and agent share as processes: clients, watches, queues, logs and leases.
