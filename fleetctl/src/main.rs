@@ -1,3 +1,60 @@
-//! The command line of fleet-rs.
+//! `fleetctl`, the command line of fleet-rs. Each command is a file under `commands/`.
 
-fn main() {}
+#[macro_use]
+mod output;
+
+mod commands;
+mod exit;
+mod global;
+mod hub;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Deploy what is in git to many Kubernetes clusters, and see the truth about the result.
+#[derive(Parser)]
+#[command(name = "fleetctl", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+
+    #[command(flatten)]
+    global: global::Global,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // This fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring is the provider that kube is built with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    match cli.command.run(&cli.global).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => exit::report(&error).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Cli;
+
+    #[test]
+    fn flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_shows_an_example() {
+        fn check(command: &clap::Command) {
+            if command.has_subcommands() {
+                return command.get_subcommands().for_each(check);
+            }
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(command.is_hide_set() || help.contains("fleetctl "), "{} has no example", command.get_name());
+        }
+        check(&Cli::command());
+    }
+}

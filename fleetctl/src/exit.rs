@@ -1,0 +1,65 @@
+//! Exit codes, and how an error reaches the user.
+
+use std::process::ExitCode;
+
+use crate::output::{Tone, clean_lines, paint};
+
+pub const HELP: &str = "\
+Exit codes:
+  0  Success
+  1  The command failed
+  2  The command line is wrong
+  3  What was asked about is not Ready
+  4  The timeout passed
+
+Run `fleetctl COMMAND --help` for examples.";
+
+/// Ends the program with this code and no further message: the command has already said what happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Failed = 1,
+    Usage = 2,
+    NotReady = 3,
+    TimedOut = 4,
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Failed => "failed",
+            Self::Usage => "wrong usage",
+            Self::NotReady => "not Ready",
+            Self::TimedOut => "timed out",
+        })
+    }
+}
+
+impl std::error::Error for Exit {}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+/// Prints the error, unless it is an [`Exit`], and gives the code to end with.
+pub fn report(error: &anyhow::Error) -> Exit {
+    if let Some(exit) = error.downcast_ref::<Exit>() {
+        return *exit;
+    }
+    note!("{} {}", paint(Tone::Bad, "error:"), clean_lines(&describe(error)));
+    Exit::Failed
+}
+
+/// The chain of causes on one line. The Kubernetes client's errors, which repeat their causes, end it in plain words.
+fn describe(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        if let Some(error) = cause.downcast_ref::<kube::Error>() {
+            parts.push(crate::hub::advice(error));
+            break;
+        }
+        parts.push(cause.to_string());
+    }
+    parts.join(": ")
+}

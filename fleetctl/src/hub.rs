@@ -1,0 +1,58 @@
+//! Reading Fleet's objects from the hub.
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::global::Global;
+
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug
+{
+}
+
+impl<K> Kind for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug
+{
+}
+
+/// The objects in one namespace, or in all, that fit a label selector; an empty one fits all.
+pub async fn list<K: Kind>(client: &Client, namespace: Option<&str>, selector: &str) -> Result<Vec<K>> {
+    let api = namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
+    let list = api.list(&ListParams::default().labels(selector)).await;
+    Ok(list.with_context(|| format!("cannot list {}", K::plural(&())))?.items)
+}
+
+/// The one object of this name in the namespaces that the flags choose.
+pub async fn find<K: Kind>(client: &Client, global: &Global, name: &str) -> Result<K> {
+    let all = list::<K>(client, global.scope().as_deref(), "").await?;
+    let kind = K::kind(&());
+    match all.iter().filter(|object| object.name_any() == name).collect::<Vec<_>>()[..] {
+        [object] => Ok(object.clone()),
+        [] => {
+            let names = all.iter().filter_map(|object| object.meta().name.as_deref());
+            bail!("no {kind} is named {name:?}{}", suggestion(name, names))
+        }
+        _ => bail!("several namespaces have a {kind} named {name:?}; choose one with -n"),
+    }
+}
+
+/// The end of a message about an unknown name: the nearest known one, if any is near.
+pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    known
+        .map(|candidate| (strsim::jaro_winkler(name, candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, nearest)| format!("; did you mean {nearest:?}?"))
+        .unwrap_or_default()
+}
+
+/// A client error in plain words, with what to do about it.
+pub fn advice(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}
