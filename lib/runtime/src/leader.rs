@@ -1,0 +1,194 @@
+//! Leader election on a Lease.
+//!
+//! No two clocks are compared: a standby takes over once it has itself seen the Lease unchanged for its whole
+//! duration, and the leader gives up a third of that time earlier. A leader that stops frees the Lease at once.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use crate::describe;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Election {
+    leases: Api<Lease>,
+    name: String,
+    identity: String,
+    duration: Duration,
+}
+
+/// The time during which this process leads.
+pub(crate) struct Term {
+    election: Election,
+    /// When the last write that succeeded was sent.
+    renewed: Instant,
+}
+
+/// A state of the Lease, and since when this process has seen it.
+struct Sighting {
+    spec: LeaseSpec,
+    since: Instant,
+}
+
+impl Sighting {
+    fn is_free(&self, identity: &str, now: Instant) -> bool {
+        let holder = self.spec.holder_identity.as_deref().unwrap_or_default();
+        let seconds = self.spec.lease_duration_seconds.unwrap_or_default().unsigned_abs();
+        holder.is_empty() || holder == identity || now - self.since >= Duration::from_secs(seconds.into())
+    }
+}
+
+impl Election {
+    pub(crate) fn new(client: Client, namespace: &str, name: &str, duration: Duration) -> Self {
+        // Pods on the host's network share a host name, so it alone identifies nobody.
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "process".to_owned());
+        let identity = format!("{host}_{:016x}", rand::random::<u64>());
+        Self { leases: Api::namespaced(client, namespace), name: name.to_owned(), identity, duration }
+    }
+
+    pub(crate) async fn win(self) -> Term {
+        let mut sighting = None;
+        loop {
+            let renewed = Instant::now();
+            match timeout(self.duration / 3, self.try_to_win(&mut sighting)).await {
+                Ok(Ok(true)) => {
+                    info!(lease = self.name, identity = self.identity, "leading");
+                    return Term { election: self, renewed };
+                }
+                Ok(Ok(false)) => {}
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                Ok(Err(error)) => warn!(lease = self.name, "failed to take the Lease: {}", describe(&error)),
+                Err(_) => warn!(lease = self.name, "failed to take the Lease: the API server did not answer"),
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn try_to_win(&self, last: &mut Option<Sighting>) -> kube::Result<bool> {
+        let Some(lease) = self.leases.get_opt(&self.name).await? else {
+            // A Lease that was deleted under its holder is still that holder's until it would have run out.
+            if last.as_ref().is_some_and(|sighting| !sighting.is_free(&self.identity, Instant::now())) {
+                return Ok(false);
+            }
+            let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+            self.leases.create(&PostParams::default(), &self.claim(metadata, 0)).await?;
+            return Ok(true);
+        };
+        let spec = lease.spec.unwrap_or_default();
+        if last.as_ref().is_none_or(|sighting| sighting.spec.holder_identity != spec.holder_identity) {
+            info!(lease = self.name, leader = spec.holder_identity, "standing by");
+        }
+        let since = last.take().filter(|sighting| sighting.spec == spec).map_or_else(Instant::now, |same| same.since);
+        let sighting = last.insert(Sighting { spec, since });
+        if !sighting.is_free(&self.identity, Instant::now()) {
+            return Ok(false);
+        }
+        let transitions = sighting.spec.lease_transitions.unwrap_or_default().saturating_add(1);
+        self.leases.replace(&self.name, &PostParams::default(), &self.claim(lease.metadata, transitions)).await?;
+        Ok(true)
+    }
+
+    fn claim(&self, metadata: ObjectMeta, transitions: i32) -> Lease {
+        let now = MicroTime(Timestamp::now());
+        let spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: self.duration.as_secs().try_into().ok(),
+            acquire_time: Some(now.clone()),
+            renew_time: Some(now),
+            lease_transitions: Some(transitions),
+            ..LeaseSpec::default()
+        };
+        Lease { metadata, spec: Some(spec) }
+    }
+
+    /// Sets one field of the Lease. The API server refuses with 422 if somebody else holds it.
+    async fn set_as_holder(&self, path: &str, value: serde_json::Value) -> kube::Result<Lease> {
+        let steps = json!([
+            {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
+            {"op": "add", "path": path, "value": value},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(steps).map_err(kube::Error::SerdeError)?);
+        self.leases.patch(&self.name, &PatchParams::default(), &patch).await
+    }
+}
+
+impl Term {
+    pub(crate) async fn hold_during(self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let election = self.election.clone();
+        // Renewal has its own task, so that busy work cannot starve it.
+        let mut renewal = tokio::spawn(self.renew_until_lost());
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            lost = &mut renewal => return Err(lost.unwrap_or_else(Into::into)),
+        };
+        renewal.abort();
+        match timeout(2 * RETRY, election.set_as_holder("/spec/holderIdentity", json!(""))).await {
+            Ok(Ok(_)) => info!(lease = election.name, "handed the Lease over"),
+            _ => warn!(lease = election.name, "failed to free the Lease: the next leader waits until it runs out"),
+        }
+        outcome
+    }
+
+    async fn renew_until_lost(mut self) -> anyhow::Error {
+        let Election { name, duration, .. } = &self.election;
+        let mut pause = *duration / 4;
+        loop {
+            let deadline = self.renewed + *duration * 2 / 3;
+            let attempt = async {
+                sleep(pause).await;
+                let sent = Instant::now();
+                let now = json!(MicroTime(Timestamp::now()));
+                self.election.set_as_holder("/spec/renewTime", now).await.map(|_| sent)
+            };
+            match timeout_at(deadline, attempt).await {
+                Ok(Ok(sent)) => (self.renewed, pause) = (sent, *duration / 4),
+                Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 422) => {
+                    return anyhow!("the Lease {name} was taken away: stopping, so that only one replica works");
+                }
+                Ok(Err(error)) => {
+                    warn!(lease = name, "failed to renew the Lease: {}", describe(&error));
+                    pause = RETRY;
+                }
+                Err(_) => return anyhow!("the Lease {name} ran out: stopping, so that only one replica works"),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::released("", 0, true)]
+    #[case::held("other", 14, false)]
+    #[case::ran_out("other", 15, true)]
+    #[case::our_own_write_whose_answer_was_lost("us", 0, true)]
+    fn a_lease_is_free(#[case] holder: &str, #[case] unchanged_seconds: u64, #[case] expected: bool) {
+        let spec = LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: Some(15),
+            // The holder's clock is far behind ours, which must not matter.
+            renew_time: Some(MicroTime(Timestamp::UNIX_EPOCH)),
+            ..LeaseSpec::default()
+        };
+        let since = Instant::now();
+        assert_eq!(Sighting { spec, since }.is_free("us", since + Duration::from_secs(unchanged_seconds)), expected);
+    }
+}

@@ -1,0 +1,71 @@
+//! The kubelet's liveness and readiness probes.
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use axum::{Router, http::StatusCode, routing::get};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+/// Whether the program can do its job, and if not, why.
+#[derive(Clone)]
+pub struct Readiness(Arc<Mutex<Result<(), String>>>);
+
+impl Default for Readiness {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Err("starting".to_owned()))))
+    }
+}
+
+impl Readiness {
+    pub fn set(&self, state: Result<(), String>) {
+        *self.0.lock() = state;
+    }
+
+    /// Serves in the background, and returns the address that was bound.
+    ///
+    /// `/healthz` depends on no other server, because a restart mends no outage.
+    pub(crate) async fn serve(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+        let state = self.0.clone();
+        let ready = move || async move {
+            match &*state.lock() {
+                Ok(()) => (StatusCode::OK, "ok".to_owned()),
+                Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason.clone()),
+            }
+        };
+        let routes = Router::new().route("/healthz", get("ok")).route("/readyz", get(ready));
+        let listener = TcpListener::bind(address).await?;
+        let bound = listener.local_addr()?;
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Ok(bound)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+    };
+
+    use super::*;
+
+    async fn ask(address: SocketAddr, path: &str) -> String {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+
+    #[tokio::test]
+    async fn an_unready_program_is_alive_and_says_why() {
+        let readiness = Readiness::default();
+        let address = readiness.serve(([127, 0, 0, 1], 0).into()).await.unwrap();
+        readiness.set(Err("no hub".to_owned()));
+        assert!(ask(address, "/healthz").await.contains("200 OK"));
+        let answer = ask(address, "/readyz").await;
+        assert!(answer.contains("503") && answer.ends_with("no hub"), "{answer}");
+        readiness.set(Ok(()));
+        assert!(ask(address, "/readyz").await.contains("200 OK"));
+    }
+}
