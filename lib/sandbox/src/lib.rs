@@ -1,1 +1,92 @@
-//! Real Kubernetes control planes on loopback.
+//! Real Kubernetes control planes on loopback, for demos, tests and benchmarks.
+//!
+//! A [`Sandbox`] is one etcd and any number of [`Cluster`]s, each with its own API server and controller manager.
+//! Only the kubelet is pretended (see [`Behaviour`]). Processes and files go when the sandbox is dropped, or when
+//! the program that holds it ends in any way.
+
+mod cluster;
+mod kubelet;
+mod launch;
+mod objects;
+mod port;
+mod process;
+pub mod programs;
+mod supervisor;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+pub use crate::cluster::{Cluster, connect};
+pub use crate::kubelet::Behaviour;
+pub use crate::launch::{Launched, LocalProgram};
+pub use crate::objects::{Objects, parse_manifests};
+pub use crate::port::Port;
+pub use crate::process::Process;
+use crate::supervisor::Supervisor;
+
+/// etcd has no authentication, so it listens on a socket file in the sandbox's private folder. The path is relative
+/// because etcd insists on the form `host:port`.
+const ETCD_URL: &str = "unix://etcd:0";
+const ETCD_PEER_URL: &str = "unix://etcd-peer:0";
+
+pub struct Sandbox {
+    etcd: Process,
+    supervisor: Arc<Supervisor>,
+}
+
+impl Sandbox {
+    /// Starts etcd, after installing the control plane's programs if they are missing.
+    ///
+    /// Logs go to the folder `logs`, where they outlast the sandbox, or else into the sandbox's own folder.
+    pub fn start(logs: Option<PathBuf>) -> Result<Self> {
+        programs::find(&programs::API_SERVER)?;
+        programs::find(&programs::CONTROLLER_MANAGER)?;
+        let mut etcd = Command::new(programs::find(&programs::ETCD)?);
+        let supervisor = Arc::new(Supervisor::start(logs)?);
+        etcd.current_dir(supervisor.folder()).env_clear().args([
+            "--data-dir=etcd".to_owned(),
+            format!("--listen-client-urls={ETCD_URL}"),
+            format!("--advertise-client-urls={ETCD_URL}"),
+            format!("--listen-peer-urls={ETCD_PEER_URL}"),
+            format!("--initial-advertise-peer-urls={ETCD_PEER_URL}"),
+            format!("--initial-cluster=default={ETCD_PEER_URL}"),
+            "--quota-backend-bytes=8589934592".to_owned(),
+            "--unsafe-no-fsync".to_owned(),
+            "--logger=zap".to_owned(),
+            "--log-level=error".to_owned(),
+        ]);
+        // etcd 3.4 refuses to start on Arm without this.
+        if cfg!(target_arch = "aarch64") {
+            etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        }
+        Ok(Self { etcd: supervisor.spawn("etcd", etcd)?, supervisor })
+    }
+
+    /// Starts a cluster. Several can start at once.
+    ///
+    /// `definitions` is YAML that is applied before the controller manager starts. Pass CRDs here: the garbage
+    /// collector looks for later ones only every 30 seconds.
+    pub async fn cluster(&self, name: &str, definitions: &str) -> Result<Cluster> {
+        let started = Cluster::start(self.supervisor.clone(), name, definitions).await;
+        ensure!(self.etcd.exit_status().is_none(), "etcd has ended:\n{}", self.etcd.log_tail(10));
+        started
+    }
+
+    /// Starts a process that cannot outlive the sandbox, with its output in the log `name`.
+    pub fn spawn(&self, name: &str, command: Command) -> Result<Process> {
+        self.supervisor.spawn(name, command)
+    }
+
+    /// A private folder that is removed with the sandbox.
+    pub fn folder(&self) -> &Path {
+        self.supervisor.folder()
+    }
+
+    /// The folder with each process's log.
+    pub fn logs(&self) -> &Path {
+        self.supervisor.logs()
+    }
+}

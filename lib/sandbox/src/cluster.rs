@@ -1,0 +1,261 @@
+//! One cluster: an API server, a controller manager and the pretended kubelet.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use k8s_openapi::api::core::v1::Pod;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::json;
+
+use crate::kubelet::Kubelet;
+use crate::launch::{Launched, LocalProgram, launch};
+use crate::objects::{Objects, parse_manifests};
+use crate::supervisor::Supervisor;
+use crate::{ETCD_URL, Port, Process, programs};
+
+/// Generous, because a start that takes four seconds alone takes a minute on a machine that is busy compiling.
+const START_DEADLINE: Duration = Duration::from_secs(180);
+
+/// The controllers that act on what people deploy. Those for nodes, clouds and certificates would only cost watches.
+const CONTROLLERS: &str = "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,endpoint,garbagecollector,\
+    job,namespace,persistentvolume-binder,pv-protection,pvc-protection,replicaset,replicationcontroller,\
+    resourcequota,root-ca-cert-publisher,serviceaccount,serviceaccount-token,statefulset,ttl-after-finished";
+
+pub struct Cluster {
+    kubelet: Kubelet,
+    _controller_manager: Process,
+    api_server: Process,
+    access: Access,
+    _port: Port,
+}
+
+/// What it takes to start a process that talks to a cluster.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub site: Site,
+    pub objects: Objects,
+}
+
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub name: String,
+    pub folder: PathBuf,
+    pub supervisor: Arc<Supervisor>,
+    url: String,
+}
+
+impl Cluster {
+    pub(crate) async fn start(supervisor: Arc<Supervisor>, name: &str, definitions: &str) -> Result<Self> {
+        let port = Port::reserve()?;
+        let folder = supervisor.folder().join(name);
+        fs::create_dir(&folder).with_context(|| format!("failed to create the folder of cluster {name}"))?;
+        let site = Site { name: name.to_owned(), folder, supervisor, url: format!("https://{port}") };
+        let token = hex::encode(rand::random::<[u8; 16]>());
+        fs::write(site.folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+
+        let api_server = site.spawn("kube-apiserver", api_server_command(&site, &port)?)?;
+        let objects = await_step(&api_server, &format!("the API server of {name}"), || async {
+            site.write_kubeconfig(&site.admin_kubeconfig(), &token, "default")?;
+            let client = connect(&site.admin_kubeconfig()).await?;
+            client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
+            Ok(Objects::new(client))
+        })
+        .await?;
+
+        let definitions = parse_manifests(definitions)?;
+        for object in &definitions {
+            objects.apply("default", object).await?;
+        }
+        for definition in definitions.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            let [kind, group] = [&definition["spec"]["names"]["kind"], &definition["spec"]["group"]];
+            let kind = format!("{}.{}", kind.as_str().unwrap_or_default(), group.as_str().unwrap_or_default());
+            await_step(&api_server, &kind, || objects.list(&kind, "", "")).await?;
+        }
+
+        let controller_manager = site.spawn("kube-controller-manager", controller_manager_command(&site)?)?;
+        await_step(&controller_manager, &format!("the controller manager of {name}"), || async {
+            objects.get("ServiceAccount", "default", "default").await?.context("it has made no service account")
+        })
+        .await?;
+
+        let access = Access { site, objects };
+        let kubelet = Kubelet::start(access.clone()).await?;
+        Ok(Self { kubelet, _controller_manager: controller_manager, api_server, access, _port: port })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.access.site.name
+    }
+
+    pub fn url(&self) -> &str {
+        &self.access.site.url
+    }
+
+    /// The PEM certificates to trust for the API server.
+    pub fn authority(&self) -> Result<String> {
+        self.access.site.authority()
+    }
+
+    /// A kubeconfig with all rights. Its context, cluster and user are named like this cluster.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.access.site.admin_kubeconfig()
+    }
+
+    /// A kubeconfig with the rights of an existing service account.
+    pub async fn account_kubeconfig(&self, namespace: &str, account: &str) -> Result<PathBuf> {
+        self.access.account_kubeconfig(namespace, account).await
+    }
+
+    /// Access with all rights.
+    pub fn objects(&self) -> &Objects {
+        &self.access.objects
+    }
+
+    /// Stop and start it for an outage: its address, certificate and data stay.
+    pub fn api_server(&self) -> &Process {
+        &self.api_server
+    }
+
+    /// From now on, a new pod whose first image contains `image` runs as a local process.
+    pub fn run_locally(&self, image: &str, program: LocalProgram) {
+        self.kubelet.run_locally(image, program);
+    }
+
+    /// Runs a pod's first container as a local process, without the pod having to exist in the cluster.
+    pub async fn launch(&self, pod: &Pod, program: &LocalProgram) -> Result<Launched> {
+        launch(&self.access, pod, program).await
+    }
+}
+
+impl Access {
+    pub async fn account_kubeconfig(&self, namespace: &str, account: &str) -> Result<PathBuf> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let request = json!({"spec": {"expirationSeconds": 365 * 24 * 3600}});
+        let answer = self.objects.request(Method::POST, &path, Some(&request)).await;
+        let answer = answer.with_context(|| format!("failed to get a token for {namespace}/{account}"))?;
+        let token = answer["status"]["token"].as_str().context("the API server sent no token")?;
+        let (_, file) = tempfile::Builder::new().suffix(".kubeconfig").tempfile_in(&self.site.folder)?.keep()?;
+        self.site.write_kubeconfig(&file, token, namespace)?;
+        Ok(file)
+    }
+}
+
+impl Site {
+    pub fn spawn(&self, name: &str, command: Command) -> Result<Process> {
+        self.supervisor.spawn(&format!("{}-{name}", self.name), command)
+    }
+
+    fn admin_kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    fn certificate(&self) -> PathBuf {
+        self.folder.join("apiserver.crt")
+    }
+
+    /// The API server makes this key for TLS before it looks for one to sign tokens with, so one key does both.
+    fn key(&self) -> PathBuf {
+        self.folder.join("apiserver.key")
+    }
+
+    fn authority(&self) -> Result<String> {
+        fs::read_to_string(self.certificate()).context("the API server has written no certificate")
+    }
+
+    fn write_kubeconfig(&self, file: &Path, token: &str, namespace: &str) -> Result<()> {
+        let Self { name, url, .. } = self;
+        let authority = BASE64_STANDARD.encode(self.authority()?);
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}],
+            "clusters": [{"name": name, "cluster": {"server": url, "certificate-authority-data": authority}}],
+            "users": [{"name": name, "user": {"token": token}}],
+        });
+        let mut staged = tempfile::NamedTempFile::new_in(&self.folder)?; // Readable only by its owner.
+        serde_yaml::to_writer(&mut staged, &config)?;
+        staged.persist(file)?;
+        Ok(())
+    }
+}
+
+/// A client for a kubeconfig that points into a sandbox.
+pub async fn connect(kubeconfig: &Path) -> Result<Client> {
+    // This fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring is the provider that kube is built with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let options = KubeConfigOptions::default();
+    let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &options).await?;
+    config.proxy_url = None;
+    Ok(Client::try_from(config)?)
+}
+
+fn api_server_command(site: &Site, port: &Port) -> Result<Command> {
+    let mut command = Command::new(programs::find(&programs::API_SERVER)?);
+    command.current_dir(site.supervisor.folder()).env_clear().args([
+        format!("--etcd-servers={ETCD_URL}"),
+        format!("--etcd-prefix=/{}", site.name),
+        format!("--cert-dir={}", site.folder.display()),
+        format!("--secure-port={}", port.number()),
+        format!("--token-auth-file={}/tokens.csv", site.folder.display()),
+        format!("--service-account-key-file={}", site.key().display()),
+        format!("--service-account-signing-key-file={}", site.key().display()),
+        format!("--service-account-issuer={}", site.url),
+    ]);
+    command.args([
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        // The API server dials Services for webhooks and APIServices, so they too stay on loopback.
+        "--service-cluster-ip-range=127.77.0.0/16",
+        "--authorization-mode=RBAC",
+        "--allow-privileged",
+        // etcd 3.4.16 cannot stream lists, and some plain watches would default to that.
+        "--feature-gates=WatchList=false",
+        "--enable-priority-and-fairness=false",
+        "--profiling=false",
+        // Otherwise the node would be tainted as not ready until a node controller said that it is.
+        "--disable-admission-plugins=TaintNodesByCondition",
+    ]);
+    Ok(command)
+}
+
+fn controller_manager_command(site: &Site) -> Result<Command> {
+    let mut command = Command::new(programs::find(&programs::CONTROLLER_MANAGER)?);
+    command.env_clear().args([
+        format!("--kubeconfig={}", site.admin_kubeconfig().display()),
+        format!("--controllers={CONTROLLERS}"),
+        format!("--service-account-private-key-file={}", site.key().display()),
+        format!("--root-ca-file={}", site.certificate().display()),
+        format!("--flex-volume-plugin-dir={}/volume-plugins", site.folder.display()),
+    ]);
+    command.args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+    Ok(command)
+}
+
+/// Tries a step until it works, for as long as the process that it depends on runs.
+async fn await_step<T, F>(process: &Process, what: &str, step: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let deadline = Instant::now() + START_DEADLINE;
+    loop {
+        let error = match step().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        if let Some(status) = process.exit_status() {
+            bail!("{what} did not start ({status}):\n{}", process.log_tail(10));
+        }
+        ensure!(Instant::now() < deadline, "{what} is not ready in time: {error:#}\n{}", process.log_tail(10));
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

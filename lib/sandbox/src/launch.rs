@@ -1,0 +1,224 @@
+//! Runs a pod's first container as a local process.
+//!
+//! The process gets the container's arguments and environment, and a `KUBECONFIG` for the pod's service account.
+//! It has no network or file system of its own, so each declared port becomes a reserved loopback port and each
+//! mount a folder, and arguments and variables that name one are rewritten.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, HTTPGetAction, Pod, Secret, Volume};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
+
+use crate::cluster::Access;
+use crate::{Port, Process};
+
+const POD_ADDRESS: &str = "127.0.0.1";
+
+/// What stands in for an image.
+#[derive(Clone, Debug, Default)]
+pub struct LocalProgram {
+    pub path: PathBuf,
+    /// These follow the container's own.
+    pub arguments: Vec<String>,
+    /// What the image would set, such as `PATH`. The container's variables win.
+    pub environment: BTreeMap<String, OsString>,
+}
+
+impl LocalProgram {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let environment = std::env::var_os("PATH").map(|path| ("PATH".to_owned(), path)).into_iter().collect();
+        Self { path: path.into(), arguments: Vec::new(), environment }
+    }
+}
+
+pub struct Launched {
+    pub process: Process,
+    container: Container,
+    ports: BTreeMap<i32, Port>,
+}
+
+impl Launched {
+    /// Where the container's port of that name listens.
+    pub fn port(&self, name: &str) -> Option<&Port> {
+        let declared = self.container.ports.iter().flatten().find(|port| port.name.as_deref() == Some(name))?;
+        self.ports.get(&declared.container_port)
+    }
+
+    /// Whether it runs and passes its HTTP readiness probe, if it has one.
+    pub async fn is_ready(&self) -> bool {
+        let probe = self.container.readiness_probe.as_ref().and_then(|probe| probe.http_get.as_ref());
+        match probe {
+            _ if self.process.exit_status().is_some() => false,
+            Some(probe) => self.probe(probe).await.is_ok(),
+            None => true,
+        }
+    }
+
+    async fn probe(&self, probe: &HTTPGetAction) -> Result<()> {
+        let port = match &probe.port {
+            IntOrString::Int(number) => self.ports.get(number),
+            IntOrString::String(name) => self.port(name),
+        };
+        let url = format!("http://{}{}", port.context("undeclared port")?, probe.path.as_deref().unwrap_or("/"));
+        // Trusting nothing spares reading the system's certificates for each probe.
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        client.get(url).timeout(std::time::Duration::from_secs(5)).send().await?.error_for_status()?;
+        Ok(())
+    }
+}
+
+pub(crate) async fn launch(access: &Access, pod: &Pod, program: &LocalProgram) -> Result<Launched> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    let container = spec.containers.first().context("the pod has no container")?;
+    let sources = Sources { client: access.objects.client(), namespace: pod.namespace().unwrap_or_default() };
+    let root = tempfile::Builder::new().prefix("pod-").tempdir_in(&access.site.folder)?.keep();
+
+    let mut places = Places::default();
+    for port in container.ports.iter().flatten() {
+        places.ports.insert(port.container_port, Port::reserve()?);
+    }
+    for mount in container.volume_mounts.iter().flatten() {
+        if let Some(volume) = spec.volumes.iter().flatten().find(|volume| volume.name == mount.name) {
+            let folder = root.join(&volume.name);
+            sources.fill(volume, &folder).await?;
+            places.mounts.push((mount.mount_path.clone(), folder));
+        }
+    }
+    let mut variables = BTreeMap::new();
+    for variable in container.env.iter().flatten() {
+        if let Some(value) = sources.value(variable, pod).await? {
+            variables.insert(variable.name.clone(), expand(&value, &variables));
+        }
+    }
+
+    let account = spec.service_account_name.as_deref().unwrap_or("default");
+    let kubeconfig = access.account_kubeconfig(&sources.namespace, account).await?;
+    let arguments = container.command.iter().flatten().skip(1).chain(container.args.iter().flatten());
+    let mut command = Command::new(&program.path);
+    command
+        .args(arguments.map(|argument| places.rewrite(&expand(argument, &variables))))
+        .args(&program.arguments)
+        .current_dir(&root)
+        .env_clear()
+        .envs([("HOME", &root), ("TMPDIR", &root), ("KUBECONFIG", &kubeconfig)])
+        .env("HOSTNAME", pod.name_any())
+        .envs(&program.environment)
+        .envs(variables.iter().map(|(name, value)| (name, places.rewrite(value))));
+    let process = access.site.spawn(&pod.name_any(), command)?;
+    Ok(Launched { process, container: container.clone(), ports: places.ports })
+}
+
+/// Replaces each `$(NAME)` that names a variable.
+fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+    variables.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("$({name})"), value))
+}
+
+/// The local stand-ins for a container's ports and mounts.
+#[derive(Default)]
+struct Places {
+    ports: BTreeMap<i32, Port>,
+    mounts: Vec<(String, PathBuf)>,
+}
+
+impl Places {
+    /// Rewrites a port, address or path that is all of `text`, or all that follows `--flag=`.
+    fn rewrite(&self, text: &str) -> String {
+        match text.split_once('=') {
+            Some((flag, value)) if flag.starts_with('-') => format!("{flag}={}", self.rewrite(value)),
+            _ => self.address(text).or_else(|| self.path(text)).unwrap_or_else(|| text.to_owned()),
+        }
+    }
+
+    fn address(&self, text: &str) -> Option<String> {
+        if let Ok(number) = text.parse() {
+            return self.ports.get(&number).map(|port| port.number().to_string());
+        }
+        let (_, port) =
+            text.rsplit_once(':').filter(|(host, _)| ["", "0.0.0.0", "[::]", POD_ADDRESS].contains(host))?;
+        self.ports.get(&port.parse().ok()?).map(Port::to_string)
+    }
+
+    fn path(&self, text: &str) -> Option<String> {
+        self.mounts.iter().find_map(|(mount, folder)| {
+            let inside = Path::new(text).strip_prefix(mount).ok()?;
+            Some(folder.join(inside).display().to_string())
+        })
+    }
+}
+
+/// The Secrets and ConfigMaps of a pod's namespace.
+struct Sources<'a> {
+    client: &'a Client,
+    namespace: String,
+}
+
+type Data = BTreeMap<String, Vec<u8>>;
+
+impl Sources<'_> {
+    async fn value(&self, variable: &EnvVar, pod: &Pod) -> Result<Option<String>> {
+        let Some(source) = &variable.value_from else { return Ok(Some(variable.value.clone().unwrap_or_default())) };
+        let bytes = if let Some(field) = &source.field_ref {
+            let mut pod = serde_json::to_value(pod)?;
+            pod["status"]["podIP"] = POD_ADDRESS.into();
+            let value = pod.pointer(&format!("/{}", field.field_path.replace('.', "/")));
+            return Ok(value.and_then(Value::as_str).map(str::to_owned));
+        } else if let Some(key) = &source.secret_key_ref {
+            self.secret(&key.name).await?.remove(&key.key)
+        } else if let Some(key) = &source.config_map_key_ref {
+            self.config_map(&key.name).await?.remove(&key.key)
+        } else {
+            bail!("the sandbox cannot provide the variable {}", variable.name);
+        };
+        Ok(bytes.map(String::from_utf8).transpose()?)
+    }
+
+    /// A volume that is neither a Secret nor a ConfigMap is an empty folder.
+    async fn fill(&self, volume: &Volume, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let files = match (volume.secret.as_ref().and_then(|secret| secret.secret_name.as_ref()), &volume.config_map) {
+            (Some(secret), _) => self.secret(secret).await?,
+            (_, Some(config_map)) => self.config_map(&config_map.name).await?,
+            _ => Data::new(),
+        };
+        Ok(files.iter().try_for_each(|(name, content)| fs::write(folder.join(name), content))?)
+    }
+
+    async fn secret(&self, name: &str) -> Result<Data> {
+        let secret = Api::<Secret>::namespaced(self.client.clone(), &self.namespace).get_opt(name).await?;
+        Ok(secret.and_then(|secret| secret.data).into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
+    }
+
+    async fn config_map(&self, name: &str) -> Result<Data> {
+        let found = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace).get_opt(name).await?;
+        Ok(found.and_then(|found| found.data).into_iter().flatten().map(|(key, value)| (key, value.into())).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("--listen=0.0.0.0:8080", "--listen=ADDRESS")]
+    #[case(":8080", "ADDRESS")]
+    #[case("--port=8080", "--port=NUMBER")]
+    #[case("https://hub:8080", "https://hub:8080")]
+    #[case("--cache=/tmp/git", "--cache=/pod/scratch/git")]
+    #[case("/tmpfiles", "/tmpfiles")]
+    fn ports_and_mounts_become_local(#[case] text: &str, #[case] expected: &str) {
+        let ports = BTreeMap::from([(8080, Port::reserve().unwrap())]);
+        let places = Places { ports, mounts: vec![("/tmp".into(), "/pod/scratch".into())] };
+        let port = &places.ports[&8080];
+        let expected = expected.replace("ADDRESS", &port.to_string()).replace("NUMBER", &port.number().to_string());
+        assert_eq!(places.rewrite(text), expected);
+    }
+}
