@@ -1,1 +1,14 @@
 //! YAML, JSON, templates and version ranges as Go's tools read and write them.
+//!
+//! What gets deployed must mean here what it means to kubectl and Helm: `0644` is 420 and `yes` is true.
+
+mod error;
+mod float;
+pub mod json;
+pub mod kustomization;
+pub mod text;
+pub mod version;
+pub mod yaml;
+
+pub use error::{Error, Result};
+pub use serde_json::Value;

@@ -1,0 +1,68 @@
+//! What kustomize loads on behalf of a kustomization.
+
+use serde_json::Value;
+
+/// Every path or URL that a kustomization names, as written. Inline patches and plugin settings are left out.
+pub fn references(kustomization: &Value) -> Vec<String> {
+    const LISTS: [&str; 6] = ["resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge"];
+    const WITH_PATH: [&str; 4] = ["patches", "patchesJson6902", "replacements", "openapi"];
+    let listed = strings(kustomization, &LISTS).chain(plugins(kustomization));
+    let paths = items(kustomization, &WITH_PATH).flat_map(|entry| strings(entry, &["path"]));
+    let generated = items(kustomization, &["configMapGenerator", "secretGenerator"]).flat_map(generator_files);
+    listed.chain(paths).chain(generated).filter(|entry| !is_inline(entry)).map(str::to_owned).collect()
+}
+
+/// The entries that configure built-in plugins: each a file, a folder or inline YAML.
+pub fn plugins(kustomization: &Value) -> impl Iterator<Item = &str> {
+    strings(kustomization, &["generators", "transformers", "validators"])
+}
+
+/// Every path or URL that the settings of a built-in plugin name, relative to the kustomization that uses them.
+pub fn plugin_references(settings: &Value) -> Vec<String> {
+    let own = strings(settings, &["path", "paths", "targetFilePath"]);
+    let replacements = items(settings, &["replacements"]).flat_map(|entry| strings(entry, &["path"]));
+    let all = own.chain(replacements).chain(generator_files(settings));
+    all.filter(|entry| !is_inline(entry)).map(str::to_owned).collect()
+}
+
+/// Whether an entry holds YAML itself in place of naming a file.
+pub fn is_inline(entry: &str) -> bool {
+    entry.contains('\n') || entry.trim_start().starts_with('{')
+}
+
+fn generator_files(generator: &Value) -> impl Iterator<Item = &str> {
+    let files = strings(generator, &["files"]).map(|entry| entry.split_once('=').map_or(entry, |(_, path)| path));
+    files.chain(strings(generator, &["envs", "env"]))
+}
+
+fn strings<'a>(parent: &'a Value, fields: &'static [&str]) -> impl Iterator<Item = &'a str> {
+    items(parent, fields).filter_map(Value::as_str).filter(|entry| !entry.is_empty())
+}
+
+/// The values of the fields, with lists flattened.
+fn items<'a>(parent: &'a Value, fields: &'static [&str]) -> impl Iterator<Item = &'a Value> {
+    // Go matches field names in any case, and its case folding takes the long s for an s.
+    let folded = |name: &str| name.to_uppercase().to_lowercase();
+    let named = move |key: &str| fields.iter().any(|field| field.eq_ignore_ascii_case(&folded(key)));
+    let values = parent.as_object().into_iter().flatten().filter(move |(key, _)| named(key));
+    values.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn every_kind_of_reference_is_found() {
+        let kustomization = json!({
+            "Resources": ["../base"],
+            "patchesStrategicMerge": ["merge.yaml", "kind: Service\nmetadata: {name: web}"],
+            "transformers": ["labels.yaml"],
+            "patches": [{"path": "patch.yaml"}, {"patch": "[]"}],
+            "openapi": {"path": "schema.json"},
+            "secretGenerator": [{"files": ["key=tls.key", "tls.crt"], "envs": ["a.env"], "literals": ["a=b"]}],
+        });
+        let expected = "../base merge.yaml labels.yaml schema.json patch.yaml tls.key tls.crt a.env";
+        assert_eq!(super::references(&kustomization).join(" "), expected);
+    }
+}

@@ -1,0 +1,73 @@
+//! YAML as kubectl and Helm read and write it: version 1.1 scalars, converted to JSON values.
+
+mod loader;
+mod scalar;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use loader::MAX_DEPTH;
+use serde_json::Value;
+pub use stream::{Part, split};
+pub use writer::to_string;
+
+use crate::Result;
+
+/// One document of a stream that is not empty.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub value: Value,
+    /// The line on which its content begins, counted from 1.
+    pub line: usize,
+    /// Keys written twice in one mapping. The last one won, as in Go.
+    pub repeated: Vec<RepeatedKey>,
+    pub outline: Outline,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RepeatedKey {
+    /// The JSON pointer of the entry, such as `/helm/values/replicas`.
+    pub pointer: String,
+    pub key: String,
+    pub line: usize,
+    pub first_line: usize,
+}
+
+/// Where keys and list items stand, in the order of the file. What an alias brings in is not listed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outline {
+    pub line: usize,
+    /// By key, or by index in a list.
+    pub children: Vec<(String, Outline)>,
+}
+
+impl Document {
+    /// The line of the key or item at a JSON pointer, or else of its nearest ancestor.
+    pub fn line_of(&self, pointer: &str) -> usize {
+        let mut outline = &self.outline;
+        for step in pointer.split('/').skip(1) {
+            let step = step.replace("~1", "/").replace("~0", "~");
+            match outline.children.iter().rfind(|(key, _)| *key == step) {
+                Some((_, child)) => outline = child,
+                None => break,
+            }
+        }
+        outline.line
+    }
+}
+
+/// The first document that is not empty, or null.
+pub fn parse(text: &str) -> Result<Value> {
+    Ok(documents(text)?.into_iter().next().map(|document| document.value).unwrap_or_default())
+}
+
+/// All documents of a YAML stream or of concatenated JSON, less the empty ones.
+pub fn documents(text: &str) -> Result<Vec<Document>> {
+    stream::documents(text)
+}
+
+/// What a word means when it stands in YAML without quotes: `0042` is 34 and `no` is false.
+pub fn plain_scalar(word: &str) -> Value {
+    scalar::plain(word).unwrap_or_else(|_| word.into())
+}
