@@ -1,31 +1,49 @@
 //! The kubelet's liveness and readiness probes.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use axum::{Router, http::StatusCode, routing::get};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tracing::warn;
 
 /// Whether the program can do its job, and if not, why.
 #[derive(Clone)]
-pub struct Readiness(Arc<Mutex<Result<(), String>>>);
-
-impl Default for Readiness {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Err("starting".to_owned()))))
-    }
+pub struct Readiness {
+    state: Arc<Mutex<Result<(), String>>>,
+    /// Exists while the program is ready.
+    file: Option<PathBuf>,
 }
 
 impl Readiness {
+    pub(crate) fn new(file: Option<PathBuf>) -> Self {
+        let readiness = Self { state: Arc::new(Mutex::new(Ok(()))), file };
+        // This also removes a file that an earlier container left in the pod's volume.
+        readiness.set(Err("starting".to_owned()));
+        readiness
+    }
+
     pub fn set(&self, state: Result<(), String>) {
-        *self.0.lock() = state;
+        if let Some(file) = &self.file {
+            let outcome = if state.is_ok() { fs::write(file, "") } else { fs::remove_file(file) };
+            if let Some(error) = outcome.err().filter(|error| state.is_ok() || error.kind() != ErrorKind::NotFound) {
+                warn!("failed to record readiness in {}: {error}", file.display());
+            }
+        }
+        *self.state.lock() = state;
     }
 
     /// Serves in the background, and returns the address that was bound.
     ///
     /// `/healthz` depends on no other server, because a restart mends no outage.
     pub(crate) async fn serve(&self, address: SocketAddr) -> io::Result<SocketAddr> {
-        let state = self.0.clone();
+        let state = self.state.clone();
         let ready = move || async move {
             match &*state.lock() {
                 Ok(()) => (StatusCode::OK, "ok".to_owned()),
@@ -59,7 +77,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_unready_program_is_alive_and_says_why() {
-        let readiness = Readiness::default();
+        let readiness = Readiness::new(None);
         let address = readiness.serve(([127, 0, 0, 1], 0).into()).await.unwrap();
         readiness.set(Err("no hub".to_owned()));
         assert!(ask(address, "/healthz").await.contains("200 OK"));
@@ -67,5 +85,15 @@ mod tests {
         assert!(answer.contains("503") && answer.ends_with("no hub"), "{answer}");
         readiness.set(Ok(()));
         assert!(ask(address, "/readyz").await.contains("200 OK"));
+    }
+
+    #[test]
+    fn the_ready_file_follows_the_state_and_never_outlives_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("ready");
+        Readiness::new(Some(file.clone())).set(Ok(()));
+        assert!(file.exists());
+        Readiness::new(Some(file.clone()));
+        assert!(!file.exists());
     }
 }

@@ -1,6 +1,12 @@
 //! What a long-running program needs before its own work starts: flags, logs, a client and a clean stop.
 
-use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, time::Duration};
+use std::{
+    io::IsTerminal,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{ArgAction, ValueEnum, value_parser};
@@ -33,9 +39,17 @@ pub struct Flags {
     #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(3..), value_name = "SECONDS")]
     pub leader_lease_seconds: u16,
 
-    /// Serve /healthz and /readyz on this address.
-    #[arg(long, value_name = "ADDRESS")]
-    pub probe_listen: Option<SocketAddr>,
+    /// Serve /healthz and /readyz on this port.
+    #[arg(long, value_name = "PORT")]
+    pub probe_port: Option<u16>,
+
+    /// The address that the probes are served on.
+    #[arg(long, env = "POD_IP", default_value = "127.0.0.1", value_name = "IP")]
+    pub probe_address: IpAddr,
+
+    /// Keep this file in existence while ready: a probe for pods that cannot have a port of their own.
+    #[arg(long, value_name = "FILE")]
+    pub ready_file: Option<PathBuf>,
 
     /// One of error, warn, info, debug and trace. RUST_LOG, when set, wins.
     #[arg(long, env = "LOG_LEVEL", default_value_t = Level::INFO, value_name = "LEVEL")]
@@ -116,8 +130,9 @@ impl Process {
         let config = load_config().await?;
         let client = Client::try_from(config.clone())
             .map_err(|error| anyhow!("the kubeconfig cannot be used: {}", describe(&error)))?;
-        let readiness = Readiness::default();
-        if let Some(address) = flags.probe_listen {
+        let readiness = Readiness::new(flags.ready_file.clone());
+        if let Some(port) = flags.probe_port {
+            let address = SocketAddr::new(flags.probe_address, port);
             readiness.serve(address).await.with_context(|| format!("failed to serve probes on {address}"))?;
         }
         let lease_duration = flags.leader_elect.then(|| Duration::from_secs(flags.leader_lease_seconds.into()));
@@ -211,6 +226,6 @@ mod tests {
     fn leader_election_is_on_unless_switched_off(#[case] arguments: &[&str], #[case] expected: bool) {
         let flags = Program::parse_from([&["program"], arguments].concat()).flags;
         assert_eq!(flags.leader_elect, expected);
-        assert_eq!(flags.probe_listen, None);
+        assert_eq!(flags.probe_port, None);
     }
 }

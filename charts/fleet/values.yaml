@@ -1,0 +1,91 @@
+# An empty tag means the chart's appVersion.
+image:
+  repository: fleet-controller
+  tag: ""
+  imagePullPolicy: IfNotPresent
+
+# The image that the hub installs on clusters, and keeps their agents on.
+agentImage:
+  repository: fleet-agent
+  tag: ""
+  imagePullPolicy: IfNotPresent
+
+global:
+  cattle:
+    # The registry, with any path, that goes before both repositories.
+    systemDefaultRegistry: ""
+    # As [{name: ...}]. They are copied to each cluster on which the hub installs the agent.
+    imagePullSecrets: []
+
+# How other clusters reach this cluster's API server, and the PEM certificates that they trust it by.
+apiServerURL: ""
+apiServerCA: ""
+# "strict" trusts only apiServerCA. "system-store" tries the image's public authorities first.
+agentTLSMode: system-store
+
+# A cluster is offline after three missed check-ins.
+agentCheckinInterval: 1m
+# Keep agents on agentImage, through a Bundle per cluster.
+manageAgent: true
+# How many clusters may be upgrading their agent at one time.
+agentUpgradeBatch: 3
+# Give a Cluster that is created by a registration none of the labels that its agent asks for.
+ignoreClusterRegistrationLabels: false
+
+gitClientTimeout: 30s
+# Lines for the ConfigMap known-hosts, which holds the large public git hosts already.
+additionalKnownHosts: []
+
+# The hub as a target of its own: the Cluster "local".
+bootstrap:
+  enabled: true
+  namespace: fleet-local
+  agentNamespace: ""
+  localAgentDisabled: false
+  clusterLabels: {}
+  # With a repo, a GitRepo named "bootstrap" is created for it. Paths are separated by commas.
+  repo: ""
+  secret: ""
+  branch: ""
+  paths: ""
+
+controller:
+  replicas: 1
+  registrationTokenTTL:
+    # Delete any ClusterRegistrationToken that has no ttl.
+    required: false
+
+agent:
+  replicas: 1
+
+leaderElection:
+  # In whole seconds.
+  leaseDuration: 15s
+
+# Further controllers, as [{id: ..., nodeSelector: {...}}]. Each handles what is labelled fleet.cattle.io/shard-ref=ID.
+shards: []
+
+# Where the pod serves webhooks and metrics. Use "[::]" on a cluster that has only IPv6.
+listenAddress: 0.0.0.0
+metrics:
+  enabled: true
+
+# "text" or "json".
+logFormat: text
+debug: false
+
+proxy: ""
+noProxy: 127.0.0.0/8,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,.svc,.cluster.local
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+extraArgs: []
+extraEnv: []
+# For platforms that assign users to pods themselves.
+disableSecurityContext: false
