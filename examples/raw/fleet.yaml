@@ -1,0 +1,9 @@
+defaultNamespace: website
+
+targetCustomizations:
+  - name: prod
+    clusterSelector:
+      matchLabels:
+        env: prod
+    yaml:
+      overlays: [prod]

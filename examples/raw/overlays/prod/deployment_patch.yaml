@@ -1,0 +1,3 @@
+# Merged into deployment.yaml.
+spec:
+  replicas: 3
