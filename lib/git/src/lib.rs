@@ -1,1 +1,136 @@
-//! Polling, fetching and reading git repositories.
+//! Polling, fetching and reading git repositories. Every call blocks: keep them off async tasks.
+//!
+//! libgit2 speaks the protocol and stores the objects. The bytes travel through our own transport, because libgit2's
+//! has one set of authorities and one timeout for the whole process, and chooses an SSH host key without looking at
+//! the known ones.
+
+mod address;
+mod error;
+mod github_app;
+mod known_hosts;
+mod refs;
+mod store;
+mod submodules;
+mod transport;
+mod tree;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use fleet_http::{Authorization, Http, Tls};
+use parking_lot::Mutex;
+
+pub use address::Address;
+pub use error::Error;
+pub use github_app::GitHubApp;
+pub use refs::{Reference, Refs, Target};
+use store::Store;
+pub use tree::{Commit, Entry, Kind, Reader, Snapshot};
+
+const MAX_RECENT_CACHES: usize = 64;
+
+/// A repository and the way in. Two remotes share a cache only if they are equal, credential included.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Remote {
+    pub address: Address,
+    pub access: Access,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub credential: Option<Credential>,
+    pub tls: Tls,
+    /// The SSH host keys to trust, in OpenSSH's `known_hosts` format.
+    pub known_hosts: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Credential {
+    Http(Authorization),
+    SshKey(String),
+    GitHubApp(GitHubApp),
+}
+
+/// The caches of all remotes in use. A cache is deleted with the last [`Snapshot`] of it.
+#[derive(Clone)]
+pub struct Git(Arc<Shared>);
+
+struct Shared {
+    http: Http,
+    allow_local: bool,
+    folder: PathBuf,
+    stores: Mutex<HashMap<Remote, Weak<Store>>>,
+    /// The caches of submodules, which no snapshot holds between reads, and when each was last used.
+    recent: Mutex<HashMap<Remote, (Arc<Store>, Instant)>>,
+    tokens: github_app::Tokens,
+}
+
+impl Git {
+    /// Caches go into the temporary folder. `allow_local` admits `file://` and paths, which let whoever names a
+    /// repository read this machine's files.
+    pub fn new(http: Http, allow_local: bool) -> Self {
+        let folder = std::env::temp_dir();
+        store::remove_abandoned(&folder);
+        Self(Arc::new(Shared {
+            http,
+            allow_local,
+            folder,
+            stores: Mutex::default(),
+            recent: Mutex::default(),
+            tokens: Default::default(),
+        }))
+    }
+
+    /// Asks the server for its branches and tags.
+    pub fn list(&self, remote: &Remote) -> Result<Refs, Error> {
+        transport::run(self, remote, |url| {
+            let mut connection = git2::Remote::create_detached(url)?;
+            connection.connect(git2::Direction::Fetch)?;
+            Ok(Refs::of(connection.list()?))
+        })
+    }
+
+    /// The files at a target, downloaded unless the cache has them. If the branch has moved since it was listed, the
+    /// snapshot is of its new commit.
+    pub fn fetch(&self, remote: &Remote, target: &Target) -> Result<Snapshot, Error> {
+        self.admit(remote)?;
+        let store = self.store(remote, target)?;
+        let commit = store.fetch(self, remote, target)?;
+        Ok(Snapshot::new(self.clone(), remote.clone(), store, commit))
+    }
+
+    /// Lists and fetches in one go.
+    pub fn snapshot(&self, remote: &Remote, reference: &Reference) -> Result<Snapshot, Error> {
+        self.fetch(remote, &self.list(remote)?.resolve(reference)?)
+    }
+
+    fn keep(&self, remote: &Remote, store: &Arc<Store>) {
+        let mut recent = self.0.recent.lock();
+        recent.insert(remote.clone(), (store.clone(), Instant::now()));
+        if recent.len() > MAX_RECENT_CACHES {
+            let oldest = recent.values().map(|(_, used)| *used).min();
+            recent.retain(|_, (_, used)| Some(*used) != oldest);
+        }
+    }
+
+    fn admit(&self, remote: &Remote) -> Result<(), Error> {
+        if remote.address.is_local() && !self.0.allow_local { Err(Error::LocalRefused) } else { Ok(()) }
+    }
+
+    fn store(&self, remote: &Remote, target: &Target) -> Result<Arc<Store>, Error> {
+        let mut stores = self.0.stores.lock();
+        let current = stores.get(remote).and_then(Weak::upgrade);
+        if let Some(store) = current.filter(|store| !store.is_worn_out() || store.has(target)) {
+            return Ok(store);
+        }
+        let store = Arc::new(Store::create(&self.0.folder)?);
+        stores.retain(|_, store| store.strong_count() > 0);
+        stores.insert(remote.clone(), Arc::downgrade(&store));
+        Ok(store)
+    }
+}
+
+#[cfg(test)]
+mod tests;

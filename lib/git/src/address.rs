@@ -1,0 +1,141 @@
+use std::fmt;
+use std::str::FromStr;
+
+use fleet_http::redact;
+use url::Url;
+
+use crate::Error;
+
+/// Where a repository is. It displays without the credential that may be written into it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Address {
+    Http(Url),
+    Ssh { user: String, host: String, port: u16, path: String },
+    Daemon { host: String, port: u16, path: String },
+    Local(String),
+}
+
+impl Address {
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Local(_))
+    }
+
+    pub fn is_ssh(&self) -> bool {
+        matches!(self, Self::Ssh { .. })
+    }
+
+    /// The address of a submodule, which may be relative to this one.
+    pub(crate) fn join(&self, written: &str) -> Result<Self, Error> {
+        if !written.starts_with("./") && !written.starts_with("../") {
+            return written.parse();
+        }
+        let mut joined = self.clone();
+        match &mut joined {
+            Self::Http(url) => url.set_path(&join_path(url.path(), written)),
+            Self::Ssh { path, .. } | Self::Daemon { path, .. } | Self::Local(path) => *path = join_path(path, written),
+        }
+        Ok(joined)
+    }
+}
+
+fn join_path(base: &str, relative: &str) -> String {
+    let mut parts: Vec<_> = base.split('/').filter(|part| !part.is_empty()).collect();
+    for part in relative.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    format!("{}{}", if base.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let text = text.trim();
+        if text.starts_with(['/', '.']) {
+            return Ok(Self::Local(text.to_owned()));
+        }
+        if !text.contains("://") {
+            return parse_short_ssh(text).ok_or(Error::BadAddress);
+        }
+        let mut url = Url::parse(text).map_err(|_| Error::BadAddress)?;
+        let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let (host, path) = (url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned(), decode(url.path()));
+        match url.scheme() {
+            "file" => Ok(Self::Local(path)),
+            _ if host.is_empty() || path.contains(char::is_control) => Err(Error::BadAddress),
+            "http" | "https" => {
+                let path = url.path().trim_end_matches('/').to_owned();
+                url.set_path(&path);
+                Ok(Self::Http(url))
+            }
+            "ssh" | "git+ssh" | "ssh+git" => {
+                let user = Some(decode(url.username())).filter(|user| !user.is_empty()).unwrap_or_else(|| "git".into());
+                let path = path.strip_prefix("/~").map_or_else(|| path.clone(), |rest| format!("~{rest}"));
+                Ok(Self::Ssh { user, host, port: url.port().unwrap_or(22), path })
+            }
+            "git" => Ok(Self::Daemon { host, port: url.port().unwrap_or(9418), path }),
+            _ => Err(Error::BadAddress),
+        }
+    }
+}
+
+/// `user@host:path`, as scp writes it.
+fn parse_short_ssh(text: &str) -> Option<Address> {
+    let (server, path) = text.split_once(':')?;
+    let (user, host) = server.rsplit_once('@').unwrap_or(("git", server));
+    // An `@` after the colon is `user:password@host/path` without its scheme; a dash would read as an option.
+    let valid = !host.is_empty() && !server.contains('/') && !path.contains('@') && !path.starts_with('-');
+    valid.then(|| Address::Ssh { user: user.into(), host: host.into(), port: 22, path: path.into() })
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Http(url) => formatter.write_str(&redact(url.as_str())),
+            Self::Ssh { user, host, port: 22, path } => write!(formatter, "{user}@{host}:{path}"),
+            Self::Ssh { user, host, port, path } => {
+                write!(formatter, "ssh://{user}@{host}:{port}/{}", path.trim_start_matches('/'))
+            }
+            Self::Daemon { host, port, path } => write!(formatter, "git://{host}:{port}{path}"),
+            Self::Local(path) => formatter.write_str(path),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(" https://me:secret@example.com/team/app.git/ ", "https://example.com/team/app.git")]
+    #[case("example.com:team/app", "git@example.com:team/app")]
+    #[case("ssh://deploy:secret@example.com:2222/team/app", "ssh://deploy@example.com:2222/team/app")]
+    #[case("ssh://example.com/~me/app", "git@example.com:~me/app")]
+    #[case("git://example.com/app", "git://example.com:9418/app")]
+    #[case("file:///srv/my%20app", "/srv/my app")]
+    fn addresses_are_read_and_shown_without_secrets(#[case] written: &str, #[case] shown: &str) {
+        assert_eq!(written.parse::<Address>().unwrap().to_string(), shown);
+    }
+
+    #[rstest]
+    fn other_text_is_refused(
+        #[values("", "example.com/app", "ftp://example.com/app", "me:secret@example.com/app", "host:-x")] text: &str,
+    ) {
+        assert_eq!(text.parse::<Address>().err(), Some(Error::BadAddress));
+    }
+
+    #[rstest]
+    #[case("https://example.com/team/app.git", "../lib.git", "https://example.com/team/lib.git")]
+    #[case("git@example.com:team/app", "../../other/lib", "git@example.com:other/lib")]
+    #[case("https://example.com/app", "./lib", "https://example.com/app/lib")]
+    #[case("https://example.com/app", "git@example.org:lib", "git@example.org:lib")]
+    fn submodule_addresses(#[case] parent: &str, #[case] written: &str, #[case] expected: &str) {
+        assert_eq!(parent.parse::<Address>().unwrap().join(written).unwrap().to_string(), expected);
+    }
+}

@@ -1,0 +1,150 @@
+//! The bare repository that caches one remote.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use git2::{AutotagOption, FetchOptions, Oid, Repository, RepositoryInitOptions};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::{Commit, Error, Git, Remote, Target, transport};
+
+const PREFIX: &str = "fleet-git-";
+const LOCK: &str = "in-use";
+/// Each fetch adds a pack and libgit2 collects no garbage, so a cache that has outgrown these is replaced.
+const MAX_FETCHES: u32 = 200;
+const GROWTH_ALLOWANCE: u64 = 32 << 20;
+/// libgit2's depth for "all history, also if the cache is shallow".
+const UNSHALLOW: i32 = i32::MAX;
+
+pub(crate) struct Store {
+    folder: TempDir,
+    /// Held while the process lives, which tells a later one that the folder is not abandoned.
+    _lock: File,
+    fetching: Mutex<()>,
+    wear: Mutex<Wear>,
+}
+
+#[derive(Default)]
+struct Wear {
+    fetches: u32,
+    first_size: Option<u64>,
+    size: u64,
+}
+
+impl Store {
+    pub(crate) fn create(parent: &Path) -> Result<Self, Error> {
+        let failed = |error: std::io::Error| Error::Cache(format!("{}: {}", parent.display(), error.kind()));
+        let mut builder = tempfile::Builder::new();
+        // Private repositories must not be readable by the machine's other users.
+        builder.prefix(PREFIX).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = builder.tempdir_in(parent).map_err(failed)?;
+        let lock = File::create(folder.path().join(LOCK)).map_err(failed)?;
+        lock.lock().map_err(failed)?;
+        Repository::init_opts(folder.path(), RepositoryInitOptions::new().bare(true).external_template(false))?;
+        Ok(Self { folder, _lock: lock, fetching: Mutex::new(()), wear: Mutex::default() })
+    }
+
+    pub(crate) fn open(&self) -> Result<Repository, Error> {
+        Ok(Repository::open_bare(self.folder.path())?)
+    }
+
+    pub(crate) fn has(&self, target: &Target) -> bool {
+        self.commit(target.commit).is_some()
+    }
+
+    pub(crate) fn is_worn_out(&self) -> bool {
+        let wear = self.wear.lock();
+        let outgrown = wear.first_size.is_some_and(|first| wear.size > 2 * first + GROWTH_ALLOWANCE);
+        outgrown || wear.fetches >= MAX_FETCHES || !self.folder.path().join("HEAD").exists()
+    }
+
+    pub(crate) fn fetch(&self, git: &Git, remote: &Remote, target: &Target) -> Result<Commit, Error> {
+        // Packs appear whole, so a commit that is there has all its files.
+        if let Some(commit) = self.commit(target.commit) {
+            return Ok(commit);
+        }
+        let _only_one = self.fetching.lock();
+        if let Some(commit) = self.commit(target.commit) {
+            return Ok(commit);
+        }
+        let fetched = match &target.name {
+            Some(name) => self.fetch_ref(git, remote, name)?,
+            None => self.fetch_commit(git, remote, target.commit)?,
+        };
+        self.commit(fetched).ok_or_else(|| Error::NoCommit { id: fetched.to_string() })
+    }
+
+    fn commit(&self, id: Oid) -> Option<Commit> {
+        let repository = self.open().ok()?;
+        let commit = repository.find_object(id, None).ok()?.peel_to_commit().ok()?;
+        Some(Commit::of(&commit))
+    }
+
+    fn fetch_ref(&self, git: &Git, remote: &Remote, name: &str) -> Result<Oid, Error> {
+        // Hashed, because `a` and `a/b` cannot both be stored, and a remote may replace one by the other.
+        let local = format!("refs/tips/{}", Oid::hash_object(git2::ObjectType::Blob, name.as_bytes())?);
+        self.download(git, remote, &[format!("+{name}:{local}")], 1)?;
+        // Fetching a ref that the server lacks is no error for libgit2.
+        let gone = |_| Error::Git(format!("{name} was deleted while it was being fetched"));
+        self.open()?.refname_to_id(&local).map_err(gone)
+    }
+
+    /// Tries the cheap ways first: most servers hand out a commit only under a ref, or with all history.
+    fn fetch_commit(&self, git: &Git, remote: &Remote, commit: Oid) -> Result<Oid, Error> {
+        match git.list(remote)?.tip(commit) {
+            Some(name) => drop(self.fetch_ref(git, remote, &name)?),
+            None => match self.download(git, remote, &[format!("+{commit}:refs/pin")], 1) {
+                Ok(()) | Err(Error::Git(_) | Error::Server { .. }) => {}
+                Err(error) => return Err(error),
+            },
+        }
+        if self.commit(commit).is_none() {
+            let everything = ["+refs/heads/*:refs/heads/*".into(), "+refs/tags/*:refs/tags/*".into()];
+            self.download(git, remote, &everything, UNSHALLOW)?;
+        }
+        Ok(commit)
+    }
+
+    fn download(&self, git: &Git, remote: &Remote, refspecs: &[String], depth: i32) -> Result<(), Error> {
+        let repository = self.open()?;
+        let attempt = |depth| {
+            transport::run(git, remote, |url| {
+                let mut options = FetchOptions::new();
+                options.depth(depth).download_tags(AutotagOption::None).update_fetchhead(false);
+                repository.remote_anonymous(url)?.fetch(refspecs, Some(&mut options), None)
+            })
+        };
+        // Neither libgit2's local transport nor every server can leave history out.
+        let outcome = match attempt(if remote.address.is_local() { 0 } else { depth }) {
+            Err(Error::Git(message)) if message.contains("doesn't support shallow") => attempt(0),
+            outcome => outcome,
+        };
+        let size = WalkDir::new(self.folder.path()).into_iter().flatten().flat_map(|entry| entry.metadata());
+        let mut wear = self.wear.lock();
+        wear.size = size.map(|metadata| metadata.len()).sum();
+        wear.fetches += 1;
+        if outcome.is_ok() && (wear.first_size.is_none() || depth == UNSHALLOW) {
+            wear.first_size = Some(wear.size);
+        }
+        outcome
+    }
+}
+
+/// Deletes the caches of processes that were killed.
+pub(crate) fn remove_abandoned(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if !entry.file_name().to_string_lossy().starts_with(PREFIX) {
+            continue;
+        }
+        let Ok(lock) = File::open(entry.path().join(LOCK)) else { continue };
+        // The age spares a cache whose maker has not taken the lock yet.
+        let age = lock.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(Duration::from_secs(5)) && lock.try_lock().is_ok() {
+            // Whatever stays is tried again at the next start.
+            fs::remove_dir_all(entry.path()).ok();
+        }
+    }
+}

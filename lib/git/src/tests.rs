@@ -1,0 +1,166 @@
+//! Against the real `git`, over its own protocol and from disk. HTTP and SSH are tested end to end.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
+use fleet_http::Limits;
+use rstest::rstest;
+use tempfile::TempDir;
+
+use super::*;
+
+struct Origin {
+    folder: TempDir,
+    base_url: String,
+}
+
+impl Origin {
+    fn new(local: bool) -> Self {
+        let folder = TempDir::new().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let base_url = match local {
+            true => format!("file://{}", folder.path().display()),
+            false => format!("git://{}", listener.local_addr().unwrap()),
+        };
+        let base_path = format!("--base-path={}", folder.path().display());
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (input, output) = (OwnedFd::from(stream.try_clone().unwrap()), OwnedFd::from(stream));
+                let arguments = ["daemon", "--inetd", "--export-all", "--log-destination=none", &base_path];
+                Command::new("git").args(arguments).stdin(input).stdout(output).status().unwrap();
+            }
+        });
+        Self { folder, base_url }
+    }
+
+    fn git(&self, repository: &str, arguments: &str) -> String {
+        let folder = self.folder.path().join(repository);
+        fs::create_dir_all(&folder).unwrap();
+        let output = Command::new("git")
+            .args(["-c", "user.name=Tester", "-c", "user.email=tester@example.test"])
+            .args(arguments.split(' '))
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .current_dir(folder)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn commit(&self, repository: &str, file: &str, content: &str) -> String {
+        self.git(repository, "init -q --initial-branch=main");
+        let path = self.folder.path().join(repository).join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self.git(repository, &format!("add {file}"));
+        self.git(repository, "commit -q -m change");
+        self.git(repository, "rev-parse HEAD")
+    }
+
+    fn remote(&self) -> Remote {
+        Remote { address: format!("{}/app", self.base_url).parse().unwrap(), access: Access::default() }
+    }
+}
+
+fn client() -> Git {
+    Git::new(Http::default(), true)
+}
+
+fn read(snapshot: &Snapshot, path: &str) -> String {
+    String::from_utf8(snapshot.reader().unwrap().read(path).unwrap()).unwrap()
+}
+
+#[rstest]
+fn a_branch_is_followed_through_commits_and_a_force_push(#[values(true, false)] local: bool) {
+    let (origin, git) = (Origin::new(local), client());
+    let latest = || git.snapshot(&origin.remote(), &Reference::MasterOrDefault).unwrap();
+    let first_id = origin.commit("app", "a/b.yaml", "1");
+    let first = latest();
+    let commit = first.commit();
+    assert_eq!((&*commit.id, &*commit.subject, &*commit.author), (&*first_id, "change", "Tester"));
+
+    origin.commit("app", "a/b.yaml", "2");
+    assert_eq!(read(&latest(), "a/b.yaml"), "2");
+    origin.git("app", &format!("reset -q --hard {first_id}"));
+    origin.commit("app", "a/b.yaml", "3");
+    assert_eq!((read(&latest(), "a/b.yaml"), read(&first, "a/b.yaml")), ("3".into(), "1".into()));
+
+    origin.git("app", &format!("branch master {first_id}"));
+    assert_eq!(latest().commit().id, first_id);
+}
+
+#[rstest]
+fn revisions_behind_the_tip_are_found(#[values(true, false)] local: bool) {
+    let (origin, git) = (Origin::new(local), client());
+    let old = origin.commit("app", "a", "old");
+    origin.commit("app", "a", "tagged");
+    origin.git("app", "tag -a -m release v1");
+    origin.commit("app", "a", "new");
+    let at = |revision: &str| git.snapshot(&origin.remote(), &Reference::Revision(revision.into()));
+    let tagged = at("v1").unwrap();
+    assert_eq!((read(&tagged, "a"), read(&at(&old).unwrap(), "a")), ("tagged".into(), "old".into()));
+    assert_eq!(at("main").err(), Some(Error::NoRevision { name: "main".into(), is_branch: true }));
+    assert_eq!(at(&"1".repeat(40)).err(), Some(Error::NoCommit { id: "1".repeat(40) }));
+    origin.commit("app", "a", "newer");
+    assert_eq!(read(&git.snapshot(&origin.remote(), &Reference::Head).unwrap(), "a"), "newer");
+}
+
+#[test]
+fn a_missing_branch_names_those_that_exist() {
+    let origin = Origin::new(false);
+    origin.git("app", "init -q --initial-branch=main");
+    let error = || client().snapshot(&origin.remote(), &Reference::Branch("mian".into())).err().unwrap();
+    assert_eq!(error(), Error::Empty);
+    origin.commit("app", "a", "1");
+    assert_eq!(error().to_string(), r#"branch "mian" does not exist; the repository has "main""#);
+}
+
+#[test]
+fn a_submodule_reads_as_a_folder_at_its_pinned_commit() {
+    let origin = Origin::new(false);
+    let pinned = origin.commit("lib", "base/a.yaml", "pinned");
+    origin.commit("lib", "base/a.yaml", "later");
+    origin.commit("app", "own.yaml", "own");
+    for path in ["vendor/lib", "gone"] {
+        origin.git("app", &format!("update-index --add --cacheinfo 160000,{pinned},{path}"));
+    }
+    let modules = "[submodule \"a\"]\npath = vendor/lib\nurl = ../lib\n[submodule \"b\"]\npath = gone\nurl = ../gone\n";
+    origin.commit("app", ".gitmodules", modules);
+    let snapshot = client().snapshot(&origin.remote(), &Reference::Head).unwrap();
+    assert_eq!(read(&snapshot, "vendor/lib/base/a.yaml"), "pinned");
+    assert!(matches!(snapshot.reader().unwrap().list("gone"), Err(Error::Submodule { path, .. }) if path == "gone"));
+}
+
+#[test]
+fn local_repositories_need_permission() {
+    let origin = Origin::new(true);
+    let pinned = Reference::Revision(origin.commit("app", "a", "1")).pinned().unwrap();
+    let git = Git::new(Http::default(), false);
+    assert_eq!(git.list(&origin.remote()).err(), Some(Error::LocalRefused));
+    assert_eq!(git.fetch(&origin.remote(), &pinned).err(), Some(Error::LocalRefused));
+}
+
+#[test]
+fn a_fetch_past_the_size_limit_is_refused() {
+    let origin = Origin::new(false);
+    origin.commit("app", "a", &(0..20_000_u64).map(|n| (n * n * 7919).to_string()).collect::<String>());
+    let git = Git::new(Http::new(Limits { bytes: 5000, ..Limits::default() }), false);
+    let error = git.snapshot(&origin.remote(), &Reference::Head).err();
+    assert_eq!(error, Some(Error::Transfer(fleet_http::Error::TooLarge { bytes: 5000 })));
+}
+
+#[test]
+fn a_cache_is_shared_only_with_equal_access_and_goes_with_its_last_snapshot() {
+    let (origin, git) = (Origin::new(false), client());
+    origin.commit("app", "a", "1");
+    let mut other = origin.remote();
+    other.access.credential = Some(Credential::SshKey("key".into()));
+    let snapshots = [origin.remote(), origin.remote(), other].map(|remote| git.snapshot(&remote, &Reference::Head));
+    let stores: Vec<_> = git.0.stores.lock().values().filter_map(Weak::upgrade).collect();
+    let folders: Vec<_> = stores.into_iter().map(|store| store.open().unwrap().path().to_owned()).collect();
+    assert_eq!(folders.len(), 2);
+    drop(snapshots);
+    assert!(!folders.iter().any(|folder| folder.exists()));
+}

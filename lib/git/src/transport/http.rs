@@ -1,0 +1,81 @@
+//! git's smart HTTP protocol: one GET for the refs, then a POST for each step of a fetch.
+
+use std::io::Read;
+
+use fleet_http::{Authorization, Http, Request, Response, Tls, may_share_credential, redact};
+use url::Url;
+
+use super::Channel;
+use crate::{Access, Credential, Error, Git};
+
+/// Where the POSTs go: the listing may have been redirected, as happens when a repository is renamed.
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    http: Http,
+    url: Url,
+    tls: Tls,
+    authorization: Option<Authorization>,
+}
+
+pub(super) struct Exchange {
+    endpoint: Endpoint,
+    request: Vec<u8>,
+    response: Option<Response>,
+}
+
+pub(super) fn advertise(git: &Git, repository: &Url, access: &Access) -> Result<(Endpoint, Exchange), Error> {
+    let http = &git.0.http;
+    let mut url = repository.clone();
+    let written = Authorization::take_from(&mut url);
+    let authorization = match &access.credential {
+        None => written,
+        Some(Credential::Http(authorization)) => Some(authorization.clone()),
+        Some(Credential::GitHubApp(app)) => Some(git.0.tokens.get(http, app, &url, &access.tls)?),
+        Some(Credential::SshKey(_)) => return Err(Error::KeyOverHttp),
+    };
+    url.set_path(&format!("{}/info/refs", repository.path().trim_end_matches('/')));
+    url.set_query(Some("service=git-upload-pack"));
+    let response = http.send(Request::get(url.clone(), &access.tls, authorization.clone()))?.success()?;
+    if !response.header("content-type").is_some_and(|media| media.starts_with("application/x-git-upload-pack")) {
+        return Err(Error::NotGit { url: redact(repository.as_str()) });
+    }
+    let endpoint = Endpoint {
+        http: http.clone(),
+        url: response.url().join("../git-upload-pack").map_err(|_| Error::BadAddress)?,
+        tls: access.tls.clone(),
+        authorization: authorization.filter(|_| may_share_credential(&url, response.url())),
+    };
+    Ok((endpoint.clone(), Exchange { endpoint, request: Vec::new(), response: Some(response) }))
+}
+
+impl Endpoint {
+    pub(super) fn upload_pack(self) -> Exchange {
+        Exchange { endpoint: self, request: Vec::new(), response: None }
+    }
+
+    fn post(&self, body: Vec<u8>) -> Result<Response, fleet_http::Error> {
+        let headers = &[
+            ("content-type", "application/x-git-upload-pack-request"),
+            ("accept", "application/x-git-upload-pack-result"),
+        ];
+        let request = Request::get(self.url.clone(), &self.tls, self.authorization.clone());
+        self.http.send(Request { headers, body: Some(body), ..request })?.success()
+    }
+}
+
+impl Channel for Exchange {
+    fn send(&mut self, data: &[u8]) -> Result<(), Error> {
+        self.request.extend_from_slice(data);
+        Ok(())
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let response = match &mut self.response {
+            Some(response) => response,
+            None => self.response.insert(self.endpoint.post(std::mem::take(&mut self.request))?),
+        };
+        let failed =
+            |error| fleet_http::Error::inside(&error).map_or_else(|| Error::Git(error.to_string()), Error::from);
+        response.read(buffer).map_err(failed)
+    }
+}

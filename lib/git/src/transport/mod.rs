@@ -1,0 +1,146 @@
+//! Carries libgit2's conversation with `git-upload-pack` over HTTP, SSH or plain TCP.
+
+mod http;
+mod socket;
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, LazyLock};
+
+use fleet_http::Meter;
+use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
+use parking_lot::Mutex;
+
+use crate::{Address, Credential, Error, Git, Remote};
+
+/// libgit2 sees only this URL, so neither its messages nor the machine's git configuration touch the real one.
+const SCHEME: &str = "fleet";
+const URL: &str = "fleet://remote";
+
+thread_local! {
+    /// libgit2 asks for a transport on the calling thread, with no room for an argument of ours.
+    static CURRENT: RefCell<Option<Session>> = const { RefCell::new(None) };
+}
+
+#[allow(unsafe_code)]
+static REGISTERED: LazyLock<Result<(), Error>> = LazyLock::new(|| {
+    // SAFETY: registration must not race with the creation of a transport. All transports are made inside `run`,
+    // which waits for this value first.
+    Ok(unsafe {
+        git2::transport::register(SCHEME, |remote| {
+            let session = CURRENT.with_borrow(Clone::clone).ok_or_else(|| git2::Error::from_str("no session"))?;
+            Transport::smart(remote, session.is_stateless(), session)
+        })
+    }?)
+});
+
+/// Runs an operation that reaches the remote through the URL that it is given.
+pub(crate) fn run<T>(
+    git: &Git,
+    remote: &Remote,
+    operation: impl FnOnce(&str) -> Result<T, git2::Error>,
+) -> Result<T, Error> {
+    REGISTERED.clone()?;
+    git.admit(remote)?;
+    if let Address::Local(path) = &remote.address {
+        git2::Repository::open(path).map_err(|_| Error::NotGit { url: path.clone() })?;
+        return Ok(operation(path)?);
+    }
+    let state = State { meter: Meter::start(git.0.http.limits()), failure: None, endpoint: None };
+    let session = Session { git: git.clone(), remote: remote.clone(), state: Arc::new(Mutex::new(state)) };
+    CURRENT.set(Some(session.clone()));
+    let outcome = operation(URL);
+    CURRENT.set(None);
+    outcome.map_err(|error| {
+        if let Some(Credential::GitHubApp(app)) = &remote.access.credential {
+            git.0.tokens.forget(app);
+        }
+        session.state.lock().failure.take().unwrap_or_else(|| error.into())
+    })
+}
+
+/// One listing or fetch.
+#[derive(Clone)]
+struct Session {
+    git: Git,
+    remote: Remote,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    meter: Meter,
+    /// Our own error, which libgit2 could pass on only as text.
+    failure: Option<Error>,
+    endpoint: Option<http::Endpoint>,
+}
+
+/// One exchange with the server.
+trait Channel: Send + 'static {
+    fn send(&mut self, data: &[u8]) -> Result<(), Error>;
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
+}
+
+impl Session {
+    fn is_stateless(&self) -> bool {
+        matches!(self.remote.address, Address::Http(_))
+    }
+
+    fn open(&self, service: Service) -> Result<Box<dyn Channel>, Error> {
+        let limits = self.git.0.http.limits();
+        Ok(match &self.remote.address {
+            Address::Http(url) if service == Service::UploadPackLs => {
+                let (endpoint, exchange) = http::advertise(&self.git, url, &self.remote.access)?;
+                self.state.lock().endpoint = Some(endpoint);
+                Box::new(exchange)
+            }
+            Address::Http(_) => {
+                let endpoint = self.state.lock().endpoint.clone();
+                Box::new(endpoint.ok_or_else(|| Error::Git("a fetch began before the listing".into()))?.upload_pack())
+            }
+            Address::Ssh { user, host, port, path } => {
+                Box::new(socket::Server::new(host, *port, limits).ssh(user, path, &self.remote.access)?)
+            }
+            Address::Daemon { host, port, path } => Box::new(socket::Server::new(host, *port, limits).daemon(path)?),
+            Address::Local(_) => return Err(Error::BadAddress),
+        })
+    }
+
+    fn fail(&self, error: Error) -> io::Error {
+        self.state.lock().failure.get_or_insert(error);
+        io::Error::other("the transport failed")
+    }
+}
+
+impl SmartSubtransport for Session {
+    fn action(&self, _url: &str, service: Service) -> Result<Box<dyn SmartSubtransportStream>, git2::Error> {
+        let channel = self.open(service).map_err(|error| git2::Error::from_str(&self.fail(error).to_string()))?;
+        Ok(Box::new(Stream { session: self.clone(), channel }))
+    }
+
+    fn close(&self) -> Result<(), git2::Error> {
+        Ok(())
+    }
+}
+
+struct Stream {
+    session: Session,
+    channel: Box<dyn Channel>,
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.channel.receive(buffer).map_err(|error| self.session.fail(error))?;
+        let within_limits = self.session.state.lock().meter.add(count);
+        within_limits.map(|()| count).map_err(|error| self.session.fail(error.into()))
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.channel.send(data).map(|()| data.len()).map_err(|error| self.session.fail(error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
