@@ -1,3 +1,7 @@
 //! Installs a cluster's BundleDeployments and reports their state.
 
+mod api;
+mod kinds;
+mod object;
+
 fn main() {}

@@ -1,0 +1,331 @@
+//! Requests to the target cluster about objects of any kind, as the agent or as a bundle's service account.
+
+use std::time::Duration;
+
+use http::Method;
+use http::header::CONTENT_TYPE;
+use http::request::Builder;
+use kube::Client;
+use kube::core::Status;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::kinds::{Kind, Kinds};
+use crate::object::{self, ObjectRef};
+
+/// Fleet's agent uses the same name, so field ownership survives a move in either direction.
+pub const FIELD_MANAGER: &str = "fleetagent";
+
+/// Longer than the API server's own limit of a minute, so that its explanation arrives first.
+const REQUEST_LIMIT: Duration = Duration::from_secs(75);
+
+const JSON: &str = "application/json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this cluster does not serve the kind {kind} in {api_version}")]
+    UnknownKind { api_version: String, kind: String },
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl Error {
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> u16 {
+        self.status().map_or(0, |status| status.code)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == 404
+    }
+
+    /// A 404 about the URL as a whole, which unlike one about an object names nothing.
+    fn is_unserved(&self) -> bool {
+        let names_nothing = |status: &Status| status.details.as_ref().is_none_or(|details| details.name.is_empty());
+        matches!(self, Self::UnknownKind { .. }) || (self.is_not_found() && self.status().is_some_and(names_nothing))
+    }
+
+    /// Server-side apply refuses two things that Helm 3 accepts: a list with a repeated key, and a switch to
+    /// `Recreate` while the defaulted `rollingUpdate` block is still there.
+    fn needs_client_side_patch(&self) -> bool {
+        self.status().is_some_and(|status| {
+            status.message.contains("duplicate entries for key") || status.message.contains("when strategy `type` is")
+        })
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Unreachable(fleet_runtime::describe(&other)),
+        }
+    }
+}
+
+/// What happens to the objects that a deleted one owns.
+#[derive(Clone, Copy, Debug)]
+pub enum Dependents {
+    Delete,
+    Orphan,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    kinds: Kinds,
+    user: Option<String>,
+}
+
+impl Api {
+    pub fn new(client: Client) -> Self {
+        Self { kinds: Kinds::new(client.clone()), client, user: None }
+    }
+
+    /// The same connection, with every request about an object made as this service account.
+    pub fn impersonating(&self, namespace: &str, account: &str) -> Self {
+        Self { user: Some(format!("system:serviceaccount:{namespace}:{account}")), ..self.clone() }
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    pub fn kinds(&self) -> &Kinds {
+        &self.kinds
+    }
+
+    /// `None` is the API server's word that the object does not exist in any version of its kind.
+    pub async fn get(&self, reference: &ObjectRef) -> Result<Option<Value>, Error> {
+        let found = match self.call(Method::GET, reference, "", JSON, &Value::Null).await {
+            Err(error) if error.is_unserved() => {
+                self.kinds.forget(&reference.api_version);
+                let Some(kind) = self.kinds.resolve_in_group(reference.group(), &reference.kind).await? else {
+                    return Ok(None);
+                };
+                self.send(Method::GET, &path(&kind, reference), JSON, &Value::Null).await
+            }
+            other => other,
+        };
+        match found {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// The objects of a kind in one namespace that match a label selector.
+    pub async fn list(
+        &self,
+        api_version: &str,
+        kind: &str,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Vec<Value>, Error> {
+        let collection = ObjectRef::new(api_version, kind, namespace, "");
+        let query = format!("?labelSelector={}", escape(labels));
+        let mut list = self.call(Method::GET, &collection, &query, JSON, &Value::Null).await?;
+        let Some(Value::Array(mut items)) = list.get_mut("items").map(Value::take) else {
+            return Ok(Vec::new());
+        };
+        for item in &mut items {
+            object::set(item, &["apiVersion"], api_version);
+            object::set(item, &["kind"], kind);
+        }
+        Ok(items)
+    }
+
+    pub async fn create(&self, object: &Value) -> Result<Value, Error> {
+        self.create_with(object, &write_query(FIELD_MANAGER, false)).await
+    }
+
+    /// Replaces a whole object, provided that its `resourceVersion` is still the live one.
+    pub async fn replace(&self, object: &Value) -> Result<Value, Error> {
+        self.call(Method::PUT, &ObjectRef::of(object), &write_query(FIELD_MANAGER, false), JSON, object).await
+    }
+
+    pub async fn merge(&self, reference: &ObjectRef, patch: &Value) -> Result<Value, Error> {
+        self.call(Method::PATCH, reference, &write_query(FIELD_MANAGER, false), MERGE_PATCH, patch).await
+    }
+
+    /// Applies server-side and forced. `previous` is the body applied last time; only the client-side fallback
+    /// needs it, to remove the fields that have left the manifest.
+    pub async fn apply(&self, object: &Value, previous: Option<&Value>) -> Result<Value, Error> {
+        self.write(object, previous, &write_query(FIELD_MANAGER, false)).await
+    }
+
+    /// Applies under another field manager, for an object that several bundles each set a part of.
+    pub async fn apply_as(&self, manager: &str, object: &Value) -> Result<Value, Error> {
+        self.write(object, None, &write_query(manager, false)).await
+    }
+
+    /// What [`Self::apply`] would make of the object.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value, Error> {
+        self.write(object, None, &write_query(FIELD_MANAGER, true)).await
+    }
+
+    /// Deletes exactly the version of the object that was inspected. Returns whether it is gone already.
+    pub async fn delete(&self, live: &Value, dependents: Dependents) -> Result<bool, Error> {
+        let metadata = &live["metadata"];
+        let options = json!({
+            "propagationPolicy": match dependents { Dependents::Delete => "Background", Dependents::Orphan => "Orphan" },
+            "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
+        });
+        match self.call(Method::DELETE, &ObjectRef::of(live), "", JSON, &options).await {
+            Ok(answer) => Ok(!object::is_terminating(&answer)),
+            Err(error) if error.is_not_found() && !error.is_unserved() => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn write(&self, object: &Value, previous: Option<&Value>, query: &str) -> Result<Value, Error> {
+        let reference = ObjectRef::of(object);
+        match self.call(Method::PATCH, &reference, &format!("{query}&force=true"), APPLY_PATCH, object).await {
+            Err(error) if error.needs_client_side_patch() => {
+                let patch = client_side_patch(object, previous);
+                match self.call(Method::PATCH, &reference, query, MERGE_PATCH, &patch).await {
+                    Err(error) if error.is_not_found() => self.create_with(object, query).await,
+                    other => other,
+                }
+            }
+            other => other,
+        }
+    }
+
+    async fn create_with(&self, object: &Value, query: &str) -> Result<Value, Error> {
+        let collection = ObjectRef { name: String::new(), ..ObjectRef::of(object) };
+        self.call(Method::POST, &collection, query, JSON, object).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        reference: &ObjectRef,
+        query: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value, Error> {
+        let kind = self.kinds.resolve(&reference.api_version, &reference.kind).await?;
+        let answer = self.send(method, &(path(&kind, reference) + query), content_type, body).await;
+        answer.map_err(|error| if reference.is("", "Secret") { without_secret_data(error) } else { error })
+    }
+
+    async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, Error> {
+        let mut request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        if let Some(user) = &self.user {
+            request = request.header("Impersonate-User", user);
+        }
+        send(&self.client, request, if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).await
+    }
+}
+
+/// One request, within a time limit. Unlike `Client::request`, it never logs an answer that does not parse.
+pub async fn send<T: DeserializeOwned>(client: &Client, request: Builder, body: Vec<u8>) -> Result<T, Error> {
+    let request = request.body(body).map_err(kube::Error::HttpError)?;
+    let answer = tokio::time::timeout(REQUEST_LIMIT, client.request_text(request)).await;
+    let answer = answer.map_err(|_| Error::Unreachable("the API server did not answer in time".into()))??;
+    serde_json::from_str(&answer)
+        .map_err(|error| Error::Unreachable(format!("the API server's answer is unreadable ({:?})", error.classify())))
+}
+
+/// Makes a user's text one segment of a URL, so that a name such as `a/status` cannot address something else.
+pub fn escape(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+pub fn root(group: &str, version: &str) -> String {
+    match group {
+        "" => format!("/api/{}", escape(version)),
+        group => format!("/apis/{}/{}", escape(group), escape(version)),
+    }
+}
+
+fn path(kind: &Kind, reference: &ObjectRef) -> String {
+    // The API server decodes a path before it routes it, so the escaped slash is escaped once more.
+    let segment = |text: &str| escape(text).replace("%2F", "%252F");
+    let mut path = root(&kind.resource.group, &kind.resource.version);
+    if kind.namespaced {
+        path += &format!("/namespaces/{}", segment(&reference.namespace));
+    }
+    path += &format!("/{}", kind.resource.plural);
+    if !reference.name.is_empty() {
+        path += &format!("/{}", segment(&reference.name));
+    }
+    path
+}
+
+fn write_query(manager: &str, dry_run: bool) -> String {
+    format!("?fieldManager={}{}", escape(manager), if dry_run { "&dryRun=All" } else { "" })
+}
+
+fn client_side_patch(object: &Value, previous: Option<&Value>) -> Value {
+    fn remove_departed(patch: &mut Value, previous: &Value) {
+        let (Value::Object(patch), Value::Object(previous)) = (patch, previous) else { return };
+        for (key, before) in previous {
+            remove_departed(patch.entry(key).or_insert(Value::Null), before);
+        }
+    }
+    let mut patch = object.clone();
+    if let Some(previous) = previous {
+        remove_departed(&mut patch, previous);
+    }
+    if object::text(object, "/spec/strategy/type") == "Recreate" {
+        object::set(&mut patch, &["spec", "strategy", "rollingUpdate"], Value::Null);
+    }
+    patch
+}
+
+/// The API server quotes what it cannot accept. Of a Secret, only the names of the fields may be passed on.
+fn without_secret_data(error: Error) -> Error {
+    let Error::Refused(mut status) = error else { return error };
+    let quotes_nothing = !matches!(status.code, 400 | 422 | 500)
+        || ["immutable", "Too long", "is too large"].iter().any(|words| status.message.contains(words));
+    if !quotes_nothing {
+        let causes = status.details.iter().flat_map(|details| &details.causes);
+        let fields: Vec<&str> = causes.map(|cause| cause.field.as_str()).filter(|field| !field.is_empty()).collect();
+        let what = if fields.is_empty() { "it".to_owned() } else { fields.join(", ") };
+        status.message = format!(
+            "the API server refused {what}; its words are withheld, as they may quote the Secret. \
+             Check the field names, and that each value under `data` is a base64 string"
+        );
+    }
+    Error::Refused(status)
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::api::ApiResource;
+
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_url() {
+        let kind = Kind { resource: ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&()), namespaced: true };
+        let reference = ObjectRef::new("v1", "Pod", "shop", "web/eviction?x=1");
+        assert_eq!(path(&kind, &reference), "/api/v1/namespaces/shop/pods/web%252Feviction%3Fx%3D1");
+    }
+
+    #[test]
+    fn the_client_side_patch_removes_what_left_the_manifest() {
+        let previous = json!({"spec": {"paused": true, "strategy": {"type": "RollingUpdate"}}});
+        let object = json!({"spec": {"strategy": {"type": "Recreate"}}});
+        let expected = json!({"spec": {"paused": null, "strategy": {"type": "Recreate", "rollingUpdate": null}}});
+        assert_eq!(client_side_patch(&object, Some(&previous)), expected);
+    }
+
+    #[test]
+    fn a_refusal_never_quotes_a_secret() {
+        let status = Status::failure(".data.pin: expected string, got &value.valueUnstructured{Value:4711}", "");
+        let message = without_secret_data(Error::Refused(status.with_code(500).boxed())).to_string();
+        assert!(!message.contains("4711") && message.contains("base64"), "{message}");
+    }
+}

@@ -1,0 +1,116 @@
+//! Naming and reading Kubernetes objects, which the agent holds as plain JSON.
+
+use std::fmt;
+
+use serde_json::Value;
+
+/// Where an object lives. The namespace is empty for a cluster-scoped one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// An object whatever API version it is read in: what two manifests must share to mean the same thing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity(Box<str>);
+
+impl ObjectRef {
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let field = |pointer| text(object, pointer);
+        Self::new(field("/apiVersion"), field("/kind"), field("/metadata/namespace"), field("/metadata/name"))
+    }
+
+    pub fn group(&self) -> &str {
+        group(&self.api_version)
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group() == group
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity(format!("{}/{}/{}/{}", self.group(), self.kind, self.namespace, self.name).into())
+    }
+}
+
+/// The form that Fleet's messages use: `deployment.apps shop/web`.
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let api = self.api_version.split('/').next().unwrap_or_default();
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        write!(formatter, "{}.{api} {}{separator}{}", self.kind.to_lowercase(), self.namespace, self.name)
+    }
+}
+
+/// The group of an `apiVersion`; empty for the core group.
+pub fn group(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The string at a JSON pointer, or the empty string.
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The items of the list at a JSON pointer, or none.
+pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+pub fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["labels"][key].as_str()
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}
+
+pub fn is_terminating(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+/// Sets a nested field, replacing whatever on the way to it is not a map.
+pub fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
+    let mut place = object;
+    for key in path {
+        if !place.is_object() {
+            *place = Value::Object(Default::default());
+        }
+        place = &mut place[*key];
+    }
+    *place = value.into();
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn references_read_as_in_fleets_messages() {
+        assert_eq!(ObjectRef::new("apps/v1", "Deployment", "shop", "web").to_string(), "deployment.apps shop/web");
+        assert_eq!(ObjectRef::new("v1", "Namespace", "", "shop").to_string(), "namespace.v1 shop");
+    }
+
+    #[test]
+    fn identity_ignores_the_version_but_not_the_group() {
+        let identity = |api_version| ObjectRef::new(api_version, "Widget", "shop", "a").identity();
+        assert_eq!(identity("example.test/v1"), identity("example.test/v2"));
+        assert_ne!(identity("example.test/v1"), identity("other.test/v1"));
+    }
+
+    #[test]
+    fn set_replaces_what_is_not_a_map() {
+        let mut object = json!({"metadata": {"name": "a", "labels": ["slip"]}});
+        set(&mut object, &["metadata", "labels", "team"], "web");
+        assert_eq!(object, json!({"metadata": {"name": "a", "labels": {"team": "web"}}}));
+    }
+}
