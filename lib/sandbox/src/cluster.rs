@@ -242,7 +242,7 @@ fn controller_manager_command(site: &Site) -> Result<Command> {
 }
 
 /// Tries a step until it works, for as long as the process that it depends on runs.
-async fn await_step<T, F>(process: &Process, what: &str, step: impl Fn() -> F) -> Result<T>
+pub async fn await_step<T, F>(process: &Process, what: &str, step: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
@@ -255,7 +255,7 @@ where
         if let Some(status) = process.exit_status() {
             bail!("{what} did not start ({status}):\n{}", process.log_tail(10));
         }
-        ensure!(Instant::now() < deadline, "{what} is not ready in time: {error:#}\n{}", process.log_tail(10));
+        ensure!(Instant::now() < deadline, "{what} did not start in time: {error:#}\n{}", process.log_tail(10));
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

@@ -1,8 +1,8 @@
 //! Runs a pod's first container as a local process.
 //!
 //! The process gets the container's arguments and environment, and a `KUBECONFIG` for the pod's service account.
-//! It has no network or file system of its own, so each declared port becomes a reserved loopback port and each
-//! mount a folder, and arguments and variables that name one are rewritten.
+//! It has no network or file system of its own, so each declared or probed port becomes a reserved loopback port
+//! and each mount a folder, and arguments and variables that name one are rewritten.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -53,8 +53,7 @@ impl Launched {
 
     /// Whether it runs and passes its HTTP readiness probe, if it has one.
     pub async fn is_ready(&self) -> bool {
-        let probe = self.container.readiness_probe.as_ref().and_then(|probe| probe.http_get.as_ref());
-        match probe {
+        match readiness_probe(&self.container) {
             _ if self.process.exit_status().is_some() => false,
             Some(probe) => self.probe(probe).await.is_ok(),
             None => true,
@@ -81,8 +80,12 @@ pub(crate) async fn launch(access: &Access, pod: &Pod, program: &LocalProgram) -
     let root = tempfile::Builder::new().prefix("pod-").tempdir_in(&access.site.folder)?.keep();
 
     let mut places = Places::default();
-    for port in container.ports.iter().flatten() {
-        places.ports.insert(port.container_port, Port::reserve()?);
+    let probed = readiness_probe(container).and_then(|probe| match probe.port {
+        IntOrString::Int(number) => Some(number),
+        IntOrString::String(_) => None,
+    });
+    for number in container.ports.iter().flatten().map(|port| port.container_port).chain(probed) {
+        places.ports.insert(number, Port::reserve()?);
     }
     for mount in container.volume_mounts.iter().flatten() {
         if let Some(volume) = spec.volumes.iter().flatten().find(|volume| volume.name == mount.name) {
@@ -113,6 +116,10 @@ pub(crate) async fn launch(access: &Access, pod: &Pod, program: &LocalProgram) -
         .envs(variables.iter().map(|(name, value)| (name, places.rewrite(value))));
     let process = access.site.spawn(&pod.name_any(), command)?;
     Ok(Launched { process, container: container.clone(), ports: places.ports })
+}
+
+fn readiness_probe(container: &Container) -> Option<&HTTPGetAction> {
+    container.readiness_probe.as_ref()?.http_get.as_ref()
 }
 
 /// Replaces each `$(NAME)` that names a variable.

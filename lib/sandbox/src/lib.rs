@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-pub use crate::cluster::{Cluster, connect};
+pub use crate::cluster::{Cluster, await_step, connect};
 pub use crate::kubelet::Behaviour;
 pub use crate::launch::{Launched, LocalProgram};
 pub use crate::objects::{Objects, parse_manifests};

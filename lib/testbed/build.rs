@@ -1,0 +1,4 @@
+fn main() {
+    // The compiler tracks the embedded files, but would miss a new one.
+    println!("cargo::rerun-if-changed=../../charts");
+}
