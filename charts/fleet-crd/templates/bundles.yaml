@@ -1,0 +1,1460 @@
+# Generated from crds/src.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: bundles.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    kind: Bundle
+    listKind: BundleList
+    plural: bundles
+    singular: bundle
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.display.readyClusters
+      name: BundleDeployments-Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: 'A Bundle is one deployable folder: its files, its options and the clusters that get it.'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to deploy, and where.
+            properties:
+              allowedTargetNamespaceSelector:
+                description: Labels that the release's namespace must already have. Set from a GitRepoRestriction.
+                properties:
+                  matchExpressions:
+                    description: Further terms that must all hold.
+                    items:
+                      description: One term of a selector.
+                      properties:
+                        key:
+                          description: The label's name.
+                          type: string
+                        operator:
+                          description: One of In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: The values for In and NotIn. Leave it out for the other operators.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must be present with exactly these values.
+                    type: object
+                type: object
+              contentsId:
+                description: 'The files'' ID in OCI storage. Unsupported: such a Bundle says so, and its deployments are left running.'
+                type: string
+              correctDrift:
+                description: Whether and how changes made in the cluster are undone.
+                properties:
+                  enabled:
+                    description: Restores modified and missing objects.
+                    type: boolean
+                  force:
+                    description: Replaces objects whole, which also removes fields that others added.
+                    type: boolean
+                  keepFailHistory:
+                    description: Accepted for compatibility. A repair makes no release revision, so there is none to keep or drop.
+                    type: boolean
+                type: object
+              createNamespace:
+                description: Whether to create the release's namespace when it is absent. Defaults to true.
+                type: boolean
+              defaultNamespace:
+                description: The namespace for objects that name none. Defaults to `default`.
+                type: string
+              deleteCRDResources:
+                description: Lets the bundle's CRDs be deleted, and with them every resource of their kinds.
+                type: boolean
+              deleteNamespace:
+                description: Deletes the release's namespace in the target cluster once the last bundle in it is removed.
+                type: boolean
+              dependsOn:
+                description: Bundles that must be deployed to a cluster before this one.
+                items:
+                  description: Other bundles that must be deployed to the same cluster first.
+                  properties:
+                    acceptedStates:
+                      description: The states that count as done. Defaults to Ready alone.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The Bundle's name.
+                      type: string
+                    selector:
+                      description: Chooses Bundles by their labels.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              diff:
+                description: Differences between git and the cluster that do not count as drift.
+                properties:
+                  comparePatches:
+                    description: Each entry names objects, and the parts of them that are not compared.
+                    items:
+                      description: Parts of some objects that are not compared.
+                      properties:
+                        apiVersion:
+                          description: The objects' apiVersion.
+                          type: string
+                        jsonPointers:
+                          description: JSON pointers, such as `/spec/replicas`, to leave out on both sides.
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          description: The objects' kind.
+                          type: string
+                        name:
+                          description: The object's name. Empty means any.
+                          type: string
+                        namespace:
+                          description: The objects' namespace.
+                          type: string
+                        operations:
+                          description: JSON Patch operations to apply to both sides before comparing.
+                          items:
+                            description: One JSON Patch operation.
+                            properties:
+                              op:
+                                description: Usually `remove`. `ignore` lets the whole object be missing.
+                                type: string
+                              path:
+                                description: The JSON pointer that the operation acts on.
+                                type: string
+                              value:
+                                description: The value, for operations that take one.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                type: object
+              downstreamResources:
+                description: Secrets and ConfigMaps to copy from the Bundle's namespace to the release's.
+                items:
+                  description: An object in the Bundle's namespace to copy to each target cluster.
+                  properties:
+                    kind:
+                      description: Secret or ConfigMap.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                  type: object
+                type: array
+              forceSyncGeneration:
+                description: Raise this number to deploy again although nothing changed.
+                format: int64
+                type: integer
+              health:
+                description: Rules that say when a custom resource is ready. Changing them causes no redeploy.
+                items:
+                  description: Says when objects of one kind are ready. Each expression is CEL over the object's top-level fields.
+                  properties:
+                    apiVersion:
+                      description: The objects' apiVersion, or only their group for every version.
+                      type: string
+                    failed:
+                      description: True when the object has failed. It is checked first.
+                      type: string
+                    kind:
+                      description: The objects' kind.
+                      type: string
+                    message:
+                      description: The text to show while the object is not ready, such as `status.message`.
+                      type: string
+                    progressing:
+                      description: True while the object is being worked on, even if `ready` is true too.
+                      type: string
+                    ready:
+                      description: True when the object is ready, such as `status.phase == "Running"`.
+                      type: string
+                  type: object
+                type: array
+              helm:
+                description: Options for the chart and for the Helm release that records every bundle.
+                properties:
+                  atomic:
+                    description: Waits for readiness, and goes back to the previous revision if the deploy fails.
+                    type: boolean
+                  chart:
+                    description: A folder, a chart's name in `repo`, or the URL of an archive or git repository.
+                    type: string
+                  disableDNS:
+                    description: Turns `getHostByName` off in the chart's templates.
+                    type: boolean
+                  disableDependencyUpdate:
+                    description: Does not download the chart's missing dependencies.
+                    type: boolean
+                  disablePreProcess:
+                    description: Turns `${ }` templating of values off.
+                    type: boolean
+                  force:
+                    description: Replaces objects whole instead of merging into them.
+                    type: boolean
+                  maxHistory:
+                    description: How many release revisions to keep. Defaults to 2.
+                    format: int64
+                    type: integer
+                  releaseName:
+                    description: The release's name, at most 53 characters. Defaults to one made from the bundle's name.
+                    type: string
+                  repo:
+                    description: The URL of a Helm repository, or an `oci://` reference.
+                    type: string
+                  skipSchemaValidation:
+                    description: Does not check values against the chart's `values.schema.json`.
+                    type: boolean
+                  takeOwnership:
+                    description: Adopts objects that already exist and belong to no other bundle.
+                    type: boolean
+                  templateValues:
+                    additionalProperties:
+                      type: string
+                    description: Top-level values, each given as a `${ }` template whose output is read as YAML.
+                    type: object
+                  timeoutSeconds:
+                    description: If above 0, how long each hook may run and how long a deploy waits for readiness.
+                    format: int64
+                    type: integer
+                  values:
+                    description: Values for the chart. `${ }` templates in them are filled in for each cluster.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFiles:
+                    description: Files of values, relative to the bundle. Later files win, and all win over `values`.
+                    items:
+                      type: string
+                    type: array
+                  valuesFrom:
+                    description: ConfigMaps and Secrets in the target cluster with more values. Later ones win.
+                    items:
+                      description: A source of values in the target cluster.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key that holds the values. Defaults to `values.yaml`.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. Defaults to the release's.
+                              type: string
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          properties:
+                            key:
+                              description: The key that holds the values. Defaults to `values.yaml`.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. Defaults to the release's.
+                              type: string
+                          type: object
+                      type: object
+                    type: array
+                  version:
+                    description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
+                    type: string
+                  waitForJobs:
+                    description: Makes the wait set by `timeoutSeconds` or `atomic` include Jobs.
+                    type: boolean
+                type: object
+              helmOpOptions:
+                description: How agents reach the chart, for the Bundle of a HelmOp.
+                properties:
+                  helmOpCABundle:
+                    description: PEM certificates to trust for the repository.
+                    format: byte
+                    type: string
+                  helmOpInsecureSkipTLSVerify:
+                    description: Accepts any certificate from the repository.
+                    type: boolean
+                  helmOpSecretName:
+                    description: The Secret with the repository's credentials.
+                    type: string
+                type: object
+              ignore:
+                description: What to disregard when judging readiness.
+                properties:
+                  conditions:
+                    description: 'A status condition that has every field of one entry, such as `{type: Active, status: "False"}`, is skipped.'
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
+                type: object
+              keepResources:
+                description: Leaves the objects in the cluster when the bundle is removed.
+                type: boolean
+              kustomize:
+                description: Options for a bundle that kustomize builds.
+                properties:
+                  dir:
+                    description: The folder with `kustomization.yaml`, relative to the bundle.
+                    type: string
+                type: object
+              namespace:
+                description: The namespace forced on every object. A cluster-scoped object is then an error.
+                type: string
+              namespaceAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the release's namespace. Annotations that others set stay.
+                type: object
+              namespaceLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for the release's namespace. Labels that others set stay.
+                type: object
+              overwrites:
+                description: Objects that this bundle takes over from a removed one. Set by the controller.
+                items:
+                  description: An object that moved here from a removed bundle.
+                  properties:
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    namespace:
+                      description: The object's namespace.
+                      type: string
+                  type: object
+                type: array
+              paused:
+                description: Holds every change and removal back. Health is still reported.
+                type: boolean
+              resources:
+                description: The files.
+                items:
+                  description: One file of a bundle.
+                  properties:
+                    content:
+                      description: Its content, encoded as `encoding` says.
+                      type: string
+                    encoding:
+                      description: Empty for text, else `base64` or `base64+gz`.
+                      type: string
+                    name:
+                      description: Its path, relative to the bundle.
+                      type: string
+                  type: object
+                type: array
+              rolloutStrategy:
+                description: The order and pace in which clusters get a change.
+                properties:
+                  autoPartitionSize:
+                    description: 'The size of each automatic partition: a number or a percentage. Defaults to 25%; 0 turns them off.'
+                    x-kubernetes-int-or-string: true
+                  autoPartitionThreshold:
+                    description: From how many clusters on partitions are made automatically. Defaults to 200; 0 turns them off.
+                    format: int64
+                    type: integer
+                  maxNew:
+                    description: How many BundleDeployments are created in one step. Defaults to 50.
+                    format: int64
+                    type: integer
+                  maxUnavailable:
+                    description: 'How many clusters may be updating or unready at a time: a number or a percentage. Defaults to 100%.'
+                    x-kubernetes-int-or-string: true
+                  maxUnavailablePartitions:
+                    description: How many partitions may be over their limit before later ones are held back. Defaults to 0.
+                    x-kubernetes-int-or-string: true
+                  partitions:
+                    description: Groups of clusters, in the order in which they get a change. A cluster in none of them gets nothing.
+                    items:
+                      description: One stage of a rollout.
+                      properties:
+                        clusterGroup:
+                          description: The name of a ClusterGroup that the cluster must belong to.
+                          type: string
+                        clusterGroupSelector:
+                          description: Chooses, by their labels, ClusterGroups of which the cluster must belong to one.
+                          properties:
+                            matchExpressions:
+                              description: Further terms that must all hold.
+                              items:
+                                description: One term of a selector.
+                                properties:
+                                  key:
+                                    description: The label's name.
+                                    type: string
+                                  operator:
+                                    description: One of In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn. Leave it out for the other operators.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be present with exactly these values.
+                              type: object
+                          type: object
+                        clusterName:
+                          description: The name or display name of one Cluster.
+                          type: string
+                        clusterSelector:
+                          description: Chooses Clusters by their labels. `{}` chooses all.
+                          properties:
+                            matchExpressions:
+                              description: Further terms that must all hold.
+                              items:
+                                description: One term of a selector.
+                                properties:
+                                  key:
+                                    description: The label's name.
+                                    type: string
+                                  operator:
+                                    description: One of In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn. Leave it out for the other operators.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be present with exactly these values.
+                              type: object
+                          type: object
+                        maxUnavailable:
+                          description: How many of its clusters may be updating or unready while the rollout goes on. Defaults to the strategy's.
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: A name for this entry, used in messages.
+                          type: string
+                      type: object
+                    type: array
+                  skipOffline:
+                    description: Lets the rollout pass offline clusters by. They catch up when they return.
+                    type: boolean
+                type: object
+              serviceAccount:
+                description: The service account, in the agent's namespace, whose rights are used to deploy.
+                type: string
+              targetCustomizationMode:
+                default: FirstMatch
+                description: Whether a cluster gets the first customization that matches it, or all of them in order.
+                enum:
+                - FirstMatch
+                - AllMatches
+                type: string
+              targetRestrictions:
+                description: If set, a cluster must also match one of these, so that customizations add no clusters.
+                items:
+                  description: Chooses clusters. Every criterion that is set must hold; with none set, no cluster is chosen.
+                  properties:
+                    clusterGroup:
+                      description: The name of a ClusterGroup that the cluster must belong to.
+                      type: string
+                    clusterGroupSelector:
+                      description: Chooses, by their labels, ClusterGroups of which the cluster must belong to one.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: The name or display name of one Cluster.
+                      type: string
+                    clusterSelector:
+                      description: Chooses Clusters by their labels. `{}` chooses all.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for this entry, used in messages.
+                      type: string
+                  type: object
+                type: array
+              targets:
+                description: The clusters that get the bundle, each entry with its own options. Customizations come first.
+                items:
+                  description: Some clusters, and the options that differ for them.
+                  properties:
+                    allowedTargetNamespaceSelector:
+                      description: Labels that the release's namespace must already have. Set from a GitRepoRestriction.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    clusterGroup:
+                      description: The name of a ClusterGroup that the cluster must belong to.
+                      type: string
+                    clusterGroupSelector:
+                      description: Chooses, by their labels, ClusterGroups of which the cluster must belong to one.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: The name or display name of one Cluster.
+                      type: string
+                    clusterSelector:
+                      description: Chooses Clusters by their labels. `{}` chooses all.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    correctDrift:
+                      description: Whether and how changes made in the cluster are undone.
+                      properties:
+                        enabled:
+                          description: Restores modified and missing objects.
+                          type: boolean
+                        force:
+                          description: Replaces objects whole, which also removes fields that others added.
+                          type: boolean
+                        keepFailHistory:
+                          description: Accepted for compatibility. A repair makes no release revision, so there is none to keep or drop.
+                          type: boolean
+                      type: object
+                    createNamespace:
+                      description: Whether to create the release's namespace when it is absent. Defaults to true.
+                      type: boolean
+                    defaultNamespace:
+                      description: The namespace for objects that name none. Defaults to `default`.
+                      type: string
+                    deleteCRDResources:
+                      description: Lets the bundle's CRDs be deleted, and with them every resource of their kinds.
+                      type: boolean
+                    deleteNamespace:
+                      description: Deletes the release's namespace in the target cluster once the last bundle in it is removed.
+                      type: boolean
+                    diff:
+                      description: Differences between git and the cluster that do not count as drift.
+                      properties:
+                        comparePatches:
+                          description: Each entry names objects, and the parts of them that are not compared.
+                          items:
+                            description: Parts of some objects that are not compared.
+                            properties:
+                              apiVersion:
+                                description: The objects' apiVersion.
+                                type: string
+                              jsonPointers:
+                                description: JSON pointers, such as `/spec/replicas`, to leave out on both sides.
+                                items:
+                                  type: string
+                                type: array
+                              kind:
+                                description: The objects' kind.
+                                type: string
+                              name:
+                                description: The object's name. Empty means any.
+                                type: string
+                              namespace:
+                                description: The objects' namespace.
+                                type: string
+                              operations:
+                                description: JSON Patch operations to apply to both sides before comparing.
+                                items:
+                                  description: One JSON Patch operation.
+                                  properties:
+                                    op:
+                                      description: Usually `remove`. `ignore` lets the whole object be missing.
+                                      type: string
+                                    path:
+                                      description: The JSON pointer that the operation acts on.
+                                      type: string
+                                    value:
+                                      description: The value, for operations that take one.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                      type: object
+                    doNotDeploy:
+                      description: Leaves these clusters out.
+                      type: boolean
+                    downstreamResources:
+                      description: Secrets and ConfigMaps to copy from the Bundle's namespace to the release's.
+                      items:
+                        description: An object in the Bundle's namespace to copy to each target cluster.
+                        properties:
+                          kind:
+                            description: Secret or ConfigMap.
+                            type: string
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      type: array
+                    forceSyncGeneration:
+                      description: Raise this number to deploy again although nothing changed.
+                      format: int64
+                      type: integer
+                    health:
+                      description: Rules that say when a custom resource is ready. Changing them causes no redeploy.
+                      items:
+                        description: Says when objects of one kind are ready. Each expression is CEL over the object's top-level fields.
+                        properties:
+                          apiVersion:
+                            description: The objects' apiVersion, or only their group for every version.
+                            type: string
+                          failed:
+                            description: True when the object has failed. It is checked first.
+                            type: string
+                          kind:
+                            description: The objects' kind.
+                            type: string
+                          message:
+                            description: The text to show while the object is not ready, such as `status.message`.
+                            type: string
+                          progressing:
+                            description: True while the object is being worked on, even if `ready` is true too.
+                            type: string
+                          ready:
+                            description: True when the object is ready, such as `status.phase == "Running"`.
+                            type: string
+                        type: object
+                      type: array
+                    helm:
+                      description: Options for the chart and for the Helm release that records every bundle.
+                      properties:
+                        atomic:
+                          description: Waits for readiness, and goes back to the previous revision if the deploy fails.
+                          type: boolean
+                        chart:
+                          description: A folder, a chart's name in `repo`, or the URL of an archive or git repository.
+                          type: string
+                        disableDNS:
+                          description: Turns `getHostByName` off in the chart's templates.
+                          type: boolean
+                        disableDependencyUpdate:
+                          description: Does not download the chart's missing dependencies.
+                          type: boolean
+                        disablePreProcess:
+                          description: Turns `${ }` templating of values off.
+                          type: boolean
+                        force:
+                          description: Replaces objects whole instead of merging into them.
+                          type: boolean
+                        maxHistory:
+                          description: How many release revisions to keep. Defaults to 2.
+                          format: int64
+                          type: integer
+                        releaseName:
+                          description: The release's name, at most 53 characters. Defaults to one made from the bundle's name.
+                          type: string
+                        repo:
+                          description: The URL of a Helm repository, or an `oci://` reference.
+                          type: string
+                        skipSchemaValidation:
+                          description: Does not check values against the chart's `values.schema.json`.
+                          type: boolean
+                        takeOwnership:
+                          description: Adopts objects that already exist and belong to no other bundle.
+                          type: boolean
+                        templateValues:
+                          additionalProperties:
+                            type: string
+                          description: Top-level values, each given as a `${ }` template whose output is read as YAML.
+                          type: object
+                        timeoutSeconds:
+                          description: If above 0, how long each hook may run and how long a deploy waits for readiness.
+                          format: int64
+                          type: integer
+                        values:
+                          description: Values for the chart. `${ }` templates in them are filled in for each cluster.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        valuesFiles:
+                          description: Files of values, relative to the bundle. Later files win, and all win over `values`.
+                          items:
+                            type: string
+                          type: array
+                        valuesFrom:
+                          description: ConfigMaps and Secrets in the target cluster with more values. Later ones win.
+                          items:
+                            description: A source of values in the target cluster.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key that holds the values. Defaults to `values.yaml`.
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                  namespace:
+                                    description: The object's namespace. Defaults to the release's.
+                                    type: string
+                                type: object
+                              secretKeyRef:
+                                description: A key of a Secret.
+                                properties:
+                                  key:
+                                    description: The key that holds the values. Defaults to `values.yaml`.
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                  namespace:
+                                    description: The object's namespace. Defaults to the release's.
+                                    type: string
+                                type: object
+                            type: object
+                          type: array
+                        version:
+                          description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
+                          type: string
+                        waitForJobs:
+                          description: Makes the wait set by `timeoutSeconds` or `atomic` include Jobs.
+                          type: boolean
+                      type: object
+                    ignore:
+                      description: What to disregard when judging readiness.
+                      properties:
+                        conditions:
+                          description: 'A status condition that has every field of one entry, such as `{type: Active, status: "False"}`, is skipped.'
+                          items:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          type: array
+                      type: object
+                    keepResources:
+                      description: Leaves the objects in the cluster when the bundle is removed.
+                      type: boolean
+                    kustomize:
+                      description: Options for a bundle that kustomize builds.
+                      properties:
+                        dir:
+                          description: The folder with `kustomization.yaml`, relative to the bundle.
+                          type: string
+                      type: object
+                    name:
+                      description: A name for this entry, used in messages.
+                      type: string
+                    namespace:
+                      description: The namespace forced on every object. A cluster-scoped object is then an error.
+                      type: string
+                    namespaceAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for the release's namespace. Annotations that others set stay.
+                      type: object
+                    namespaceLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for the release's namespace. Labels that others set stay.
+                      type: object
+                    overwrites:
+                      description: Objects that this bundle takes over from a removed one. Set by the controller.
+                      items:
+                        description: An object that moved here from a removed bundle.
+                        properties:
+                          kind:
+                            description: The object's kind.
+                            type: string
+                          name:
+                            description: The object's name.
+                            type: string
+                          namespace:
+                            description: The object's namespace.
+                            type: string
+                        type: object
+                      type: array
+                    serviceAccount:
+                      description: The service account, in the agent's namespace, whose rights are used to deploy.
+                      type: string
+                    yaml:
+                      description: Options for a bundle of plain manifests.
+                      properties:
+                        overlays:
+                          description: Folders under `overlays/`, applied in order. A file replaces its namesake; `x_patch.yaml` patches `x.yaml`.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                  type: object
+                type: array
+              valuesHash:
+                description: The digest of the Secret, named like the Bundle, that holds its Helm values.
+                type: string
+              yaml:
+                description: Options for a bundle of plain manifests.
+                properties:
+                  overlays:
+                    description: Folders under `overlays/`, applied in order. A file replaces its namesake; `x_patch.yaml` patches `x.yaml`.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+          status:
+            description: How far the deployment has come on each cluster.
+            properties:
+              conditions:
+                description: Ready is True when every targeted cluster runs the current spec and is healthy.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status, reason or message last changed.
+                      type: string
+                    message:
+                      description: The cause in full.
+                      type: string
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              display:
+                description: Short texts for tables.
+                properties:
+                  readyClusters:
+                    description: Ready clusters out of targeted ones, such as `2/3`.
+                    type: string
+                  state:
+                    description: The worst state of any deployment. Empty when all are Ready.
+                    type: string
+                type: object
+              holds:
+                description: What the hub is holding back, and why. Clusters with one cause share an entry.
+                items:
+                  description: Why the hub has not passed a change, or a removal, on to some clusters.
+                  properties:
+                    clusters:
+                      description: The first twenty of them, as `namespace/name`.
+                      items:
+                        type: string
+                      type: array
+                    count:
+                      description: How many clusters it holds.
+                      format: int64
+                      type: integer
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    reason:
+                      description: The cause in one word, such as Paused, RolloutHeld or TemplateError.
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
+              maxUnavailable:
+                description: How many clusters may be unavailable.
+                format: int64
+                type: integer
+              maxUnavailablePartitions:
+                description: How many partitions may be over their limit.
+                format: int64
+                type: integer
+              newlyCreated:
+                description: How many BundleDeployments the latest step of the rollout created.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              ociReference:
+                description: Where the files are in OCI storage, which is unsupported.
+                type: string
+              partitions:
+                description: The stages of the rollout, in order.
+                items:
+                  description: The progress of one stage of a rollout.
+                  properties:
+                    count:
+                      description: How many clusters it has.
+                      format: int64
+                      type: integer
+                    maxUnavailable:
+                      description: How many of them may be unavailable.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The partition's name.
+                      type: string
+                    summary:
+                      description: Its deployments by state.
+                      properties:
+                        desiredReady:
+                          description: How many there should be.
+                          format: int64
+                          type: integer
+                        errApplied:
+                          description: How many could not be applied.
+                          format: int64
+                          type: integer
+                        modified:
+                          description: How many were changed in the cluster.
+                          format: int64
+                          type: integer
+                        nonReadyResources:
+                          description: Up to ten that are not Ready, worst first.
+                          items:
+                            description: A deployment that is not Ready.
+                            properties:
+                              bundleState:
+                                description: The deployment's state.
+                                type: string
+                              cluster:
+                                description: The cluster, as `namespace/name`.
+                                type: string
+                              message:
+                                description: What it waits for, or its error.
+                                type: string
+                              modifiedStatus:
+                                description: Its objects that are missing, extra or changed.
+                                items:
+                                  description: An object that differs from what was deployed.
+                                  properties:
+                                    apiVersion:
+                                      description: The object's apiVersion.
+                                      type: string
+                                    delete:
+                                      description: It is in the cluster, but no longer in the bundle.
+                                      type: boolean
+                                    exist:
+                                      description: An object of its name is there, but it is not this bundle's.
+                                      type: boolean
+                                    fields:
+                                      description: The changed fields, such as `spec.replicas`.
+                                      items:
+                                        type: string
+                                      type: array
+                                    kind:
+                                      description: The object's kind.
+                                      type: string
+                                    live:
+                                      description: The values that those fields have in the cluster, in the form of `patch`.
+                                      type: string
+                                    managers:
+                                      description: The field managers that set them, such as `kubectl-edit`.
+                                      items:
+                                        type: string
+                                      type: array
+                                    missing:
+                                      description: It is not in the cluster.
+                                      type: boolean
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    namespace:
+                                      description: The object's namespace, if it has one.
+                                      type: string
+                                    patch:
+                                      description: The JSON merge patch that would restore it. A Secret's data is masked.
+                                      type: string
+                                  type: object
+                                type: array
+                              name:
+                                description: On a Bundle, the cluster as `namespace/name`. Elsewhere, the bundle's name.
+                                type: string
+                              nonReadyStatus:
+                                description: Its objects that are not healthy.
+                                items:
+                                  description: An object that is not healthy.
+                                  properties:
+                                    apiVersion:
+                                      description: The object's apiVersion.
+                                      type: string
+                                    cause:
+                                      description: The underlying reason, found in its pods and events.
+                                      properties:
+                                        message:
+                                          description: The cause in a sentence, without the pod's name, so that it reads alike on every cluster.
+                                          type: string
+                                        pod:
+                                          description: The pod that shows it, if there is one.
+                                          type: string
+                                        reason:
+                                          description: The cause in one word, such as ImagePull or Unschedulable.
+                                          type: string
+                                        since:
+                                          description: When it began.
+                                          format: date-time
+                                          type: string
+                                      type: object
+                                    kind:
+                                      description: The object's kind.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    namespace:
+                                      description: The object's namespace, if it has one.
+                                      type: string
+                                    summary:
+                                      description: The verdict on it.
+                                      properties:
+                                        error:
+                                          description: It has failed.
+                                          type: boolean
+                                        message:
+                                          description: What is missing or wrong, the underlying cause included.
+                                          items:
+                                            type: string
+                                          type: array
+                                        state:
+                                          description: Its state in one word.
+                                          type: string
+                                        transitioning:
+                                          description: It is still being worked on.
+                                          type: boolean
+                                      type: object
+                                    uid:
+                                      description: The object's UID.
+                                      type: string
+                                  type: object
+                                type: array
+                              since:
+                                description: When it stopped being Ready, or began to wait.
+                                format: date-time
+                                type: string
+                            type: object
+                          type: array
+                        notReady:
+                          description: How many are applied but not healthy.
+                          format: int64
+                          type: integer
+                        offline:
+                          description: How many are on clusters whose agent has gone silent.
+                          format: int64
+                          type: integer
+                        outOfSync:
+                          description: How many are healthy, with a change that waits for its turn.
+                          format: int64
+                          type: integer
+                        pending:
+                          description: How many have no BundleDeployment yet.
+                          format: int64
+                          type: integer
+                        ready:
+                          description: How many are applied, healthy and unchanged.
+                          format: int64
+                          type: integer
+                        waitApplied:
+                          description: How many wait for their agent to apply a change.
+                          format: int64
+                          type: integer
+                      type: object
+                    unavailable:
+                      description: How many of them lack the current change or are not ready.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              resourceKey:
+                description: No longer filled in. The GitRepo and the BundleDeployments list the objects.
+                items:
+                  description: Names one Kubernetes object.
+                  properties:
+                    apiVersion:
+                      description: The object's apiVersion.
+                      type: string
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    namespace:
+                      description: The object's namespace, if it has one.
+                      type: string
+                  type: object
+                type: array
+              resourcesSha256Sum:
+                description: The digest of the files.
+                type: string
+              summary:
+                description: Its deployments by state.
+                properties:
+                  desiredReady:
+                    description: How many there should be.
+                    format: int64
+                    type: integer
+                  errApplied:
+                    description: How many could not be applied.
+                    format: int64
+                    type: integer
+                  modified:
+                    description: How many were changed in the cluster.
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: Up to ten that are not Ready, worst first.
+                    items:
+                      description: A deployment that is not Ready.
+                      properties:
+                        bundleState:
+                          description: The deployment's state.
+                          type: string
+                        cluster:
+                          description: The cluster, as `namespace/name`.
+                          type: string
+                        message:
+                          description: What it waits for, or its error.
+                          type: string
+                        modifiedStatus:
+                          description: Its objects that are missing, extra or changed.
+                          items:
+                            description: An object that differs from what was deployed.
+                            properties:
+                              apiVersion:
+                                description: The object's apiVersion.
+                                type: string
+                              delete:
+                                description: It is in the cluster, but no longer in the bundle.
+                                type: boolean
+                              exist:
+                                description: An object of its name is there, but it is not this bundle's.
+                                type: boolean
+                              fields:
+                                description: The changed fields, such as `spec.replicas`.
+                                items:
+                                  type: string
+                                type: array
+                              kind:
+                                description: The object's kind.
+                                type: string
+                              live:
+                                description: The values that those fields have in the cluster, in the form of `patch`.
+                                type: string
+                              managers:
+                                description: The field managers that set them, such as `kubectl-edit`.
+                                items:
+                                  type: string
+                                type: array
+                              missing:
+                                description: It is not in the cluster.
+                                type: boolean
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: The object's namespace, if it has one.
+                                type: string
+                              patch:
+                                description: The JSON merge patch that would restore it. A Secret's data is masked.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          description: On a Bundle, the cluster as `namespace/name`. Elsewhere, the bundle's name.
+                          type: string
+                        nonReadyStatus:
+                          description: Its objects that are not healthy.
+                          items:
+                            description: An object that is not healthy.
+                            properties:
+                              apiVersion:
+                                description: The object's apiVersion.
+                                type: string
+                              cause:
+                                description: The underlying reason, found in its pods and events.
+                                properties:
+                                  message:
+                                    description: The cause in a sentence, without the pod's name, so that it reads alike on every cluster.
+                                    type: string
+                                  pod:
+                                    description: The pod that shows it, if there is one.
+                                    type: string
+                                  reason:
+                                    description: The cause in one word, such as ImagePull or Unschedulable.
+                                    type: string
+                                  since:
+                                    description: When it began.
+                                    format: date-time
+                                    type: string
+                                type: object
+                              kind:
+                                description: The object's kind.
+                                type: string
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: The object's namespace, if it has one.
+                                type: string
+                              summary:
+                                description: The verdict on it.
+                                properties:
+                                  error:
+                                    description: It has failed.
+                                    type: boolean
+                                  message:
+                                    description: What is missing or wrong, the underlying cause included.
+                                    items:
+                                      type: string
+                                    type: array
+                                  state:
+                                    description: Its state in one word.
+                                    type: string
+                                  transitioning:
+                                    description: It is still being worked on.
+                                    type: boolean
+                                type: object
+                              uid:
+                                description: The object's UID.
+                                type: string
+                            type: object
+                          type: array
+                        since:
+                          description: When it stopped being Ready, or began to wait.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  notReady:
+                    description: How many are applied but not healthy.
+                    format: int64
+                    type: integer
+                  offline:
+                    description: How many are on clusters whose agent has gone silent.
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    description: How many are healthy, with a change that waits for its turn.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: How many have no BundleDeployment yet.
+                    format: int64
+                    type: integer
+                  ready:
+                    description: How many are applied, healthy and unchanged.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    description: How many wait for their agent to apply a change.
+                    format: int64
+                    type: integer
+                type: object
+              unavailable:
+                description: How many clusters have a change that is not yet applied and ready.
+                format: int64
+                type: integer
+              unavailablePartitions:
+                description: How many partitions are over their limit.
+                format: int64
+                type: integer
+              warnings:
+                description: Settings that are accepted but probably not what was meant.
+                items:
+                  type: string
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

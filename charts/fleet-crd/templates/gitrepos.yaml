@@ -1,0 +1,686 @@
+# Generated from crds/src.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gitrepos.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: GitRepo
+    listKind: GitRepoList
+    plural: gitrepos
+    singular: gitrepo
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.repo
+      name: Repo
+      type: string
+    - jsonPath: .status.commit
+      name: Commit
+      type: string
+    - jsonPath: .status.display.readyBundleDeployments
+      name: BundleDeployments-Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A GitRepo deploys the folders of a git repository to the clusters that it targets, and follows new commits.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which repository to deploy, and where.
+            properties:
+              branch:
+                description: The branch to follow. Defaults to `master` if there is one, else to the repository's default branch.
+                type: string
+              bundles:
+                description: Names each bundle's folder and options file, in place of `paths` and the search for `fleet.yaml`.
+                items:
+                  description: One bundle of a repository.
+                  properties:
+                    base:
+                      description: Its folder.
+                      type: string
+                    options:
+                      description: The file to use in place of `fleet.yaml`, relative to that folder.
+                      type: string
+                  type: object
+                type: array
+              caBundle:
+                description: PEM certificates to trust for the repository.
+                format: byte
+                type: string
+              clientSecretName:
+                description: The Secret with the repository's credentials. Defaults to `gitcredential` if that exists.
+                type: string
+              correctDrift:
+                description: Whether and how changes made in the clusters are undone.
+                properties:
+                  enabled:
+                    description: Restores modified and missing objects.
+                    type: boolean
+                  force:
+                    description: Replaces objects whole, which also removes fields that others added.
+                    type: boolean
+                  keepFailHistory:
+                    description: Accepted for compatibility. A repair makes no release revision, so there is none to keep or drop.
+                    type: boolean
+                type: object
+              deleteNamespace:
+                description: Deletes a release's namespace in the target cluster once the last bundle in it is removed.
+                type: boolean
+              disablePolling:
+                description: Looks for a new commit only on a webhook or when this spec changes.
+                type: boolean
+              forceSyncGeneration:
+                description: Raise this number to fetch and deploy again although nothing changed.
+                format: int64
+                type: integer
+              helmRepoURLRegex:
+                description: The chart URLs that may be given credentials, matched from their start.
+                type: string
+              helmSecretName:
+                description: The Secret with credentials for chart servers. They are sent only where `helmRepoURLRegex` matches.
+                type: string
+              helmSecretNameForPaths:
+                description: A Secret with chart credentials for each folder. It wins over `helmSecretName`.
+                type: string
+              imageScanCommit:
+                description: How image scans are committed. Unsupported, and reported in status when set.
+                properties:
+                  authorEmail:
+                    description: The author's address.
+                    type: string
+                  authorName:
+                    description: The author's name.
+                    type: string
+                  messageTemplate:
+                    description: The template of the message.
+                    type: string
+                type: object
+              imageScanInterval:
+                description: How often image scans are committed. Unsupported, and reported in status when set.
+                type: string
+              insecureSkipTLSVerify:
+                description: Accepts any certificate from the repository and from chart servers.
+                type: boolean
+              keepResources:
+                description: Leaves the objects in the clusters when a bundle is removed.
+                type: boolean
+              ociRegistrySecret:
+                description: The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
+                type: string
+              paths:
+                description: The folders to deploy; `*`, `?` and `[ ]` may be used. Defaults to the whole repository.
+                items:
+                  type: string
+                type: array
+              paused:
+                description: Holds every change and removal back. Health is still reported.
+                type: boolean
+              pollingInterval:
+                description: How often to look for a new commit, such as `30s` or `5m`. Defaults to 15s.
+                type: string
+              repo:
+                description: The repository's URL, for HTTPS or SSH.
+                type: string
+              revision:
+                description: A tag or full commit hash to stay at. It wins over `branch`.
+                type: string
+              serviceAccount:
+                description: The service account, in each agent's namespace, whose rights are used to deploy.
+                type: string
+              targetNamespace:
+                description: The namespace forced on every object. A cluster-scoped object is then an error.
+                type: string
+              targets:
+                description: The clusters to deploy to. Defaults to the ClusterGroup `default`.
+                items:
+                  description: Chooses clusters. Every criterion that is set must hold; with none set, no cluster is chosen.
+                  properties:
+                    clusterGroup:
+                      description: The name of a ClusterGroup that the cluster must belong to.
+                      type: string
+                    clusterGroupSelector:
+                      description: Chooses, by their labels, ClusterGroups of which the cluster must belong to one.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: The name or display name of one Cluster.
+                      type: string
+                    clusterSelector:
+                      description: Chooses Clusters by their labels. `{}` chooses all.
+                      properties:
+                        matchExpressions:
+                          description: Further terms that must all hold.
+                          items:
+                            description: One term of a selector.
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: One of In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: The values for In and NotIn. Leave it out for the other operators.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be present with exactly these values.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for this entry, used in messages.
+                      type: string
+                  type: object
+                type: array
+              webhookSecret:
+                description: The Secret that webhooks for this repository are checked against.
+                type: string
+            required:
+            - repo
+            type: object
+          status:
+            description: Which commit is being deployed, and how far it has come.
+            properties:
+              commit:
+                description: The commit that the conditions and counts describe.
+                type: string
+              commitDetails:
+                description: That commit's subject, author and time.
+                properties:
+                  author:
+                    description: Its author's name.
+                    type: string
+                  subject:
+                    description: The first line of its message.
+                    type: string
+                  time:
+                    description: When it was made.
+                    format: date-time
+                    type: string
+                type: object
+              conditions:
+                description: Ready is True when the current version is applied and healthy on every targeted cluster.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status, reason or message last changed.
+                      type: string
+                    message:
+                      description: The cause in full.
+                      type: string
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              desiredReadyClusters:
+                description: How many clusters get at least one bundle.
+                format: int64
+                type: integer
+              display:
+                description: Short texts for tables.
+                properties:
+                  error:
+                    description: Something has failed.
+                    type: boolean
+                  message:
+                    description: The message of the worst deployment, or of a problem with the source.
+                    type: string
+                  readyBundleDeployments:
+                    description: Ready deployments out of desired ones, such as `4/6`.
+                    type: string
+                  state:
+                    description: The worst state of any deployment. Empty when all are Ready.
+                    type: string
+                type: object
+              gitJobStatus:
+                description: Current once the commit is read, InProgress until then, Failed if it could not be.
+                type: string
+              incompleteState:
+                description: The lists here name only what is not ready, or were cut, to keep the status small. Counts are exact.
+                type: boolean
+              lastPollingTriggered:
+                description: When a poll last gave a new result.
+                format: date-time
+                type: string
+              lastSyncedImageScanTime:
+                description: 'Never set: image scans are unsupported.'
+                format: date-time
+                type: string
+              lastWebhookTime:
+                description: When the latest webhook arrived.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              perClusterResourceCounts:
+                additionalProperties:
+                  description: Objects by state.
+                  properties:
+                    desiredReady:
+                      description: How many objects there should be.
+                      format: int64
+                      type: integer
+                    missing:
+                      description: How many are missing.
+                      format: int64
+                      type: integer
+                    modified:
+                      description: How many were changed in the cluster.
+                      format: int64
+                      type: integer
+                    notReady:
+                      description: How many are not healthy.
+                      format: int64
+                      type: integer
+                    orphaned:
+                      description: How many should no longer be there.
+                      format: int64
+                      type: integer
+                    ready:
+                      description: How many are healthy and unchanged.
+                      format: int64
+                      type: integer
+                    unknown:
+                      description: How many are in an unknown state.
+                      format: int64
+                      type: integer
+                    waitApplied:
+                      description: How many wait for a change to be applied.
+                      format: int64
+                      type: integer
+                  type: object
+                description: The deployed objects by state, for each cluster.
+                type: object
+              pollingCommit:
+                description: The commit that the latest poll found.
+                type: string
+              problems:
+                description: What could not be read or written. Whatever it had deployed stays as it is.
+                items:
+                  description: A fault in a source.
+                  properties:
+                    message:
+                      description: What is wrong, and how to mend it.
+                      type: string
+                    path:
+                      description: The folder that it concerns. Empty if it concerns the whole source.
+                      type: string
+                    reason:
+                      description: The cause in one word, such as FetchFailed or PathMissing.
+                      type: string
+                  type: object
+                type: array
+              readyClusters:
+                description: How many of them have every bundle Ready.
+                format: int64
+                type: integer
+              resourceCounts:
+                description: The deployed objects by state, over all clusters.
+                properties:
+                  desiredReady:
+                    description: How many objects there should be.
+                    format: int64
+                    type: integer
+                  missing:
+                    description: How many are missing.
+                    format: int64
+                    type: integer
+                  modified:
+                    description: How many were changed in the cluster.
+                    format: int64
+                    type: integer
+                  notReady:
+                    description: How many are not healthy.
+                    format: int64
+                    type: integer
+                  orphaned:
+                    description: How many should no longer be there.
+                    format: int64
+                    type: integer
+                  ready:
+                    description: How many are healthy and unchanged.
+                    format: int64
+                    type: integer
+                  unknown:
+                    description: How many are in an unknown state.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    description: How many wait for a change to be applied.
+                    format: int64
+                    type: integer
+                type: object
+              resources:
+                description: The deployed objects, each with its state on every cluster.
+                items:
+                  description: One deployed object, across clusters.
+                  properties:
+                    apiVersion:
+                      description: The object's apiVersion.
+                      type: string
+                    error:
+                      description: It has failed on that cluster.
+                      type: boolean
+                    id:
+                      description: Its namespace and name.
+                      type: string
+                    incompleteState:
+                      description: '`perClusterState` does not name every cluster.'
+                      type: boolean
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    message:
+                      description: What is wrong there.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    namespace:
+                      description: The object's namespace, if it has one.
+                      type: string
+                    perClusterState:
+                      description: The clusters, as `namespace/name`, by the object's state on them.
+                      properties:
+                        missing:
+                          description: Where it is missing.
+                          items:
+                            type: string
+                          type: array
+                        modified:
+                          description: Where it was changed.
+                          items:
+                            type: string
+                          type: array
+                        notReady:
+                          description: Where it is not healthy.
+                          items:
+                            type: string
+                          type: array
+                        orphaned:
+                          description: Where it should no longer be.
+                          items:
+                            type: string
+                          type: array
+                        pending:
+                          description: Where it is pending.
+                          items:
+                            type: string
+                          type: array
+                        ready:
+                          description: Where it is healthy and unchanged.
+                          items:
+                            type: string
+                          type: array
+                        unknown:
+                          description: Where its state is not known.
+                          items:
+                            type: string
+                          type: array
+                        waitApplied:
+                          description: Where it waits for a change to be applied.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    state:
+                      description: Its state on the first cluster where it is not Ready, else Ready.
+                      type: string
+                    transitioning:
+                      description: It is still being worked on there.
+                      type: boolean
+                    type:
+                      description: Its group and kind, such as `apps.deployment`.
+                      type: string
+                  required:
+                  - perClusterState
+                  type: object
+                type: array
+              summary:
+                description: Its deployments by state.
+                properties:
+                  desiredReady:
+                    description: How many there should be.
+                    format: int64
+                    type: integer
+                  errApplied:
+                    description: How many could not be applied.
+                    format: int64
+                    type: integer
+                  modified:
+                    description: How many were changed in the cluster.
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: Up to ten that are not Ready, worst first.
+                    items:
+                      description: A deployment that is not Ready.
+                      properties:
+                        bundleState:
+                          description: The deployment's state.
+                          type: string
+                        cluster:
+                          description: The cluster, as `namespace/name`.
+                          type: string
+                        message:
+                          description: What it waits for, or its error.
+                          type: string
+                        modifiedStatus:
+                          description: Its objects that are missing, extra or changed.
+                          items:
+                            description: An object that differs from what was deployed.
+                            properties:
+                              apiVersion:
+                                description: The object's apiVersion.
+                                type: string
+                              delete:
+                                description: It is in the cluster, but no longer in the bundle.
+                                type: boolean
+                              exist:
+                                description: An object of its name is there, but it is not this bundle's.
+                                type: boolean
+                              fields:
+                                description: The changed fields, such as `spec.replicas`.
+                                items:
+                                  type: string
+                                type: array
+                              kind:
+                                description: The object's kind.
+                                type: string
+                              live:
+                                description: The values that those fields have in the cluster, in the form of `patch`.
+                                type: string
+                              managers:
+                                description: The field managers that set them, such as `kubectl-edit`.
+                                items:
+                                  type: string
+                                type: array
+                              missing:
+                                description: It is not in the cluster.
+                                type: boolean
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: The object's namespace, if it has one.
+                                type: string
+                              patch:
+                                description: The JSON merge patch that would restore it. A Secret's data is masked.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          description: On a Bundle, the cluster as `namespace/name`. Elsewhere, the bundle's name.
+                          type: string
+                        nonReadyStatus:
+                          description: Its objects that are not healthy.
+                          items:
+                            description: An object that is not healthy.
+                            properties:
+                              apiVersion:
+                                description: The object's apiVersion.
+                                type: string
+                              cause:
+                                description: The underlying reason, found in its pods and events.
+                                properties:
+                                  message:
+                                    description: The cause in a sentence, without the pod's name, so that it reads alike on every cluster.
+                                    type: string
+                                  pod:
+                                    description: The pod that shows it, if there is one.
+                                    type: string
+                                  reason:
+                                    description: The cause in one word, such as ImagePull or Unschedulable.
+                                    type: string
+                                  since:
+                                    description: When it began.
+                                    format: date-time
+                                    type: string
+                                type: object
+                              kind:
+                                description: The object's kind.
+                                type: string
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: The object's namespace, if it has one.
+                                type: string
+                              summary:
+                                description: The verdict on it.
+                                properties:
+                                  error:
+                                    description: It has failed.
+                                    type: boolean
+                                  message:
+                                    description: What is missing or wrong, the underlying cause included.
+                                    items:
+                                      type: string
+                                    type: array
+                                  state:
+                                    description: Its state in one word.
+                                    type: string
+                                  transitioning:
+                                    description: It is still being worked on.
+                                    type: boolean
+                                type: object
+                              uid:
+                                description: The object's UID.
+                                type: string
+                            type: object
+                          type: array
+                        since:
+                          description: When it stopped being Ready, or began to wait.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  notReady:
+                    description: How many are applied but not healthy.
+                    format: int64
+                    type: integer
+                  offline:
+                    description: How many are on clusters whose agent has gone silent.
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    description: How many are healthy, with a change that waits for its turn.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: How many have no BundleDeployment yet.
+                    format: int64
+                    type: integer
+                  ready:
+                    description: How many are applied, healthy and unchanged.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    description: How many wait for their agent to apply a change.
+                    format: int64
+                    type: integer
+                type: object
+              updateGeneration:
+                description: The `forceSyncGeneration` that was last acted on.
+                format: int64
+                type: integer
+              warnings:
+                description: What is accepted but probably not what was meant.
+                items:
+                  type: string
+                type: array
+              webhookCommit:
+                description: The commit that the latest webhook announced.
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

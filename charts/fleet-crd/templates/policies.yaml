@@ -1,0 +1,86 @@
+# Generated from crds/src.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: policies.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    kind: Policy
+    listKind: PolicyList
+    plural: policies
+    singular: policy
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Policy limits the GitRepos, HelmOps and Bundles in its namespace. An empty list allows everything.
+        properties:
+          allowNamespaceCreation:
+            description: Lets bundles create their namespace although a service account is required.
+            type: boolean
+          allowedServiceAccounts:
+            description: The service accounts that may be named.
+            items:
+              type: string
+            type: array
+          apiVersion:
+            type: string
+          gitRepo:
+            description: Defaults and limits for GitRepos.
+            properties:
+              allowedClientSecretNames:
+                description: The credentials that may be named.
+                items:
+                  type: string
+                type: array
+              allowedRepoPatterns:
+                description: Regular expressions, of which one must match the whole of the repository's URL.
+                items:
+                  type: string
+                type: array
+              defaultClientSecretName:
+                description: The credentials for GitRepos that name none.
+                type: string
+              defaultServiceAccount:
+                description: The service account for GitRepos that name none.
+                type: string
+            type: object
+          helmOp:
+            description: Defaults and limits for HelmOps.
+            properties:
+              allowedChartPatterns:
+                description: Regular expressions, of which one must match the whole of `helm.chart`.
+                items:
+                  type: string
+                type: array
+              allowedHelmRepoPatterns:
+                description: Regular expressions, of which one must match the whole of `helm.repo`.
+                items:
+                  type: string
+                type: array
+              allowedHelmSecretNames:
+                description: The credentials that may be named.
+                items:
+                  type: string
+                type: array
+              defaultHelmSecretName:
+                description: The credentials for HelmOps that name none.
+                type: string
+              defaultServiceAccount:
+                description: The service account for HelmOps that name none.
+                type: string
+            type: object
+          kind:
+            type: string
+          metadata:
+            type: object
+          requireServiceAccount:
+            description: Everything must deploy with a service account, never with the agent's own rights.
+            type: boolean
+        type: object
+    served: true
+    storage: true

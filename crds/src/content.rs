@@ -1,0 +1,140 @@
+//! A bundle's files, and the object that carries them to agents.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::read::GzDecoder;
+
+use crate::{Bytes, names};
+
+/// The most that one file or one Content may unpack to.
+pub const MAX_UNPACKED_BYTES: u64 = 128 << 20;
+
+api_kind! {
+    /// A Content holds the files of a bundle for agents to read. It is named by their digest and never changes.
+    pub struct Content("contents", ClusterResourceScope) {
+        /// The files as JSON, compressed with gzip.
+        #[schemars(schema_with = "crate::declare::base64")]
+        pub content: Bytes,
+        /// The SHA-256 digest of that JSON.
+        pub sha256sum: String,
+        /// Whether it is in use.
+        pub status: ContentStatus,
+    }
+}
+
+api_type! {
+    /// The use of a Content.
+    pub struct ContentStatus {
+        /// How many BundleDeployments use it. It is deleted when none does.
+        pub reference_count: i64,
+    }
+}
+
+api_type! {
+    /// One file of a bundle.
+    pub struct BundleResource {
+        /// Its path, relative to the bundle.
+        pub name: String,
+        /// Its content, encoded as `encoding` says.
+        pub content: String,
+        /// Empty for text, else `base64` or `base64+gz`.
+        pub encoding: String,
+    }
+}
+
+api_type! {
+    /// The JSON inside a Content.
+    pub struct ContentManifest {
+        pub resources: Vec<BundleResource>,
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("{name} has the unknown encoding {encoding:?}")]
+    UnknownEncoding { name: String, encoding: String },
+    #[error("{name} is damaged: {cause}")]
+    Damaged { name: String, cause: String },
+    #[error("{name} unpacks to more than {} MiB", MAX_UNPACKED_BYTES >> 20)]
+    TooLarge { name: String },
+}
+
+impl BundleResource {
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>, DecodeError> {
+        let decoded = || STANDARD.decode(&self.content).map_err(|cause| damaged(&self.name, cause));
+        match self.encoding.as_str() {
+            "" => Ok(self.content.as_bytes().into()),
+            "base64" => Ok(decoded()?.into()),
+            "base64+gz" => Ok(unpack(&self.name, &decoded()?)?.into()),
+            other => Err(DecodeError::UnknownEncoding { name: self.name.clone(), encoding: other.to_owned() }),
+        }
+    }
+}
+
+impl Content {
+    /// The files, once they are found to match the digest in the Content's name.
+    pub fn resources(&self) -> Result<Vec<BundleResource>, DecodeError> {
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        let json = unpack(name, &self.content.0)?;
+        if names::content_name(&names::sha256(&json)) != name {
+            return Err(damaged(name, "its data does not match its digest"));
+        }
+        let manifest: ContentManifest = serde_json::from_slice(&json).map_err(|cause| damaged(name, cause))?;
+        Ok(manifest.resources)
+    }
+}
+
+fn unpack(name: &str, packed: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(packed)
+        .take(MAX_UNPACKED_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| damaged(name, cause))?;
+    if bytes.len() as u64 > MAX_UNPACKED_BYTES {
+        return Err(DecodeError::TooLarge { name: name.to_owned() });
+    }
+    Ok(bytes)
+}
+
+fn damaged(name: &str, cause: impl ToString) -> DecodeError {
+    DecodeError::Damaged { name: name.to_owned(), cause: cause.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn pack(text: &str) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_bytes() {
+        let encodings =
+            [("", "é".to_owned()), ("base64", "w6k=".to_owned()), ("base64+gz", STANDARD.encode(pack("é")))];
+        for (encoding, content) in encodings {
+            let resource = BundleResource { name: "a".into(), content, encoding: encoding.into() };
+            assert_eq!(resource.bytes().unwrap(), "é".as_bytes());
+        }
+    }
+
+    #[test]
+    fn content_must_match_its_name() {
+        let json = r#"{"resources":[{"name":"a.yaml"}]}"#;
+        let mut content = Content { content: k8s_openapi::ByteString(pack(json)), ..Default::default() };
+        content.metadata.name = Some(names::content_name(&names::sha256(json)));
+        assert_eq!(content.resources().unwrap()[0].name, "a.yaml");
+        content.metadata.name = Some("s-other".into());
+        assert_eq!(
+            content.resources().unwrap_err().to_string(),
+            "s-other is damaged: its data does not match its digest"
+        );
+    }
+}

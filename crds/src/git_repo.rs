@@ -1,0 +1,136 @@
+//! A git repository to deploy.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::{Bytes, ClusterMatcher, CorrectDrift, SourceStatus};
+
+api_kind! {
+    /// A GitRepo deploys the folders of a git repository to the clusters that it targets, and follows new commits.
+    pub struct GitRepo("gitrepos", NamespaceResourceScope) {
+        /// Which repository to deploy, and where.
+        pub spec: GitRepoSpec,
+        /// Which commit is being deployed, and how far it has come.
+        pub status: GitRepoStatus,
+    }
+}
+
+api_type! {
+    /// Which repository to deploy, and where.
+    pub struct GitRepoSpec {
+        /// The branch to follow. Defaults to `master` if there is one, else to the repository's default branch.
+        pub branch: String,
+        /// A tag or full commit hash to stay at. It wins over `branch`.
+        pub revision: String,
+        /// The folders to deploy; `*`, `?` and `[ ]` may be used. Defaults to the whole repository.
+        pub paths: Vec<String>,
+        /// Names each bundle's folder and options file, in place of `paths` and the search for `fleet.yaml`.
+        pub bundles: Vec<BundlePath>,
+        /// The clusters to deploy to. Defaults to the ClusterGroup `default`.
+        pub targets: Vec<ClusterMatcher>,
+        /// The namespace forced on every object. A cluster-scoped object is then an error.
+        pub target_namespace: String,
+        /// The service account, in each agent's namespace, whose rights are used to deploy.
+        pub service_account: String,
+        /// Holds every change and removal back. Health is still reported.
+        pub paused: bool,
+        /// How often to look for a new commit, such as `30s` or `5m`. Defaults to 15s.
+        pub polling_interval: String,
+        /// Looks for a new commit only on a webhook or when this spec changes.
+        pub disable_polling: bool,
+        /// The Secret that webhooks for this repository are checked against.
+        pub webhook_secret: String,
+        /// Raise this number to fetch and deploy again although nothing changed.
+        pub force_sync_generation: i64,
+        /// The Secret with the repository's credentials. Defaults to `gitcredential` if that exists.
+        pub client_secret_name: String,
+        /// PEM certificates to trust for the repository.
+        #[schemars(schema_with = "crate::declare::base64")]
+        pub ca_bundle: Bytes,
+        /// Accepts any certificate from the repository and from chart servers.
+        #[serde(rename = "insecureSkipTLSVerify")]
+        pub insecure_skip_tls_verify: bool,
+        /// The Secret with credentials for chart servers. They are sent only where `helmRepoURLRegex` matches.
+        pub helm_secret_name: String,
+        /// A Secret with chart credentials for each folder. It wins over `helmSecretName`.
+        pub helm_secret_name_for_paths: String,
+        /// The chart URLs that may be given credentials, matched from their start.
+        #[serde(rename = "helmRepoURLRegex")]
+        pub helm_repo_url_regex: String,
+        /// Leaves the objects in the clusters when a bundle is removed.
+        pub keep_resources: bool,
+        /// Deletes a release's namespace in the target cluster once the last bundle in it is removed.
+        pub delete_namespace: bool,
+        /// Whether and how changes made in the clusters are undone.
+        pub correct_drift: Option<CorrectDrift>,
+        /// How often image scans are committed. Unsupported, and reported in status when set.
+        pub image_scan_interval: String,
+        /// How image scans are committed. Unsupported, and reported in status when set.
+        pub image_scan_commit: Option<ImageScanCommit>,
+        /// The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
+        pub oci_registry_secret: String,
+    }
+    plain {
+        /// The repository's URL, for HTTPS or SSH.
+        pub repo: String,
+    }
+}
+
+api_type! {
+    /// One bundle of a repository.
+    pub struct BundlePath {
+        /// Its folder.
+        pub base: String,
+        /// The file to use in place of `fleet.yaml`, relative to that folder.
+        pub options: String,
+    }
+}
+
+api_type! {
+    /// The commits of image scans.
+    pub struct ImageScanCommit {
+        /// The author's name.
+        pub author_name: String,
+        /// The author's address.
+        pub author_email: String,
+        /// The template of the message.
+        pub message_template: String,
+    }
+}
+
+api_type! {
+    /// Which commit is being deployed, and how far it has come.
+    pub struct GitRepoStatus {
+        /// The commit that the conditions and counts describe.
+        pub commit: String,
+        /// That commit's subject, author and time.
+        pub commit_details: Option<CommitDetails>,
+        /// The commit that the latest poll found.
+        pub polling_commit: String,
+        /// The commit that the latest webhook announced.
+        pub webhook_commit: String,
+        /// When the latest webhook arrived.
+        pub last_webhook_time: Option<Time>,
+        /// Current once the commit is read, InProgress until then, Failed if it could not be.
+        pub git_job_status: String,
+        /// The `forceSyncGeneration` that was last acted on.
+        pub update_generation: i64,
+        /// Never set: image scans are unsupported.
+        pub last_synced_image_scan_time: Option<Time>,
+    }
+    plain {
+        #[serde(flatten)]
+        pub common: SourceStatus,
+    }
+}
+
+api_type! {
+    /// A commit, as people know it.
+    pub struct CommitDetails {
+        /// The first line of its message.
+        pub subject: String,
+        /// Its author's name.
+        pub author: String,
+        /// When it was made.
+        pub time: Option<Time>,
+    }
+}

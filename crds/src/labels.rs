@@ -1,0 +1,64 @@
+//! The labels, annotations, finalizers and Secret types that tie objects together.
+
+use kube::{Resource, ResourceExt};
+
+use crate::Key;
+
+pub const PREFIX: &str = "fleet.cattle.io/";
+
+pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
+pub const HELM_OP_NAME: &str = "fleet.cattle.io/fleet-helm-name";
+/// The commit that last changed the object. Never a way to tell whether a commit is deployed.
+pub const COMMIT: &str = "fleet.cattle.io/commit";
+pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
+pub const BUNDLE_NAMESPACE: &str = "fleet.cattle.io/bundle-namespace";
+/// Also an annotation on the cluster's namespace, as is `CLUSTER_NAMESPACE`.
+pub const CLUSTER: &str = "fleet.cattle.io/cluster";
+pub const CLUSTER_NAMESPACE: &str = "fleet.cattle.io/cluster-namespace";
+pub const CLUSTER_DISPLAY_NAME: &str = "management.cattle.io/cluster-display-name";
+pub const MANAGED: &str = "fleet.cattle.io/managed";
+pub const CONTENT_NAME: &str = "fleet.cattle.io/content-name";
+pub const SHARD: &str = "fleet.cattle.io/shard-ref";
+pub const REGISTRATION_TOKEN: &str = "fleet.cattle.io/registration-token";
+pub const CREATED_BY_AGENT_POD: &str = "fleet.cattle.io/created-by-agent-pod";
+/// On a copy made for `downstreamResources`: the BundleDeployment that it is for.
+pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundledeployment";
+/// On every deployed object: `names::set_hash` of its set ID.
+pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
+
+pub mod annotation {
+    /// On a Bundle or BundleDeployment: the digest of all that it was made from.
+    pub const INPUTS: &str = "fleet.cattle.io/inputs";
+    /// On a Bundle or Cluster: a number added to the `forceSyncGeneration` of its deployments.
+    pub const FORCE_SYNC: &str = "fleet.cattle.io/force-sync";
+    /// On a Cluster, set to `true`: it matches no Bundle but its agent's, so that everything is uninstalled.
+    pub const UNINSTALL: &str = "fleet.cattle.io/uninstall";
+    /// On every deployed object: `names::set_id` of its BundleDeployment.
+    pub const SET_ID: &str = "objectset.rio.cattle.io/id";
+}
+
+pub mod finalizer {
+    pub const GIT_REPO: &str = "fleet.cattle.io/gitrepo-finalizer";
+    pub const HELM_OP: &str = "fleet.cattle.io/helmop-finalizer";
+    pub const BUNDLE: &str = "fleet.cattle.io/bundle-finalizer";
+    pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundle-deployment-finalizer";
+    pub const CLUSTER: &str = "fleet.cattle.io/cluster-finalizer";
+    pub const SCHEDULE: &str = "fleet.cattle.io/schedule-finalizer";
+}
+
+pub mod secret_type {
+    pub const BUNDLE_VALUES: &str = "fleet.cattle.io/bundle-values/v1alpha1";
+    /// Has the JSON keys `values` and `stagedValues`.
+    pub const BUNDLE_DEPLOYMENT_VALUES: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
+    pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
+    pub const AGENT_CREDENTIAL: &str = "fleet.cattle.io/agent-credential";
+}
+
+pub fn get<'a>(object: &'a impl Resource, label: &str) -> Option<&'a str> {
+    object.labels().get(label).map(String::as_str)
+}
+
+/// The object that a pair of labels points to.
+pub fn key(object: &impl Resource, namespace_label: &str, name_label: &str) -> Option<Key> {
+    Some(Key::new(get(object, namespace_label)?, get(object, name_label)?))
+}

@@ -1,0 +1,79 @@
+//! What the users of a namespace may deploy, and where.
+
+use crate::LabelSelector;
+
+api_kind! {
+    /// A BundleNamespaceMapping lets Bundles in its namespace target Clusters in other namespaces.
+    pub struct BundleNamespaceMapping("bundlenamespacemappings", NamespaceResourceScope) {
+        /// Chooses the Bundles by their labels. Without it the mapping has no effect.
+        pub bundle_selector: Option<LabelSelector>,
+        /// Chooses the namespaces of the Clusters by their labels. Without it the mapping has no effect.
+        pub namespace_selector: Option<LabelSelector>,
+    }
+}
+
+api_kind! {
+    /// A GitRepoRestriction limits the GitRepos in its namespace. An empty list allows everything.
+    pub struct GitRepoRestriction("gitreporestrictions", NamespaceResourceScope) {
+        /// The service account for GitRepos that name none.
+        pub default_service_account: String,
+        /// The service accounts that may be named.
+        pub allowed_service_accounts: Vec<String>,
+        /// Regular expressions, of which one must be found in the repository's URL.
+        pub allowed_repo_patterns: Vec<String>,
+        /// The credentials for GitRepos that name none.
+        pub default_client_secret_name: String,
+        /// The credentials that may be named.
+        pub allowed_client_secret_names: Vec<String>,
+        /// The values that `targetNamespace` may have. It then must be set.
+        pub allowed_target_namespaces: Vec<String>,
+        /// Labels that the `targetNamespace` must have in the target cluster. It then must be set.
+        pub allowed_target_namespace_selector: Option<LabelSelector>,
+    }
+}
+
+api_kind! {
+    /// A Policy limits the GitRepos, HelmOps and Bundles in its namespace. An empty list allows everything.
+    pub struct Policy("policies", NamespaceResourceScope) {
+        /// Everything must deploy with a service account, never with the agent's own rights.
+        pub require_service_account: bool,
+        /// The service accounts that may be named.
+        pub allowed_service_accounts: Vec<String>,
+        /// Lets bundles create their namespace although a service account is required.
+        pub allow_namespace_creation: bool,
+        /// Defaults and limits for GitRepos.
+        pub git_repo: Option<GitRepoPolicy>,
+        /// Defaults and limits for HelmOps.
+        pub helm_op: Option<HelmOpPolicy>,
+    }
+}
+
+api_type! {
+    /// Defaults and limits for GitRepos.
+    pub struct GitRepoPolicy {
+        /// The service account for GitRepos that name none.
+        pub default_service_account: String,
+        /// The credentials for GitRepos that name none.
+        pub default_client_secret_name: String,
+        /// The credentials that may be named.
+        pub allowed_client_secret_names: Vec<String>,
+        /// Regular expressions, of which one must match the whole of the repository's URL.
+        pub allowed_repo_patterns: Vec<String>,
+    }
+}
+
+api_type! {
+    /// Defaults and limits for HelmOps.
+    pub struct HelmOpPolicy {
+        /// The service account for HelmOps that name none.
+        pub default_service_account: String,
+        /// The credentials for HelmOps that name none.
+        pub default_helm_secret_name: String,
+        /// The credentials that may be named.
+        pub allowed_helm_secret_names: Vec<String>,
+        /// Regular expressions, of which one must match the whole of `helm.repo`.
+        pub allowed_helm_repo_patterns: Vec<String>,
+        /// Regular expressions, of which one must match the whole of `helm.chart`.
+        pub allowed_chart_patterns: Vec<String>,
+    }
+}
