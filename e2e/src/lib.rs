@@ -32,10 +32,10 @@ pub use crate::command::{Output, program, run};
 pub use crate::kubernetes::{Kube, Refusal};
 pub use crate::manifests::*;
 pub use crate::origin::answer_as_git;
-pub use crate::repository::Repository;
+pub use crate::repository::{Repository, git};
 pub use crate::simulated::{SimulatedCluster, Workspace};
 pub use crate::waiting::{PATIENCE, throughout, until, until_eq, until_some, until_within};
-pub use crate::world::{World, world};
+pub use crate::world::{World, room_for_control_planes, world};
 
 /// Clients and servers outlive the test that made them, so all tests share one runtime.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

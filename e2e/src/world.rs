@@ -21,6 +21,11 @@ const TARGETS: [&str; 3] = ["one", "two", "three"];
 /// Each private world costs about a gigabyte, and slows the other tests while it starts.
 static PRIVATE_WORLDS: Semaphore = Semaphore::const_new(2);
 
+/// Waits for a turn to run control planes of the test's own, which lasts until the result is dropped.
+pub fn room_for_control_planes() -> SemaphorePermit<'static> {
+    block_on(PRIVATE_WORLDS.acquire()).unwrap()
+}
+
 /// The world that tests share. Its Clusters `one` and `two` have the labels `env=one` and `env=two`; leave them, the
 /// processes and other tests' objects alone.
 #[track_caller]
@@ -56,7 +61,7 @@ impl World {
     /// As [`World::private`], with other chart values, programs or leader election.
     #[track_caller]
     pub fn private_with(targets: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
-        let permit = block_on(PRIVATE_WORLDS.acquire()).unwrap();
+        let permit = room_for_control_planes();
         let test = std::thread::current().name().unwrap_or("private").replace("::", ".");
         let world = must(Self::start(&test, targets, adjust, Some(permit)));
         world.targets();
