@@ -1,0 +1,228 @@
+//! The `health` rules of `fleet.yaml`: CEL expressions that replace the built-in judgement of a kind.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::{EntryExpr, Expr};
+use cel::{Context, Env, ExecutionError, IdedExpr, Program};
+use fleet_crds::HealthRule;
+use serde_json::{Value, json};
+
+use super::{Health, Verdict};
+use crate::json::{Fields, group_of, quote};
+
+// Rules run on every event, in the process that watches all bundles, so their cost is bounded.
+const LENGTH_LIMIT: usize = 1024;
+const DEPTH_LIMIT: usize = 32;
+const LOOP_DEPTH_LIMIT: usize = 2;
+
+const VARIABLES: [&str; 4] = ["self", "metadata", "spec", "status"];
+
+static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+
+/// What is wrong with a rule, and with which.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("health rule for {kind}: `{field}` {fault}")]
+pub struct RuleError {
+    pub kind: String,
+    pub field: &'static str,
+    pub fault: String,
+}
+
+/// Finds the faults of a rule that show without an object to try it on.
+pub fn check_rule(rule: &HealthRule) -> Result<(), RuleError> {
+    Expressions::compile(rule).map(drop)
+}
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    source: HealthRule,
+    expressions: Result<Expressions, RuleError>,
+}
+
+impl Rule {
+    pub(super) fn new(source: &HealthRule) -> Self {
+        Self { source: source.clone(), expressions: Expressions::compile(source) }
+    }
+
+    /// The version is not compared, so that a rule outlives its kind's promotion.
+    pub(super) fn covers(&self, object: &Value) -> bool {
+        let (group, kind) = object.group_and_kind();
+        let api_version = &self.source.api_version;
+        kind == self.source.kind && (api_version.is_empty() || group == group_of(api_version))
+    }
+
+    pub(super) fn assess(&self, object: &Value) -> Health {
+        let health = self.expressions.as_ref().map_err(Clone::clone).and_then(|all| self.evaluate(all, object));
+        health.unwrap_or_else(|error| Health::failed(error.to_string()))
+    }
+
+    fn evaluate(&self, expressions: &Expressions, object: &Value) -> Result<Health, RuleError> {
+        let mut context = Context::with_env(ENVIRONMENT.clone());
+        for name in VARIABLES {
+            let value = if name == "self" { Some(object) } else { object.get(name) };
+            context.add_variable_from_value(name, to_cel(value.unwrap_or(&json!({}))));
+        }
+
+        // The inner error is a field that the controller has not written yet.
+        let test = |field, program: &Option<Program>| match program.as_ref().map(|program| run(program, &context)) {
+            None => Ok(Ok(false)),
+            Some(Ok(cel::Value::Bool(holds))) => Ok(Ok(holds)),
+            Some(Ok(_)) => Err(error(&self.source, field, "must give true or false".into())),
+            Some(Err(ExecutionError::NoSuchKey(key))) => Ok(Err(format!("{key} is not set"))),
+            Some(Err(ExecutionError::IndexOutOfBounds(_))) => Ok(Err("a list is too short".into())),
+            Some(Err(fault)) => Err(error(&self.source, field, format!("cannot be evaluated: {fault}"))),
+        };
+        let (verdict, reason) = if test("failed", &expressions.failed)? == Ok(true) {
+            (Verdict::Failed, format!("`{}` is true", self.source.failed))
+        } else if test("progressing", &expressions.progressing)? == Ok(true) {
+            (Verdict::Progressing, format!("`{}` is true", self.source.progressing))
+        } else {
+            match test("ready", &expressions.ready)? {
+                Ok(true) => return Ok(Health::ready()),
+                Ok(false) => (Verdict::Progressing, format!("waiting for `{}`", self.source.ready)),
+                Err(absence) => (Verdict::Progressing, format!("waiting for `{}`: {absence}", self.source.ready)),
+            }
+        };
+        let message = match expressions.message.as_ref().map(|program| run(program, &context)) {
+            Some(Ok(cel::Value::String(message))) if !message.is_empty() => message.to_string(),
+            None | Some(Ok(cel::Value::String(_)) | Err(ExecutionError::NoSuchKey(_))) => reason,
+            Some(_) => format!("{reason} ({})", error(&self.source, "message", "must give a string".into())),
+        };
+        Ok(Health::new(verdict).saying(message))
+    }
+}
+
+#[derive(Debug)]
+struct Expressions {
+    ready: Option<Program>,
+    failed: Option<Program>,
+    progressing: Option<Program>,
+    message: Option<Program>,
+}
+
+impl Expressions {
+    fn compile(rule: &HealthRule) -> Result<Self, RuleError> {
+        for (field, value) in [("kind", &rule.kind), ("ready", &rule.ready)] {
+            if value.trim().is_empty() {
+                return Err(error(rule, field, "is missing".into()));
+            }
+        }
+        if rule.kind == "Secret" && group_of(&rule.api_version).is_empty() {
+            return Err(error(rule, "kind", "cannot be Secret, since a rule's message is shown in status".into()));
+        }
+        let field = |field, source: &str| {
+            (!source.is_empty()).then(|| compile(source)).transpose().map_err(|fault| error(rule, field, fault))
+        };
+        Ok(Self {
+            ready: field("ready", &rule.ready)?,
+            failed: field("failed", &rule.failed)?,
+            progressing: field("progressing", &rule.progressing)?,
+            message: field("message", &rule.message)?,
+        })
+    }
+}
+
+fn error(rule: &HealthRule, field: &'static str, fault: String) -> RuleError {
+    let kind = if rule.kind.is_empty() { "no kind".into() } else { quote(&rule.kind) };
+    RuleError { kind, field, fault: quote(&fault) }
+}
+
+fn compile(source: &str) -> Result<Program, String> {
+    if source.len() > LENGTH_LIMIT {
+        return Err(format!("is longer than {LENGTH_LIMIT} bytes"));
+    }
+    // The parser recurses deeply for each bracket, more than a thread's default stack allows.
+    let parsed = std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(64 << 20);
+        parser.spawn_scoped(scope, || ENVIRONMENT.compile(source)).ok()?.join().ok()
+    });
+    let program = parsed.ok_or("is not valid CEL")?.map_err(|faults| match faults.errors.first() {
+        Some(fault) => format!("is not valid CEL at {}:{}: {}", fault.pos.0, fault.pos.1, fault.msg),
+        None => "is not valid CEL".into(),
+    })?;
+    inspect(program.expression(), &[], 0)?;
+    Ok(program)
+}
+
+fn run(program: &Program, context: &Context) -> Result<cel::Value, ExecutionError> {
+    catch_unwind(AssertUnwindSafe(|| program.execute(context)))
+        .unwrap_or_else(|_| Err(ExecutionError::InternalError("the interpreter failed".into())))
+}
+
+/// Refuses an unknown variable and an expression that could cost too much. `bound` holds the loops' variables.
+fn inspect(expression: &IdedExpr, bound: &[&str], depth: usize) -> Result<(), String> {
+    const TYPES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+    if depth > DEPTH_LIMIT {
+        return Err(format!("is nested more than {DEPTH_LIMIT} deep"));
+    }
+    let children: Vec<&IdedExpr> = match &expression.expr {
+        Expr::Ident(name) => {
+            let is_known = name.starts_with('@') || [&VARIABLES, bound, &TYPES].concat().contains(&name.as_str());
+            let fault = || format!("uses `{name}`, but the variables are {}", VARIABLES.join(", "));
+            return is_known.then_some(()).ok_or_else(fault);
+        }
+        Expr::Comprehension(looping) => {
+            if bound.len() >= LOOP_DEPTH_LIMIT {
+                return Err(format!("nests or chains more than {LOOP_DEPTH_LIMIT} loops"));
+            }
+            // A loop over another's result multiplies the cost as a nested one does.
+            inspect(&looping.iter_range, &[bound, &[""]].concat(), depth + 1)?;
+            return inspect(&looping.loop_step, &[bound, &[looping.iter_var.as_str()]].concat(), depth + 1);
+        }
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Select(select) => vec![&select.operand],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => (map.entries.iter())
+            .flat_map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                EntryExpr::StructField(field) => vec![&field.value],
+            })
+            .collect(),
+        Expr::Struct(_) => return Err("builds a message type, and none is defined".into()),
+        _ => Vec::new(),
+    };
+    children.into_iter().try_for_each(|child| inspect(child, bound, depth + 1))
+}
+
+/// Unlike the library's own conversion, this makes whole numbers `int`, so that `status.ready + 1` works.
+fn to_cel(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or(0.0).into(), Into::into),
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(key, value)| (key.clone(), to_cel(value)));
+            fields.collect::<std::collections::HashMap<_, _>>().into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::missing("", "`ready` is missing")]
+    #[case::syntax("status.phase ==", "`ready` is not valid CEL at 1:")]
+    #[case::misspelt_variable(
+        "staus.ready",
+        "`ready` uses `staus`, but the variables are self, metadata, spec, status"
+    )]
+    #[case::three_loops(
+        "spec.a.all(a, spec.a.all(b, spec.a.all(c, true)))",
+        "`ready` nests or chains more than 2 loops"
+    )]
+    #[case::long(&"true && ".repeat(200), "`ready` is longer than 1024 bytes")]
+    #[case::brackets(&format!("{}1{}", "[".repeat(500), "]".repeat(500)), "`ready` is n")]
+    #[case::chain(&format!("1{}", "+1".repeat(400)), "`ready` is n")]
+    fn a_bad_rule_is_named_with_its_fault(#[case] ready: &str, #[case] fault: &str) {
+        let rule = HealthRule { kind: "Widget".into(), ready: ready.into(), ..HealthRule::default() };
+        let message = check_rule(&rule).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("health rule for Widget: {fault}")), "{message}");
+    }
+}
