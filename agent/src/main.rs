@@ -2,6 +2,7 @@
 
 mod api;
 mod kinds;
+mod monitor;
 mod object;
 
 fn main() {}

@@ -107,6 +107,8 @@ api_type! {
     pub struct DeployedResource {
         /// When it was created.
         pub created_at: Option<Time>,
+        /// A remark on an object that counts as ready, such as that a Job is suspended.
+        pub note: String,
     }
     plain {
         #[serde(flatten)]

@@ -970,6 +970,9 @@ spec:
                     namespace:
                       description: The object's namespace, if it has one.
                       type: string
+                    note:
+                      description: A remark on an object that counts as ready, such as that a Job is suspended.
+                      type: string
                   type: object
                 type: array
               syncGeneration:

@@ -1,0 +1,175 @@
+//! What the monitor holds for one BundleDeployment, and what it wants done next.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleet_crds::BundleDeploymentOptions;
+use fleet_health::drift::Exemptions;
+use fleet_health::{Facts, Policy, Verdict};
+use tokio::time::Instant;
+
+use super::inspection::{Request, Ticket};
+use super::member::{Member, Presence};
+use super::observation::{self, Observation};
+use super::source::{Item, Sighting, Source, parse_version};
+use super::state::Stores;
+use super::{Repair, Tracked};
+
+/// What gets ready this soon needs no explanation, and no watch on its pods.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Deployment {
+    pub set_hash: String,
+    pub members: Vec<Member>,
+    /// Changes when answers to earlier inspections no longer apply.
+    pub epoch: u64,
+    pub corrects_drift: bool,
+    /// Something has happened since the last `refresh`.
+    pub is_stale: bool,
+    pub observation: Option<Observation>,
+    pub sources: HashSet<Source>,
+    /// When time alone will change something.
+    pub deadline: Option<Instant>,
+    /// Only the options that matter here.
+    options: BundleDeploymentOptions,
+    policy: Policy,
+    exemptions: Arc<Exemptions>,
+    confidential: bool,
+    unready_since: Option<Instant>,
+}
+
+impl Deployment {
+    /// Also gives the responses, for the stores.
+    pub fn new(tracked: Tracked) -> (Self, Vec<(Source, Sighting)>) {
+        let Tracked { set_hash, options, objects, leftovers, completed_jobs, confidential } = tracked;
+        let mut deployment = Self { set_hash, confidential, is_stale: true, ..Self::default() };
+        let mut responses = Vec::new();
+        for object in objects {
+            let mut member = Member::new(&object, false);
+            member.has_completed =
+                member.expires && object.response.is_none() && completed_jobs.contains(&member.job_id());
+            responses.extend(object.response.map(|response| (member.source.clone(), member.source.sight(response))));
+            deployment.members.push(member);
+        }
+        deployment.members.extend(leftovers.iter().map(|leftover| Member::new(leftover, true)));
+        deployment.adopt(options);
+        (deployment, responses)
+    }
+
+    /// Returns whether earlier judgements are void.
+    pub fn configure(&mut self, options: &BundleDeploymentOptions) -> bool {
+        let is_void = self.adopt(options);
+        if is_void {
+            self.members.iter_mut().for_each(Member::reconsider);
+        }
+        is_void
+    }
+
+    fn adopt(&mut self, options: &BundleDeploymentOptions) -> bool {
+        let corrects_drift = options.correct_drift.as_ref().is_some_and(|correction| correction.enabled);
+        self.is_stale |= std::mem::replace(&mut self.corrects_drift, corrects_drift) != corrects_drift;
+        let (diff, ignore, health) = (options.diff.clone(), options.ignore.clone(), options.health.clone());
+        let options = BundleDeploymentOptions { diff, ignore, health, ..BundleDeploymentOptions::default() };
+        if options == self.options {
+            return false;
+        }
+        let patches = options.diff.as_ref().map(|diff| diff.compare_patches.as_slice()).unwrap_or_default();
+        self.exemptions = Arc::new(Exemptions::new(patches));
+        for member in &mut self.members {
+            member.may_be_missing = !patches.is_empty() && self.exemptions.may_be_missing(&member.desired.unpack());
+        }
+        (self.policy, self.options, self.is_stale) = (Policy::new(&options), options, true);
+        true
+    }
+
+    /// Judges what has changed, and works out the sources that are needed.
+    pub fn refresh(&mut self, stores: &Stores, now: Instant) {
+        let classes = stores.get(&Source::StorageClasses).iter();
+        let facts = Facts { late_binding_classes: classes.map(|((_, name), _)| name.clone()).collect() };
+        for member in &mut self.members {
+            member.refresh(stores.get(&member.source), &self.set_hash, &self.policy, &facts);
+        }
+        self.observation = observation::observe(self, stores);
+
+        let is_unready = self.members.iter().any(|member| member.unready().is_some());
+        self.unready_since = is_unready.then(|| self.unready_since.unwrap_or(now));
+        let patient_until = self.unready_since.map(|since| since + PATIENCE).filter(|end| *end > now);
+        self.sources.clear();
+        for member in &self.members {
+            self.sources.insert(member.source.clone());
+            if matches!(&member.presence, Presence::Live(judged) if judged.needs_facts) {
+                self.sources.insert(Source::StorageClasses);
+            }
+            if member
+                .unready()
+                .is_some_and(|judged| patient_until.is_none() || judged.health.verdict == Verdict::Failed)
+            {
+                self.sources.extend(observation::explaining(&member.reference));
+            }
+        }
+
+        let pauses = self.members.iter().flat_map(|member| {
+            let inspection = member.inspection.not_before.filter(|end| *end > now);
+            [inspection, member.remedy().and_then(|_| member.repairs.paused_until(now))]
+        });
+        self.deadline = pauses.chain([patient_until]).flatten().min();
+        self.is_stale = false;
+    }
+
+    /// The inspections to start now.
+    pub fn take_inspections(&mut self, name: &str, stores: &Stores, now: Instant) -> Vec<Request> {
+        let due = self.members.iter_mut().enumerate().filter(|(_, Member { inspection, .. })| {
+            inspection.is_wanted && !inspection.is_running && inspection.not_before.is_none_or(|start| start <= now)
+        });
+        let requests = due.map(|(index, member)| {
+            member.inspection.is_running = true;
+            let held_version = match stores.get(&member.source).get(&member.key) {
+                Some(Item::Deployed(live)) => parse_version(&live.resource_version),
+                _ => 0,
+            };
+            Request {
+                ticket: Ticket { deployment: name.into(), epoch: self.epoch, index, held_version },
+                reference: member.reference.clone(),
+                source: member.source.clone(),
+                desired: (!member.is_leftover).then(|| member.desired.clone()),
+                set_hash: self.set_hash.clone(),
+                exemptions: self.exemptions.clone(),
+                confidential: self.confidential,
+            }
+        });
+        requests.collect()
+    }
+
+    pub fn is_repair_due(&self, now: Instant) -> bool {
+        self.corrects_drift && self.members.iter().any(|member| is_due(member, now))
+    }
+
+    pub fn take_repair(&mut self, now: Instant) -> Option<Repair> {
+        if !self.is_repair_due(now) {
+            return None;
+        }
+        let mut repair = Repair::default();
+        for member in self.members.iter_mut().filter(|member| is_due(member, now)) {
+            let writes = if member.is_leftover { &mut repair.remove } else { &mut repair.apply };
+            writes.extend(member.remedy().map(|remedy| remedy.unpack()));
+            member.repairs.start(now);
+        }
+        self.is_stale = true;
+        Some(repair)
+    }
+
+    pub fn repaired(&mut self, outcome: &Result<(), String>, now: Instant) {
+        for member in &mut self.members {
+            if member.repairs.finish(outcome, now) {
+                member.inspect_again();
+            }
+        }
+        self.is_stale = true;
+    }
+}
+
+fn is_due(member: &Member, now: Instant) -> bool {
+    member.remedy().is_some() && member.repairs.paused_until(now).is_none()
+}

@@ -1,0 +1,213 @@
+//! Sums up a deployment's members in the terms of a BundleDeployment's status.
+
+use fleet_crds::{
+    BundleDeploymentStatus, Cause, DeployedResource, HealthSummary, ModifiedStatus, NonReadyStatus, ObjectReference,
+    ResourceCounts,
+};
+use fleet_health::Verdict;
+use fleet_health::cause::{self, reason};
+
+use super::deployment::Deployment;
+use super::member::{Judged, Member, Presence};
+use super::source::{Item, Source};
+use super::state::Stores;
+use crate::object::ObjectRef;
+
+/// Entries in each of `nonReadyStatus` and `modifiedStatus`.
+const LIST_LIMIT: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    /// No live object is unready. A missing one is drift instead.
+    pub ready: bool,
+    pub non_modified: bool,
+    /// For the Ready condition: the most telling unready object, else the first drift. Empty if all is well.
+    pub message: String,
+    /// Why the objects cannot be watched or checked.
+    pub error: Option<String>,
+    /// Whatever is unready is a Job, for which Helm's wait does not wait unless told to.
+    pub only_jobs_unready: bool,
+    /// Some object has failed, rather than being on its way.
+    pub failed: bool,
+    non_ready_status: Vec<NonReadyStatus>,
+    modified_status: Vec<ModifiedStatus>,
+    is_incomplete: bool,
+    resources: Vec<DeployedResource>,
+    resource_counts: ResourceCounts,
+    completed_jobs: Vec<String>,
+}
+
+impl Observation {
+    pub fn write_to(&self, status: &mut BundleDeploymentStatus) {
+        (status.ready, status.non_modified, status.incomplete_state) =
+            (self.ready, self.non_modified, self.is_incomplete);
+        status.non_ready_status.clone_from(&self.non_ready_status);
+        status.modified_status.clone_from(&self.modified_status);
+        status.resources.clone_from(&self.resources);
+        status.resource_counts.clone_from(&self.resource_counts);
+        status.completed_jobs.clone_from(&self.completed_jobs);
+    }
+}
+
+/// `None` while an answer is awaited that could change the outcome.
+pub fn observe(deployment: &Deployment, stores: &Stores) -> Option<Observation> {
+    let mut members: Vec<&Member> = deployment.members.iter().collect();
+    members.sort_by_key(|member| &member.reference);
+    let blindness = members.iter().find_map(|member| blindness(member, stores));
+    let error = blindness.or_else(|| members.iter().find_map(|member| member.inspection.error.as_ref()));
+    if error.is_none() && !members.iter().all(|member| is_known(member)) {
+        return None;
+    }
+
+    let mut observation = Observation { error: error.cloned(), ..Observation::default() };
+    let (mut unready, mut drifted) = (Vec::new(), Vec::new());
+    for member in members {
+        let drift = drift(member);
+        count(&mut observation.resource_counts, member, drift.as_ref());
+        observation.resources.extend(resource(member));
+        observation.completed_jobs.extend(member.has_completed.then(|| member.job_id()));
+        unready.extend(member.unready().map(|judged| (member, judged, find_cause(member, judged, stores))));
+        drifted.extend(drift.map(|drift| (member, drift)));
+    }
+    // The message has room for one object, which should be the one to act on.
+    unready.sort_by_key(|(_, judged, cause)| {
+        (cause.as_ref().is_none_or(|cause| cause.reason == reason::STARTING), judged.health.verdict != Verdict::Failed)
+    });
+
+    observation.ready = unready.is_empty() && blindness.is_none();
+    observation.non_modified = drifted.is_empty();
+    observation.failed = unready.iter().any(|(_, judged, _)| judged.health.verdict == Verdict::Failed);
+    observation.only_jobs_unready = !unready.is_empty()
+        && blindness.is_none()
+        && unready.iter().all(|(member, ..)| member.reference.is("batch", "Job"));
+    observation.is_incomplete = unready.len().max(drifted.len()) > LIST_LIMIT;
+    let mut messages = Vec::from_iter(blindness.cloned());
+    for (member, judged, cause) in unready.into_iter().take(LIST_LIMIT) {
+        let health = judged.health.clone().because(cause.as_ref());
+        messages.push(format!("{} {health}", member.reference));
+        let summary = HealthSummary {
+            error: health.verdict == Verdict::Failed,
+            transitioning: health.verdict == Verdict::Progressing,
+            state: health.state,
+            message: health.messages,
+        };
+        let (uid, object) = (judged.uid.clone(), reference(&member.reference));
+        observation.non_ready_status.push(NonReadyStatus { uid, summary, cause, object });
+    }
+    messages.extend(drifted.first().map(|(member, drift)| describe(member, drift, deployment.corrects_drift)));
+    observation.message = messages.into_iter().next().unwrap_or_default();
+    observation.modified_status = drifted.into_iter().take(LIST_LIMIT).map(|(_, drift)| drift).collect();
+    Some(observation)
+}
+
+/// The sources in which the cause of this object's unreadiness may be found.
+pub fn explaining(object: &ObjectRef) -> Vec<Source> {
+    match object.namespace.clone() {
+        // Kubernetes files the events of cluster-scoped objects there.
+        namespace if namespace.is_empty() => vec![Source::Warnings("default".into())],
+        namespace if object.is("", "Service") || object.is("", "PersistentVolumeClaim") => {
+            vec![Source::Warnings(namespace)]
+        }
+        namespace => vec![Source::Pods(namespace.clone()), Source::Warnings(namespace)],
+    }
+}
+
+/// Why the member's health is beyond our knowledge.
+fn blindness<'a>(member: &'a Member, stores: &'a Stores) -> Option<&'a String> {
+    match member.presence {
+        Presence::Unknown => member.inspection.error.as_ref(),
+        Presence::Live(_) => stores.get(&member.source).failure.as_ref(),
+        Presence::Absent | Presence::Unlabelled | Presence::Claimed => None,
+    }
+}
+
+fn is_known(member: &Member) -> bool {
+    match member.presence {
+        Presence::Unknown => false,
+        Presence::Live(_) if member.is_leftover => !member.inspection.is_wanted,
+        Presence::Live(_) => member.drift.is_some(),
+        Presence::Absent | Presence::Unlabelled | Presence::Claimed => true,
+    }
+}
+
+fn drift(member: &Member) -> Option<ModifiedStatus> {
+    let found = if member.is_missing() {
+        ModifiedStatus {
+            missing: true,
+            exist: !matches!(member.presence, Presence::Absent),
+            ..ModifiedStatus::default()
+        }
+    } else if member.is_extra() {
+        ModifiedStatus { delete: true, ..ModifiedStatus::default() }
+    } else {
+        member.drift.as_ref()?.as_ref()?.status.clone()
+    };
+    Some(ModifiedStatus { object: reference(&member.reference), ..found })
+}
+
+fn count(counts: &mut ResourceCounts, member: &Member, drift: Option<&ModifiedStatus>) {
+    let counter = match (drift, &member.presence) {
+        (Some(drift), _) if drift.missing => &mut counts.missing,
+        (Some(drift), _) if drift.delete => &mut counts.orphaned,
+        (Some(_), _) => &mut counts.modified,
+        _ if member.is_leftover => return,
+        _ if member.unready().is_some() => &mut counts.not_ready,
+        (_, Presence::Unknown) => &mut counts.unknown,
+        (_, Presence::Live(_)) => &mut counts.ready,
+        _ if member.has_completed => &mut counts.ready,
+        _ => return,
+    };
+    *counter += 1;
+    counts.desired_ready += 1;
+}
+
+fn resource(member: &Member) -> Option<DeployedResource> {
+    let (created_at, note) = match &member.presence {
+        _ if member.is_leftover && !member.is_extra() => return None,
+        Presence::Live(judged) if judged.health.is_ready() => {
+            (judged.created.clone(), judged.health.messages.join(", "))
+        }
+        Presence::Live(judged) => (judged.created.clone(), String::new()),
+        _ if member.has_completed => (None, "Job has completed and expired".into()),
+        _ => return None,
+    };
+    Some(DeployedResource { created_at, note, object: reference(&member.reference) })
+}
+
+fn find_cause(member: &Member, judged: &Judged, stores: &Stores) -> Option<Cause> {
+    let (mut pods, mut warnings) = (Vec::new(), Vec::new());
+    for source in explaining(&member.reference) {
+        for (_, item) in stores.get(&source).iter() {
+            match item {
+                Item::Pod(pod) => pods.push(&**pod),
+                Item::Warning(warning) => warnings.push(warning),
+                Item::Deployed(_) | Item::LateBindingClass => {}
+            }
+        }
+    }
+    cause::find(judged.subject.as_ref()?, &pods, &warnings)
+}
+
+fn describe(member: &Member, drift: &ModifiedStatus, is_corrected: bool) -> String {
+    let finding = match drift {
+        ModifiedStatus { exist: true, .. } => "is not owned by us".into(),
+        ModifiedStatus { missing: true, .. } => "missing".into(),
+        ModifiedStatus { delete: true, .. } => "extra".into(),
+        ModifiedStatus { patch, fields, managers, .. } => {
+            let by = if managers.is_empty() { String::new() } else { format!(" by {}", managers.join(", ")) };
+            format!("modified {patch} ({} changed{by})", fields.join(", "))
+        }
+    };
+    let obstacle = match member.presence {
+        _ if !is_corrected => None,
+        Presence::Claimed => Some("it is not corrected, as another bundle has claimed it".into()),
+        Presence::Absent if member.expires => Some("it is not run again, as it may have finished and expired".into()),
+        _ => member.repairs.obstacle(&drift.managers),
+    };
+    format!("{} {finding}{}", member.reference, obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default())
+}
+
+fn reference(object: &ObjectRef) -> ObjectReference {
+    let ObjectRef { api_version, kind, namespace, name } = object.clone();
+    ObjectReference { api_version, kind, namespace, name }
+}

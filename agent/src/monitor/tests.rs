@@ -1,0 +1,276 @@
+//! The monitor's decisions, on orders of events that a real API server produces only now and then.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleet_crds::{BundleDeploymentOptions, BundleDeploymentStatus, labels};
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::deployment::Deployment;
+use super::feed::Update;
+use super::inspection::Finding;
+use super::source::Source;
+use super::state::{State, Work};
+use super::{Observation, Tracked, TrackedObject};
+use crate::object::{self, ObjectRef};
+
+struct Scene {
+    state: State,
+    now: Instant,
+    desired: Value,
+    resource: ApiResource,
+}
+
+impl Scene {
+    fn new(api_version: &str, kind: &str, spec: Value) -> Self {
+        let labels = json!({labels::SET_HASH: "ours", "app.kubernetes.io/managed-by": "Helm"});
+        let metadata = json!({"namespace": "shop", "name": "web", "labels": labels});
+        let desired = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        let version = api_version.rsplit('/').next().unwrap();
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(object::group(api_version), version, kind));
+        Self { state: State::default(), now: Instant::now(), desired, resource }
+    }
+
+    fn workload() -> Self {
+        Self::new("apps/v1", "Deployment", json!({"replicas": 1}))
+    }
+
+    fn expiring_job() -> Self {
+        Self::new("batch/v1", "Job", json!({"ttlSecondsAfterFinished": 0}))
+    }
+
+    fn live(&self, version: u64, generation: u64, status: Value) -> Value {
+        let mut live = self.desired.clone();
+        object::set(&mut live, &["metadata", "resourceVersion"], version.to_string());
+        object::set(&mut live, &["metadata", "generation"], generation);
+        object::set(&mut live, &["status"], status);
+        live
+    }
+
+    fn source(&self) -> Source {
+        Source::Deployed(Arc::new(self.resource.clone()))
+    }
+
+    fn track(&mut self, response: Option<Value>, completed_jobs: &[&str]) -> Work {
+        let object = TrackedObject { resource: self.resource.clone(), desired: self.desired.clone(), response };
+        self.track_all(vec![object], Vec::new(), completed_jobs)
+    }
+
+    fn track_all(&mut self, objects: Vec<TrackedObject>, leftovers: Vec<TrackedObject>, jobs: &[&str]) -> Work {
+        let options: BundleDeploymentOptions =
+            serde_json::from_value(json!({"correctDrift": {"enabled": true}})).unwrap();
+        let completed_jobs = jobs.iter().map(|job| job.to_string()).collect();
+        let tracked = Tracked {
+            set_hash: "ours".into(),
+            options: &options,
+            objects,
+            leftovers,
+            completed_jobs,
+            confidential: false,
+        };
+        let (deployment, responses) = Deployment::new(tracked);
+        self.state.track("app", deployment, responses);
+        self.advance(0)
+    }
+
+    fn list(&mut self, version: u64, objects: Vec<Value>) -> Work {
+        let sightings = objects.into_iter().map(|object| self.source().sight(object)).collect();
+        self.feed(Update::Listed { version, sightings })
+    }
+
+    fn change(&mut self, object: Value) -> Work {
+        self.feed(Update::Changed(self.source().sight(object)))
+    }
+
+    fn delete(&mut self, object: Value) -> Work {
+        self.feed(Update::Deleted(self.source().sight(object)))
+    }
+
+    fn feed(&mut self, update: Update) -> Work {
+        self.state.fed(&self.source(), update);
+        self.advance(0)
+    }
+
+    /// Answers the one inspection that `work` asks for.
+    fn answer(&mut self, work: &Work, live: Option<Value>) -> Work {
+        assert_eq!(work.inspections.len(), 1);
+        let found = live.map(|live| Finding::Found { sighting: self.source().sight(live), drift: None });
+        self.state.inspected(&work.inspections[0].ticket, Ok(found.unwrap_or(Finding::NotFound)), self.now);
+        self.advance(0)
+    }
+
+    fn advance(&mut self, seconds: u64) -> Work {
+        self.now += Duration::from_secs(seconds);
+        self.state.advance(self.now, &CancellationToken::new())
+    }
+
+    fn observation(&mut self) -> Option<Observation> {
+        self.state.observation("app", self.now)
+    }
+
+    fn message(&mut self) -> String {
+        self.observation().unwrap().message
+    }
+
+    fn status(&mut self) -> BundleDeploymentStatus {
+        let mut status = BundleDeploymentStatus::default();
+        self.observation().unwrap().write_to(&mut status);
+        status
+    }
+}
+
+fn available(generation: u64) -> Value {
+    json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1})
+}
+
+fn complete() -> Value {
+    json!({"conditions": [{"type": "Complete", "status": "True"}]})
+}
+
+#[test]
+fn a_watch_that_lags_behind_the_apply_never_makes_it_ready() {
+    let mut scene = Scene::workload();
+    scene.track(Some(scene.live(20, 2, available(1))), &[]);
+    assert!(!scene.status().ready);
+    scene.list(10, vec![scene.live(9, 1, available(1))]);
+    scene.change(scene.live(15, 1, available(1)));
+    assert!(!scene.status().ready);
+
+    let work = scene.change(scene.live(21, 2, available(2)));
+    assert!(scene.status().ready && work.changed.contains("app") && work.inspections.is_empty());
+}
+
+#[test]
+fn a_restart_asks_nothing_about_untouched_objects_and_then_rests() {
+    let mut scene = Scene::workload();
+    assert_eq!(scene.track(None, &[]).feeds.len(), 1);
+    assert_eq!(scene.observation(), None);
+    let work = scene.list(10, vec![scene.live(9, 1, available(1))]);
+    assert!(work.inspections.is_empty() && work.feeds.is_empty() && work.next_deadline.is_none());
+    assert_eq!(scene.message(), "");
+    assert!(scene.list(30, vec![scene.live(9, 1, available(1))]).changed.is_empty());
+}
+
+#[test]
+fn pods_are_watched_only_while_something_stays_unready() {
+    let mut scene = Scene::workload();
+    assert_eq!(scene.track(Some(scene.live(5, 1, json!({}))), &[]).feeds.len(), 1);
+    let explaining = scene.advance(1).feeds;
+    assert!(explaining.iter().any(|(source, _)| *source == Source::Pods("shop".into())));
+    scene.change(scene.live(6, 1, available(1)));
+    scene.advance(6);
+    assert!(explaining.iter().all(|(_, stop)| stop.is_cancelled()));
+}
+
+#[test]
+fn an_object_that_a_relist_lacks_is_missing_once_a_read_confirms_it() {
+    let mut scene = Scene::workload();
+    scene.track(Some(scene.live(5, 1, available(1))), &[]);
+    let work = scene.list(10, Vec::new());
+    assert!(scene.observation().is_none() && scene.state.take_repair("app", scene.now).is_none());
+    scene.answer(&work, None);
+    assert_eq!(scene.message(), "deployment.apps shop/web missing");
+    assert_eq!(scene.state.take_repair("app", scene.now).unwrap().apply, [scene.desired.clone()]);
+    assert_eq!(scene.state.take_repair("app", scene.now), None);
+}
+
+#[test]
+fn a_removed_label_is_not_a_deletion() {
+    let mut scene = Scene::workload();
+    scene.track(None, &[]);
+    scene.list(5, vec![scene.live(5, 1, available(1))]);
+    let work = scene.delete(scene.live(6, 1, available(1)));
+    let mut unlabelled = scene.live(6, 1, available(1));
+    unlabelled["metadata"]["labels"] = json!({});
+    assert!(scene.answer(&work, Some(unlabelled)).inspections.is_empty());
+    assert_eq!(scene.message(), "deployment.apps shop/web is not owned by us");
+}
+
+#[test]
+fn what_another_bundle_has_claimed_is_not_taken_back() {
+    let mut scene = Scene::workload();
+    scene.track(Some(scene.live(5, 1, available(1))), &[]);
+    let mut claimed = scene.live(6, 1, available(1));
+    claimed["metadata"]["labels"][labels::SET_HASH] = json!("theirs");
+    scene.change(claimed);
+    assert!(scene.message().contains("another bundle"));
+    assert_eq!(scene.state.take_repair("app", scene.now), None);
+}
+
+#[test]
+fn an_answer_about_an_earlier_deploy_is_dropped() {
+    let mut scene = Scene::workload();
+    scene.track(None, &[]);
+    let work = scene.list(5, Vec::new());
+    scene.track(Some(scene.live(6, 1, available(1))), &[]);
+    scene.answer(&work, None);
+    assert_eq!(scene.message(), "");
+}
+
+#[test]
+fn a_job_that_completes_and_expires_in_one_breath_stays_ready_across_a_restart() {
+    let mut scene = Scene::expiring_job();
+    scene.track(Some(scene.live(5, 1, json!({}))), &[]);
+    assert!(scene.observation().unwrap().only_jobs_unready);
+    scene.delete(scene.live(7, 1, complete()));
+    let before = scene.status();
+    assert!(before.ready && before.non_modified && before.resource_counts.ready == 1);
+
+    let mut restarted = Scene::expiring_job();
+    restarted.track(None, &[&before.completed_jobs[0]]);
+    restarted.list(9, Vec::new());
+    assert_eq!(restarted.status(), before);
+}
+
+#[test]
+fn a_job_that_expired_unseen_is_missing_but_never_run_again() {
+    let mut scene = Scene::expiring_job();
+    scene.track(None, &[]);
+    let work = scene.list(9, Vec::new());
+    scene.answer(&work, None);
+    assert!(scene.message().starts_with("job.batch shop/web missing; it is not run again"));
+    assert_eq!(scene.state.take_repair("app", scene.now), None);
+}
+
+#[test]
+fn a_leftover_is_extra_until_it_is_gone() {
+    let mut scene = Scene::workload();
+    let leftover = TrackedObject { resource: scene.resource.clone(), desired: scene.desired.clone(), response: None };
+    let work = scene.track_all(Vec::new(), vec![leftover], &[]);
+    scene.answer(&work, Some(scene.live(5, 1, json!({}))));
+    assert_eq!(scene.message(), "deployment.apps shop/web extra");
+    let repair = scene.state.take_repair("app", scene.now).unwrap();
+    assert_eq!(ObjectRef::of(&repair.remove[0]), ObjectRef::of(&scene.desired));
+    scene.delete(scene.live(6, 1, json!({})));
+    assert_eq!(scene.status().resource_counts.desired_ready, 0);
+}
+
+#[test]
+fn what_cannot_be_watched_is_not_called_ready() {
+    let mut scene = Scene::workload();
+    scene.track(Some(scene.live(5, 1, available(1))), &[]);
+    scene.feed(Update::Failed("forbidden".into()));
+    let observation = scene.observation().unwrap();
+    assert_eq!((observation.ready, observation.error), (false, Some("forbidden".into())));
+    scene.list(9, vec![scene.live(5, 1, available(1))]);
+    assert!(scene.status().ready);
+}
+
+#[test]
+fn long_lists_are_cut_and_counts_stay_exact() {
+    let mut scene = Scene::workload();
+    let objects = (0..12).map(|number| {
+        let mut live = scene.live(5 + number, 1, json!({}));
+        live["metadata"]["name"] = json!(format!("web-{number}"));
+        TrackedObject { resource: scene.resource.clone(), desired: live.clone(), response: Some(live) }
+    });
+    scene.track_all(objects.collect(), Vec::new(), &[]);
+    let status = scene.status();
+    assert_eq!(
+        (status.non_ready_status.len(), status.resource_counts.not_ready, status.incomplete_state),
+        (10, 12, true)
+    );
+}
