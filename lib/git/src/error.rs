@@ -41,7 +41,7 @@ pub enum Error {
     #[error("{path} does not exist")]
     NoPath { path: String },
     #[error("{path} is larger than the limit of {} MiB", limit >> 20)]
-    FileTooLarge { path: String, limit: usize },
+    FileTooLarge { path: String, limit: u64 },
     #[error("submodule {path}: {cause}")]
     Submodule { path: String, cause: Box<Error> },
     #[error("submodules are nested more than {0} deep")]

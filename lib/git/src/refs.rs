@@ -96,6 +96,11 @@ impl Refs {
         }
     }
 
+    /// Whether some branch or tag stands at the commit.
+    pub fn has_tip(&self, commit: &str) -> bool {
+        Oid::from_str(commit).is_ok_and(|commit| self.tip(commit).is_some())
+    }
+
     /// A ref that points at the commit, which can then be fetched without history.
     pub(crate) fn tip(&self, commit: Oid) -> Option<String> {
         self.commits.iter().rev().find(|(_, id)| **id == commit).map(|(name, _)| name.clone())

@@ -69,7 +69,7 @@ fn client() -> Git {
 }
 
 fn read(snapshot: &Snapshot, path: &str) -> String {
-    String::from_utf8(snapshot.reader().unwrap().read(path).unwrap()).unwrap()
+    String::from_utf8(snapshot.reader().unwrap().read(path, 100).unwrap()).unwrap()
 }
 
 #[rstest]

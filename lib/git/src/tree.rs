@@ -10,7 +10,7 @@ use git2::{Oid, Repository};
 use crate::store::Store;
 use crate::{Error, Git, Remote, Target, submodules};
 
-const MAX_FILE_SIZE: usize = 100 << 20;
+const MAX_GITMODULES_SIZE: u64 = 1 << 20;
 const MAX_SUBMODULE_DEPTH: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,12 +110,12 @@ impl Reader {
         Ok(self.folder(path)?.entries.iter().map(entry).collect())
     }
 
-    /// The content of a file, or the target of a link.
-    pub fn read(&self, path: &str) -> Result<Vec<u8>, Error> {
+    /// The content of a file, or the target of a link, unless it has more than `limit` bytes.
+    pub fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>, Error> {
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
         let folder = self.folder(parent)?;
         match folder.entries.get(name) {
-            Some((Kind::File | Kind::Link, id)) => folder.mount.blob(*id, path),
+            Some((Kind::File | Kind::Link, id)) => folder.mount.blob(*id, path, limit),
             _ => Err(Error::NoPath { path: path.to_owned() }),
         }
     }
@@ -174,7 +174,8 @@ impl Folder {
             return Err(Error::TooDeep(MAX_SUBMODULE_DEPTH));
         }
         let listed = repository.find_tree(parent.commit.tree)?.get_name(".gitmodules").map(|entry| entry.id());
-        let gitmodules = listed.map(|id| self.mount.blob(id, ".gitmodules")).transpose()?.unwrap_or_default();
+        let gitmodules =
+            listed.map(|id| self.mount.blob(id, ".gitmodules", MAX_GITMODULES_SIZE)).transpose()?.unwrap_or_default();
         let gitmodules = String::from_utf8_lossy(&gitmodules);
         let Some(url) = submodules::url_of(&gitmodules, path) else {
             // A clone leaves such a folder empty too.
@@ -187,10 +188,10 @@ impl Folder {
 }
 
 impl Mount {
-    fn blob(&self, id: Oid, path: &str) -> Result<Vec<u8>, Error> {
+    fn blob(&self, id: Oid, path: &str, limit: u64) -> Result<Vec<u8>, Error> {
         let (size, _) = self.repository.odb()?.read_header(id)?;
-        if size > MAX_FILE_SIZE {
-            return Err(Error::FileTooLarge { path: path.to_owned(), limit: MAX_FILE_SIZE });
+        if size as u64 > limit {
+            return Err(Error::FileTooLarge { path: path.to_owned(), limit });
         }
         Ok(self.repository.find_blob(id)?.content().to_vec())
     }

@@ -5,6 +5,8 @@
 
 mod error;
 mod limits;
+#[doc(hidden)]
+pub mod testing;
 mod tls;
 
 use std::collections::HashMap;
@@ -185,12 +187,21 @@ impl Response {
         })
     }
 
+    /// Marks the request's token as one that anybody gets, so that a refusal asks for a credential.
+    pub fn anonymous(self) -> Self {
+        Self { authenticated: false, ..self }
+    }
+
+    /// Refuses a body beyond this size, at once if its length is announced.
+    pub fn limit(mut self, bytes: u64) -> Result<Self, Error> {
+        self.meter.lower_size_limit(bytes);
+        self.meter.check_size(self.inner.content_length().unwrap_or(0)).map(|()| self)
+    }
+
     /// The whole body, refused beyond `limit` bytes.
-    pub fn bytes(mut self, limit: u64) -> Result<Vec<u8>, Error> {
-        self.meter.lower_size_limit(limit);
-        self.meter.check_size(self.inner.content_length().unwrap_or(0))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = self.next_chunk(&mut [0; 32 * 1024])? {
+    pub fn bytes(self, limit: u64) -> Result<Vec<u8>, Error> {
+        let (mut response, mut body) = (self.limit(limit)?, Vec::new());
+        while let Some(chunk) = response.next_chunk(&mut [0; 32 * 1024])? {
             body.extend_from_slice(chunk);
         }
         Ok(body)

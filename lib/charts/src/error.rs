@@ -1,0 +1,40 @@
+use fleet_http::redact;
+
+/// Why a chart could not be had. No variant holds a credential.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Transfer(#[from] fleet_http::Error),
+    #[error("{0:?} is not the address of a chart: it must start with https://, http:// or oci://")]
+    BadAddress(String),
+    #[error("helm.repo names a chart repository, so helm.chart must name a chart in it")]
+    ChartNameNeeded,
+    #[error("{0:?} is neither a version nor a range of versions")]
+    BadVersion(String),
+    #[error("{url} is not the index of a chart repository: {cause}")]
+    BadIndex { url: String, cause: String },
+    #[error("{url} lists no chart named {chart:?}")]
+    NoChart { url: String, chart: String },
+    #[error("no version of {chart} matches {range:?}; the newest is {newest}")]
+    NoVersion { chart: String, range: String, newest: String },
+    #[error("{server} {fault}")]
+    Registry { server: String, fault: &'static str },
+    #[error("the download is not a tar, tar.gz or zip archive, or is damaged: {0}")]
+    BadArchive(String),
+    #[error("the entry {0:?} leads outside the download, or to nothing")]
+    Escape(String),
+    #[error("the chart holds more than the limit of {0}")]
+    TooLarge(String),
+    #[error("the download has no folder {0:?}")]
+    NoSubfolder(String),
+    #[error("write the checksum as md5:, sha1:, sha256: or sha512: and its hexadecimal value")]
+    BadChecksum,
+    #[error("the download's checksum is {actual}, not {expected}")]
+    Checksum { expected: String, actual: String },
+}
+
+impl Error {
+    pub(crate) fn bad_address(address: &str) -> Self {
+        Self::BadAddress(redact(address))
+    }
+}

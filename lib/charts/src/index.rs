@@ -1,0 +1,203 @@
+//! A repository's `index.yaml`. Public ones reach 50 MB, so it is parsed as it arrives and only three fields of each
+//! release are kept.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use fleet_http::{Http, Request, redact};
+use libyaml_safer::{EventData, Parser};
+use url::Url;
+
+use crate::{Access, Error, select_version};
+
+const MAX_DOWNLOAD_SIZE: u64 = 250 << 20;
+const MAX_KEPT_SIZE: usize = 30 << 20;
+const MAX_DEPTH: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    url: String,
+    etag: Option<String>,
+    charts: HashMap<String, Vec<Release>>,
+    size: usize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Release {
+    pub version: String,
+    pub url: String,
+    pub digest: String,
+}
+
+impl Index {
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn select(&self, chart: &str, wanted: &str) -> Result<Release, Error> {
+        let missing = || Error::NoChart { url: self.url.clone(), chart: chart.to_owned() };
+        let releases = self.charts.get(chart).ok_or_else(missing)?;
+        let versions: Vec<_> = releases.iter().map(|release| release.version.as_str()).collect();
+        let version = select_version(chart, wanted, &versions)?;
+        releases.iter().find(|release| release.version == version).cloned().ok_or_else(missing)
+    }
+}
+
+/// The index, or the known one if the server says that it has not changed.
+pub(crate) fn download(
+    http: &Http,
+    url: &Url,
+    access: &Access,
+    known: Option<&Arc<Index>>,
+) -> Result<Arc<Index>, Error> {
+    let condition = known.and_then(|known| known.etag.as_deref()).map(|etag| ("if-none-match", etag));
+    let request = Request::get(url.clone(), &access.tls, access.authorization.clone());
+    let response = http.send(Request { headers: condition.as_slice(), ..request })?;
+    if let Some(known) = known.filter(|_| response.status() == 304) {
+        return Ok(known.clone());
+    }
+    let (url, etag) = (redact(url.as_str()), response.header("etag").map(str::to_owned));
+    let mut body = Body { inner: response.success()?.limit(MAX_DOWNLOAD_SIZE)?, failure: None };
+    // The parser panics on some broken input, and on a block scalar that the input ends in without a line break.
+    let parsed = catch_unwind(AssertUnwindSafe(|| parse(BufReader::new((&mut body).chain(&b"\n"[..])))));
+    match (body.failure, parsed.unwrap_or_else(|_| Err("it is not valid YAML".into()))) {
+        (Some(failure), _) => Err(failure.into()),
+        (None, Err(cause)) => Err(Error::BadIndex { url, cause }),
+        (None, Ok(index)) => Ok(Arc::new(Index { url, etag, ..index })),
+    }
+}
+
+/// Remembers why a read failed, which the parser would report as its own fault.
+struct Body<R> {
+    inner: R,
+    failure: Option<fleet_http::Error>,
+}
+
+impl<R: Read> Read for Body<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(buffer).inspect_err(|error| self.failure = fleet_http::Error::inside(error))
+    }
+}
+
+/// Where the parser stands in one open collection.
+enum Step {
+    Item,
+    /// In a map, before a key.
+    Key,
+    /// In a map, at the value of this key.
+    Value(String),
+}
+
+fn parse(input: impl BufRead) -> Result<Index, String> {
+    let mut parser = Parser::new();
+    parser.set_input(input);
+    let (mut index, mut release, mut has_entries) = (Index::default(), Release::default(), false);
+    let mut path = Vec::new();
+    for event in parser {
+        let scalar = match event.map_err(|_| "it is not valid YAML")?.data {
+            EventData::Scalar { value, .. } => value,
+            EventData::Alias { .. } => String::new(),
+            EventData::MappingStart { .. } | EventData::SequenceStart { .. } if path.len() >= MAX_DEPTH => {
+                return Err("it is nested too deeply".into());
+            }
+            EventData::MappingStart { .. } => {
+                path.push(Step::Key);
+                continue;
+            }
+            EventData::SequenceStart { .. } => {
+                path.push(Step::Item);
+                continue;
+            }
+            EventData::MappingEnd | EventData::SequenceEnd => {
+                path.pop();
+                String::new()
+            }
+            _ => continue,
+        };
+        match path.as_slice() {
+            [Step::Value(top)] if top == "entries" => has_entries = true,
+            [Step::Value(top), Step::Value(chart), Step::Item, within @ ..] if top == "entries" => match within {
+                [] => index.add(chart, std::mem::take(&mut release))?,
+                [Step::Value(field)] if field == "version" => release.version.clone_from(&scalar),
+                [Step::Value(field)] if field == "digest" => release.digest.clone_from(&scalar),
+                [Step::Value(field), Step::Item] if field == "urls" && release.url.is_empty() => {
+                    release.url.clone_from(&scalar);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        match path.last_mut() {
+            Some(step @ Step::Key) => *step = Step::Value(scalar),
+            Some(step @ Step::Value(_)) => *step = Step::Key,
+            Some(Step::Item) | None => {}
+        }
+    }
+    if has_entries { Ok(index) } else { Err("it has no entries".into()) }
+}
+
+impl Index {
+    fn add(&mut self, chart: &str, release: Release) -> Result<(), String> {
+        if release.version.is_empty() || release.url.is_empty() {
+            return Ok(());
+        }
+        self.size +=
+            size_of::<Release>() + chart.len() + release.version.len() + release.url.len() + release.digest.len();
+        if self.size > MAX_KEPT_SIZE {
+            return Err(format!("its versions and addresses alone exceed the limit of {} MiB", MAX_KEPT_SIZE >> 20));
+        }
+        self.charts.entry(chart.to_owned()).or_default().push(release);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    const INDEX: &str = "
+apiVersion: v1
+entries:
+  empty: []
+  web:
+  - annotations: {version: 9.0.0}
+    dependencies:
+    - {name: db, version: 8.0.0}
+    urls: [web-1.10.tgz, mirror.tgz]
+    version: 1.10
+  - {version: 2.0.0-rc.1, urls: [rc.tgz]}
+  - {version: 1.2.0, urls: [old.tgz], digest: abc}
+  - {version: 3.0.0}
+";
+
+    #[rstest]
+    #[case("web", "", "web-1.10.tgz")]
+    #[case("web", "1.2.0", "old.tgz")]
+    #[case("web", "~1.2", "old.tgz")]
+    #[case("web", ">=1.0.0-0", "rc.tgz")]
+    #[case("web", "3.x", r#"no version of web matches "3.x"; the newest is 2.0.0-rc.1"#)]
+    #[case("web", "latest", r#""latest" is neither a version nor a range of versions"#)]
+    #[case("db", "", r#" lists no chart named "db""#)]
+    fn a_version_is_selected(#[case] chart: &str, #[case] wanted: &str, #[case] expected: &str) {
+        let selected = parse(INDEX.as_bytes()).unwrap().select(chart, wanted);
+        assert_eq!(selected.map_or_else(|error| error.to_string(), |release| release.url), expected);
+    }
+
+    #[test]
+    fn json_is_read_and_a_web_page_is_not() {
+        let index = parse(&br#"{"entries":{"web":[{"version":"1.0.0","urls":["a.tgz"]}]}}"#[..]).unwrap();
+        assert_eq!(index.select("web", "").unwrap().url, "a.tgz");
+        assert_eq!(parse(&b"<html>Sign in</html>\n"[..]).err().unwrap(), "it has no entries");
+    }
+
+    #[test]
+    fn what_is_kept_does_not_grow_with_the_rest() {
+        let release = format!("  - description: {}\n    urls: [a.tgz]\n    version: 1.0.0\n", "word ".repeat(400));
+        let text = format!("entries:\n  web:\n{}", release.repeat(200));
+        assert!(parse(text.as_bytes()).unwrap().size() < text.len() / 20);
+    }
+}
