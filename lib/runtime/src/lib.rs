@@ -1,8 +1,12 @@
 //! What controller and agent share as processes: clients, watches, queues, logs and leases.
 
+mod cache;
 mod errors;
 mod leader;
 pub mod probes;
 pub mod process;
+mod queue;
 
+pub use cache::{Cache, Change};
 pub use errors::describe;
+pub use queue::{Queue, backoff};

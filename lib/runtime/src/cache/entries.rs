@@ -1,0 +1,187 @@
+//! Decides which version of each object a cache shows, given a watch that lags behind our own writes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleet_crds::Key;
+
+/// `old` is None for a new object, and `new` for a deleted one.
+pub struct Change<V> {
+    pub key: Key,
+    pub old: Option<Arc<V>>,
+    pub new: Option<Arc<V>>,
+}
+
+pub struct Entry<V> {
+    uid: String,
+    version: u64,
+    value: Option<Arc<V>>,
+    error: Option<String>,
+    /// We deleted it, and the watch has not said so yet.
+    deleted: bool,
+    /// We wrote or deleted it after the list in progress began, so that list may not know.
+    touched_during_list: bool,
+}
+
+pub struct Entries<V> {
+    current: BTreeMap<Key, Entry<V>>,
+    listing: Option<BTreeMap<Key, Entry<V>>>,
+    /// The watch has delivered everything up to this version.
+    watched_version: u64,
+}
+
+impl<V> Entry<V> {
+    pub fn new(uid: String, version: u64, value: Result<Arc<V>, String>) -> Self {
+        let error = value.as_ref().err().cloned();
+        Self { uid, version, value: value.ok(), error, deleted: false, touched_during_list: false }
+    }
+
+    fn is_ahead_of(&self, other: &Self) -> bool {
+        self.version >= other.version || (self.deleted && self.uid == other.uid)
+    }
+}
+
+impl<V> Default for Entries<V> {
+    fn default() -> Self {
+        Self { current: BTreeMap::new(), listing: None, watched_version: 0 }
+    }
+}
+
+impl<V> Entries<V> {
+    pub fn get(&self, key: &Key) -> Option<Arc<V>> {
+        self.current.get(key)?.value.clone()
+    }
+
+    pub fn unreadable(&self, key: &Key) -> Option<String> {
+        self.current.get(key)?.error.clone()
+    }
+
+    pub fn from(&self, first: &Key) -> impl Iterator<Item = (&Key, &Arc<V>)> + use<'_, V> {
+        self.current.range(first.clone()..).filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)))
+    }
+
+    pub fn as_additions(&self) -> Vec<Change<V>> {
+        let addition = |(key, value): (&Key, &Arc<V>)| Change { key: key.clone(), old: None, new: Some(value.clone()) };
+        self.from(&Key::default()).map(addition).collect()
+    }
+
+    pub fn watched(&mut self, key: Key, entry: Entry<V>) -> Option<Change<V>> {
+        self.watched_version = self.watched_version.max(entry.version);
+        self.replace_if_newer(key, entry)
+    }
+
+    pub fn written(&mut self, key: Key, mut entry: Entry<V>) -> Option<Change<V>> {
+        // A response that the watch has overtaken could bring a deleted object back.
+        if entry.version <= self.watched_version {
+            return None;
+        }
+        entry.touched_during_list = self.listing.is_some();
+        self.replace_if_newer(key, entry)
+    }
+
+    pub fn deleted(&mut self, key: &Key, version: u64) -> Option<Change<V>> {
+        self.watched_version = self.watched_version.max(version);
+        // We may already have created its successor.
+        if self.current.get(key)?.version > version {
+            return None;
+        }
+        let old = self.current.remove(key)?.value?;
+        Some(Change { key: key.clone(), old: Some(old), new: None })
+    }
+
+    pub fn deleted_by_us(&mut self, key: &Key, uid: &str) -> Option<Change<V>> {
+        let entry = self.current.get_mut(key).filter(|entry| entry.uid == uid)?;
+        (entry.deleted, entry.touched_during_list) = (true, self.listing.is_some());
+        Some(Change { key: key.clone(), old: Some(entry.value.take()?), new: None })
+    }
+
+    pub fn begin_list(&mut self) {
+        self.current.values_mut().for_each(|entry| entry.touched_during_list = false);
+        self.listing = Some(BTreeMap::new());
+    }
+
+    pub fn listed(&mut self, key: Key, mut entry: Entry<V>) {
+        // Sharing what is unchanged keeps a new list from doubling our memory.
+        if let Some(old) = self.current.get(&key).filter(|old| old.uid == entry.uid && !old.deleted)
+            && (old.version == entry.version || entry.error.is_some())
+        {
+            entry.value = old.value.clone();
+        }
+        self.listing.get_or_insert_default().insert(key, entry);
+    }
+
+    /// The list wins even over higher versions, which a restored hub has forgotten.
+    pub fn end_list(&mut self) -> Vec<Change<V>> {
+        let mut listed = self.listing.take().unwrap_or_default();
+        self.watched_version = listed.values().map(|entry| entry.version).max().unwrap_or_default();
+        let mut before = BTreeMap::new();
+        for (key, old) in std::mem::take(&mut self.current) {
+            before.extend(old.value.clone().map(|value| (key.clone(), value)));
+            if old.touched_during_list && listed.get(&key).map_or(!old.deleted, |new| old.is_ahead_of(new)) {
+                listed.insert(key, old);
+            }
+        }
+        self.current = listed;
+        let mut changes = Vec::new();
+        for (key, new) in self.from(&Key::default()) {
+            let old = before.remove(key);
+            if old.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new)) {
+                changes.push(Change { key: key.clone(), old, new: Some(new.clone()) });
+            }
+        }
+        changes.extend(before.into_iter().map(|(key, old)| Change { key, old: Some(old), new: None }));
+        changes
+    }
+
+    fn replace_if_newer(&mut self, key: Key, mut entry: Entry<V>) -> Option<Change<V>> {
+        let stored = self.current.get(&key);
+        if stored.is_some_and(|stored| stored.is_ahead_of(&entry)) {
+            return None;
+        }
+        let old = stored.and_then(|stored| stored.value.clone());
+        let new = entry.value.clone();
+        entry.value = entry.value.or_else(|| old.clone());
+        self.current.insert(key.clone(), entry);
+        new.is_some().then_some(Change { key, old, new })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    /// Steps are `verb uid version`, on one key. The result is the version shown, and how many changes were told.
+    #[rstest]
+    #[case::a_write_shows_at_once("watch a 1, write a 2", Some(2), 2)]
+    #[case::the_lagging_watch_does_not_undo_it("watch a 1, write a 3, watch a 2, watch a 3", Some(3), 2)]
+    #[case::a_late_response_revives_nothing("watch a 1, gone a 2, write a 1", None, 2)]
+    #[case::our_delete_hides_older_events("watch a 1, delete a 0, watch a 2", None, 2)]
+    #[case::a_successor_survives_the_old_delete("watch a 1, delete a 0, write b 3, gone a 2", Some(3), 3)]
+    #[case::a_list_drops_what_vanished("watch a 1, begin - 0, end - 0", None, 2)]
+    #[case::an_unchanged_list_tells_nothing("watch a 1, begin - 0, list a 1, end - 0", Some(1), 1)]
+    #[case::a_write_during_a_list_stays("begin - 0, list a 1, write a 2, end - 0", Some(2), 1)]
+    #[case::a_restored_hub_wins("watch a 9, begin - 0, list a 4, end - 0, watch a 5", Some(5), 3)]
+    #[case::an_unreadable_version_is_no_deletion("watch a 1, broken a 2", Some(1), 1)]
+    fn shows_the_newest_version(#[case] steps: &str, #[case] shown: Option<u64>, #[case] told: usize) {
+        let (mut entries, key) = (Entries::default(), Key::new("shop", "app"));
+        let mut changes = Vec::new();
+        for step in steps.split(", ") {
+            let [verb, uid, version] = step.split(' ').collect::<Vec<_>>()[..] else { panic!("{step}") };
+            let version = version.parse().unwrap();
+            let entry =
+                Entry::new(uid.into(), version, if verb == "broken" { Err("bad".into()) } else { Ok(version.into()) });
+            match verb {
+                "watch" | "broken" => changes.extend(entries.watched(key.clone(), entry)),
+                "write" => changes.extend(entries.written(key.clone(), entry)),
+                "gone" => changes.extend(entries.deleted(&key, version)),
+                "delete" => changes.extend(entries.deleted_by_us(&key, uid)),
+                "begin" => entries.begin_list(),
+                "list" => entries.listed(key.clone(), entry),
+                _ => changes.extend(entries.end_list()),
+            }
+        }
+        assert_eq!((entries.get(&key).map(|value| *value), changes.len()), (shown, told));
+    }
+}

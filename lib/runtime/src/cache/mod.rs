@@ -1,0 +1,252 @@
+//! The objects of one kind, kept in memory by a watch.
+
+mod entries;
+mod guard;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fleet_crds::Key;
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{debug, warn};
+
+pub use self::entries::Change;
+use self::entries::{Entries, Entry};
+use self::guard::Guard;
+use crate::{backoff, describe};
+
+const LONGEST_RECONNECT_DELAY: Duration = Duration::from_secs(10);
+/// Failures further apart than this are separate outages.
+const OUTAGE_GAP: Duration = Duration::from_secs(60);
+
+type Subscriber<V> = Box<dyn Fn(&Change<V>) + Send + Sync>;
+
+/// Holds each object, or the view `V` of it, without `managedFields`. The watch ends with the last clone.
+///
+/// Until `ready` it looks empty. An object that cannot be parsed affects only itself: see `unreadable`.
+pub struct Cache<K, V = K> {
+    shared: Arc<Shared<K, V>>,
+    _watch: Arc<DropGuard>,
+}
+
+struct Shared<K, V> {
+    view: Box<dyn Fn(K) -> V + Send + Sync>,
+    entries: RwLock<Entries<V>>,
+    /// Held across a change and its notifications, so that subscribers hear changes in order.
+    subscribers: Mutex<Vec<Subscriber<V>>>,
+    phase: watch::Sender<Phase>,
+    last_failure: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Starting,
+    Refused,
+    Listed,
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), _watch: self._watch.clone() }
+    }
+}
+
+impl<K> Cache<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    /// Watches one namespace, or all. `K` may be a `PartialObjectMeta`.
+    pub fn start(client: &Client, namespace: Option<&str>, config: watcher::Config) -> Self {
+        Self::start_with_view(client, namespace, config, |object| object)
+    }
+}
+
+impl<K, V> Cache<K, V>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// Keeps only what `view` makes of each object.
+    pub fn start_with_view(
+        client: &Client,
+        namespace: Option<&str>,
+        config: watcher::Config,
+        view: impl Fn(K) -> V + Send + Sync + 'static,
+    ) -> Self {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &()),
+            None => Api::all(client.clone()),
+        };
+        let shared = Arc::new(Shared {
+            view: Box::new(view),
+            entries: RwLock::default(),
+            subscribers: Mutex::default(),
+            phase: watch::Sender::new(Phase::Starting),
+            last_failure: Mutex::default(),
+        });
+        let stop = CancellationToken::new();
+        tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().follow(api, config)));
+        Self { shared, _watch: Arc::new(stop.drop_guard()) }
+    }
+
+    /// Waits for the first complete list.
+    pub async fn ready(&self) {
+        let _ = self.shared.phase.subscribe().wait_for(|phase| *phase == Phase::Listed).await;
+    }
+
+    /// Like `ready`, but gives false if the server lacks the kind or forbids listing it. The watch keeps trying.
+    pub async fn served(&self) -> bool {
+        let _ = self.shared.phase.subscribe().wait_for(|phase| *phase != Phase::Starting).await;
+        self.is_ready()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.shared.phase.borrow() == Phase::Listed
+    }
+
+    /// When the watch last failed. Changes since then may not have arrived.
+    pub fn last_failure(&self) -> Option<Instant> {
+        *self.shared.last_failure.lock()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<V>> {
+        self.shared.entries.read().get(key)
+    }
+
+    /// Why the stored object cannot be parsed. `get` then gives its last readable version, if there was one.
+    pub fn unreadable(&self, key: &Key) -> Option<String> {
+        self.shared.entries.read().unreadable(key)
+    }
+
+    /// Ordered by namespace and name.
+    pub fn list(&self) -> Vec<Arc<V>> {
+        self.shared.entries.read().from(&Key::default()).map(|(_, value)| value.clone()).collect()
+    }
+
+    /// Ordered by name.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
+        let entries = self.shared.entries.read();
+        let inside = entries.from(&Key::new(namespace, "")).take_while(|(key, _)| &*key.namespace == namespace);
+        inside.map(|(_, value)| value.clone()).collect()
+    }
+
+    /// Calls `subscriber` for each object that is there, and then for each change, our own writes included.
+    /// It must be quick. It may read caches, but not call `remember` or `forget`.
+    pub fn subscribe(&self, subscriber: impl Fn(&Change<V>) + Send + Sync + 'static) {
+        let mut subscribers = self.shared.subscribers.lock();
+        let existing = self.shared.entries.read().as_additions();
+        existing.iter().for_each(&subscriber);
+        subscribers.push(Box::new(subscriber));
+    }
+
+    /// Lays the response to a write over the cache until the watch catches up.
+    pub fn remember(&self, response: K) {
+        let finalized = response.meta().deletion_timestamp.is_some() && response.finalizers().is_empty();
+        if finalized {
+            return self.forget(&Key::of(&response), &response.uid().unwrap_or_default());
+        }
+        let (key, entry) = self.shared.entry(Guard::Parsed(response));
+        self.shared.change(|entries| entries.written(key, entry));
+    }
+
+    /// Hides an object that we know to be gone until the watch catches up.
+    pub fn forget(&self, key: &Key, uid: &str) {
+        self.shared.change(|entries| entries.deleted_by_us(key, uid));
+    }
+}
+
+impl<K, V> Shared<K, V>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    async fn follow(self: Arc<Self>, api: Api<Guard<K>>, config: watcher::Config) {
+        let mut events = watcher::watcher(api, config).boxed();
+        let mut failures = 0;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => self.take(event),
+                Err(error) => {
+                    let previous = self.last_failure.lock().replace(Instant::now());
+                    failures = if previous.is_some_and(|time| time.elapsed() < OUTAGE_GAP) { failures + 1 } else { 1 };
+                    self.report(&error, failures);
+                    tokio::time::sleep(backoff(failures, LONGEST_RECONNECT_DELAY)).await;
+                }
+            }
+        }
+    }
+
+    fn take(&self, event: Event<Guard<K>>) {
+        match event {
+            Event::Init => self.entries.write().begin_list(),
+            Event::InitApply(object) => {
+                let (key, entry) = self.entry(object);
+                self.entries.write().listed(key, entry);
+            }
+            Event::InitDone => {
+                self.change(Entries::end_list);
+                self.phase.send_replace(Phase::Listed);
+            }
+            Event::Apply(object) => {
+                let (key, entry) = self.entry(object);
+                self.change(|entries| entries.watched(key, entry));
+            }
+            Event::Delete(object) => self.change(|entries| entries.deleted(&Key::of(&object), version_of(&object))),
+        }
+    }
+
+    fn report(&self, error: &watcher::Error, failures: u32) {
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        if matches!(error, InitialListFailed(kube::Error::Api(status)) if matches!(status.code, 403 | 404)) {
+            self.phase.send_if_modified(|phase| {
+                let starting = *phase == Phase::Starting;
+                if starting {
+                    *phase = Phase::Refused;
+                }
+                starting
+            });
+        }
+        let cause = match error {
+            InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => describe(cause),
+            other => other.to_string(),
+        };
+        // A single failure is routine, and a long outage must not flood the log.
+        if failures > 1 && failures.is_power_of_two() {
+            warn!(kind = %K::kind(&()), failures, "cannot watch: {cause}");
+        } else {
+            debug!(kind = %K::kind(&()), failures, "cannot watch: {cause}");
+        }
+    }
+
+    fn entry(&self, mut object: Guard<K>) -> (Key, Entry<V>) {
+        object.meta_mut().managed_fields = None;
+        let (key, uid, version) = (Key::of(&object), object.uid().unwrap_or_default(), version_of(&object));
+        let value = match object {
+            Guard::Parsed(object) => Ok(Arc::new((self.view)(object))),
+            Guard::Unreadable { error, .. } => {
+                warn!(kind = %K::kind(&()), object = %key, "cannot read the stored object: {error}");
+                Err(error)
+            }
+        };
+        (key, Entry::new(uid, version, value))
+    }
+
+    fn change<C: IntoIterator<Item = Change<V>>>(&self, edit: impl FnOnce(&mut Entries<V>) -> C) {
+        let subscribers = self.subscribers.lock();
+        let changes = edit(&mut self.entries.write());
+        for change in changes {
+            subscribers.iter().for_each(|subscriber| subscriber(&change));
+        }
+    }
+}
+
+/// Resource versions of one kind are increasing integers on every conformant API server.
+fn version_of(object: &impl Resource) -> u64 {
+    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or_default()
+}

@@ -1,0 +1,220 @@
+//! Work to do, by key: each key runs at most once at a time, and is never lost.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// The wait after so many failures in a row. It is spread at random, so that many clients do not return together.
+pub fn backoff(failures: u32, longest: Duration) -> Duration {
+    let doubled = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(longest).mul_f64(rand::random_range(0.5..1.0))
+}
+
+/// A key that is added while it waits runs once; one that is added while it runs, runs again afterwards.
+pub struct Queue<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    name: &'static str,
+    state: Mutex<State<K>>,
+    changed: Notify,
+}
+
+struct State<K> {
+    order: VecDeque<K>,
+    wanted: BTreeSet<K>,
+    running: BTreeSet<K>,
+    due: BTreeMap<K, Instant>,
+    timers: BTreeSet<(Instant, K)>,
+    failures: BTreeMap<K, u32>,
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
+    /// The name says in logs what the keys are, such as "bundle".
+    pub fn new(name: &'static str) -> Self {
+        let state = State {
+            order: VecDeque::new(),
+            wanted: BTreeSet::new(),
+            running: BTreeSet::new(),
+            due: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            failures: BTreeMap::new(),
+        };
+        Self(Arc::new(Shared { name, state: Mutex::new(state), changed: Notify::new() }))
+    }
+
+    pub fn add(&self, key: K) {
+        if self.0.state.lock().want(key) {
+            self.0.changed.notify_one();
+        }
+    }
+
+    /// Of several delays for a key the shortest counts. Any run of the key clears it.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        if self.0.state.lock().set_timer(key, delay) {
+            self.0.changed.notify_one();
+        }
+    }
+
+    /// How many keys wait for a worker.
+    pub fn depth(&self) -> usize {
+        self.0.state.lock().wanted.len()
+    }
+
+    /// Handles keys until it is dropped, which aborts those in progress.
+    ///
+    /// The handler may answer when to run the key again. An error or a panic is logged, and retried with backoff.
+    pub async fn run<F>(&self, workers: usize, handler: impl Fn(K) -> F) -> !
+    where
+        F: Future<Output = anyhow::Result<Option<Duration>>> + Send + 'static,
+    {
+        let mut tasks = JoinSet::new();
+        loop {
+            let (keys, next_timer) = self.0.state.lock().take(workers - tasks.len());
+            for key in keys {
+                let work = AssertUnwindSafe(handler(key.clone())).catch_unwind();
+                tasks.spawn(async move { (key, work.await.unwrap_or_else(|_| Err(anyhow!("an internal error")))) });
+            }
+            tokio::select! {
+                Some(Ok((key, outcome))) = tasks.join_next() => self.finish(key, outcome),
+                () = self.0.changed.notified() => {}
+                () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
+            }
+        }
+    }
+
+    fn finish(&self, key: K, outcome: anyhow::Result<Option<Duration>>) {
+        let mut state = self.0.state.lock();
+        let failures = state.failures.remove(&key).unwrap_or_default() + 1;
+        let again = outcome.unwrap_or_else(|error| {
+            // A lost race is routine, unless it keeps happening.
+            let conflict = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
+            if conflict && failures < 5 {
+                debug!(queue = self.0.name, %key, "{error:#}");
+            } else {
+                warn!(queue = self.0.name, %key, failures, "{error:#}");
+            }
+            state.failures.insert(key.clone(), failures);
+            Some(backoff(failures, LONGEST_RETRY))
+        });
+        state.running.remove(&key);
+        if state.wanted.contains(&key) {
+            state.order.push_back(key);
+        } else if let Some(delay) = again {
+            state.set_timer(key, delay);
+        }
+    }
+}
+
+impl<K: Clone + Ord> State<K> {
+    fn want(&mut self, key: K) -> bool {
+        let startable = self.wanted.insert(key.clone()) && !self.running.contains(&key);
+        if startable {
+            self.order.push_back(key);
+        }
+        startable
+    }
+
+    fn set_timer(&mut self, key: K, delay: Duration) -> bool {
+        let Some(time) = Instant::now().checked_add(delay) else { return false };
+        if self.due.get(&key).is_some_and(|earlier| *earlier <= time) {
+            return false;
+        }
+        self.clear_timer(&key);
+        self.due.insert(key.clone(), time);
+        self.timers.insert((time, key))
+    }
+
+    fn clear_timer(&mut self, key: &K) {
+        if let Some(time) = self.due.remove(key) {
+            self.timers.remove(&(time, key.clone()));
+        }
+    }
+
+    /// The keys to start now, and when the next timer is due.
+    fn take(&mut self, most: usize) -> (Vec<K>, Option<Instant>) {
+        let now = Instant::now();
+        while let Some((_, key)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
+            self.clear_timer(&key);
+            self.want(key);
+        }
+        let keys: Vec<K> = self.order.drain(..most.min(self.order.len())).collect();
+        for key in &keys {
+            self.wanted.remove(key);
+            self.clear_timer(key);
+            self.running.insert(key.clone());
+        }
+        (keys, self.timers.first().map(|(time, _)| *time))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    /// Runs for a minute of paused time. Each run takes a second; gives each key with the second that it started in.
+    async fn runs(
+        queue: &Queue<&'static str>,
+        workers: usize,
+        outcome: impl Fn(usize) -> anyhow::Result<Option<Duration>>,
+    ) -> Vec<(&'static str, u64)> {
+        let (log, start) = (Mutex::new(Vec::new()), Instant::now());
+        let handler = |key| {
+            log.lock().push((key, start.elapsed().as_secs()));
+            let outcome = outcome(log.lock().len());
+            sleep(Duration::from_secs(1)).map(|()| outcome)
+        };
+        let _ = timeout(Duration::from_secs(60), queue.run(workers, handler)).await;
+        log.into_inner()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waiting_keys_merge_and_workers_are_bounded() {
+        let queue = Queue::new("test");
+        ["a", "b", "a", "c"].into_iter().for_each(|key| queue.add(key));
+        assert_eq!(runs(&queue, 2, |_| Ok(None)).await, [("a", 0), ("b", 0), ("c", 1)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_added_while_it_runs_waits_for_itself() {
+        let queue = Queue::new("test");
+        queue.add("a");
+        let add_once = |run| Ok((run == 1).then(|| queue.add("a")).and(None));
+        assert_eq!(runs(&queue, 2, add_once).await, [("a", 0), ("a", 1)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_shortest_delay_counts() {
+        let queue = Queue::new("test");
+        [9, 3, 6].into_iter().for_each(|seconds| queue.add_after("a", Duration::from_secs(seconds)));
+        let again_once = |run| Ok((run == 1).then_some(Duration::from_secs(10)));
+        assert_eq!(runs(&queue, 1, again_once).await, [("a", 3), ("a", 14)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_is_retried_until_it_succeeds() {
+        let queue = Queue::new("test");
+        queue.add("a");
+        assert_eq!(runs(&queue, 1, |run| if run < 4 { Err(anyhow!("down")) } else { Ok(None) }).await.len(), 4);
+    }
+}
