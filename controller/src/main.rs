@@ -1,3 +1,69 @@
 //! Turns git repositories into a BundleDeployment per cluster and rolls their status up.
 
-fn main() {}
+mod hub;
+mod notes;
+mod sync_report;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use fleet_runtime::process::{self, Process};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::hub::Hub;
+
+/// The hub of fleet-rs. It runs in the management cluster.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    process: process::Flags,
+
+    /// Take webhooks at this address.
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+
+    /// Handle only the GitRepos, HelmOps and Bundles labelled fleet.cattle.io/shard-ref=ID.
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "ID")]
+    shard_id: String,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    process::run(arguments.process.clone(), async |process| {
+        let definitions = fleet_crds::definitions::PLURALS;
+        process::require_crds(&process.client, definitions).await?;
+        // A standby is ready too, or a rolling update could never replace the leader.
+        process.readiness.set(Ok(()));
+        let lease = format!("fleet-controller-leader-election-shard{}", arguments.shard_id);
+        process.lead(&lease, work(&process, arguments)).await
+    })
+}
+
+/// Runs every part until one of them fails.
+async fn work(process: &Process, arguments: Arguments) -> Result<()> {
+    let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await;
+    let mut parts: JoinSet<Result<()>> = JoinSet::new();
+
+    let webhooks = axum::Router::new();
+    if let Some(address) = arguments.listen {
+        parts.spawn(serve(address, webhooks));
+    }
+
+    if hub.is_default_shard() {
+        tracing::info!("looking after clusters");
+    }
+
+    while let Some(ended) = parts.join_next().await {
+        ended.context("a part of the controller crashed")??;
+    }
+    Ok(())
+}
+
+async fn serve(address: SocketAddr, routes: axum::Router) -> Result<()> {
+    let listener = TcpListener::bind(address).await.with_context(|| format!("failed to listen on {address}"))?;
+    Ok(axum::serve(listener, routes).await?)
+}

@@ -18,6 +18,25 @@ const BUNDLES: Column = ("Bundles-Ready", ".status.display.readyBundles");
 /// The kinds that `kubectl get fleet` lists.
 const IN_CATEGORY: [&str; 3] = ["ClusterGroup", "GitRepo", "HelmOp"];
 
+/// The resources that the controller needs the hub to serve.
+pub const PLURALS: &[&str] = &[
+    "bundles",
+    "bundledeployments",
+    "bundlenamespacemappings",
+    "bundleremovals",
+    "clusters",
+    "clustergroups",
+    "clusterregistrations",
+    "clusterregistrationtokens",
+    "contents",
+    "gitrepos",
+    "gitreporestrictions",
+    "helmops",
+    "imagescans",
+    "policies",
+    "schedules",
+];
+
 /// Every definition, as `charts/fleet-crd` ships it.
 pub fn all() -> Vec<Value> {
     vec![
@@ -140,6 +159,12 @@ mod tests {
             |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read_to_string(entry.path()).unwrap());
         let shipped: BTreeMap<_, _> = fs::read_dir(&folder).unwrap().map(Result::unwrap).map(read).collect();
         assert!(shipped == generated, "the chart is stale: run UPDATE_CHART=1 cargo test -p fleet-crds");
+    }
+
+    #[test]
+    fn every_kind_is_required_at_start() {
+        let plurals: Vec<_> = all().iter().map(|definition| definition["spec"]["names"]["plural"].clone()).collect();
+        assert_eq!(plurals, PLURALS);
     }
 
     #[test]
