@@ -1,1 +1,35 @@
 //! From a file tree to Bundles, and from a Bundle to each cluster's options.
+//!
+//! ```text
+//! Tree ── discover ─► Folder ── read ─► Bundle + values       (ChartSource supplies remote charts)
+//! Bundle + ClusterFacts ── targeting::select ─► options::merged ─► options::resolve ─► options + deployment ID
+//! ```
+//!
+//! Everything is synchronous, and does no I/O but through [`Tree`] and [`ChartSource`]. Names, resources and IDs
+//! equal those that Rancher Fleet computes from the same files.
+
+mod charts;
+mod collect;
+pub mod content;
+mod discovery;
+pub mod fleet_yaml;
+mod ignore;
+mod inputs;
+pub mod limits;
+pub mod options;
+pub mod overwrites;
+pub mod path;
+mod problem;
+mod read;
+mod repository;
+pub mod targeting;
+mod tree;
+pub mod values;
+
+pub use charts::{ChartArchive, ChartError, ChartRequest, ChartSource};
+pub use collect::Files;
+pub use discovery::{Discovery, Folder, discover};
+pub use inputs::{adopt, unchanged};
+pub use problem::Problem;
+pub use read::{ReadBundle, origin, read};
+pub use tree::{Entry, EntryKind, MemoryTree, Tree, WorkingFolder};

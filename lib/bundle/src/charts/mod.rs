@@ -1,0 +1,50 @@
+//! Charts that a bundle needs and the repository does not hold.
+
+mod dependencies;
+
+use std::error::Error;
+
+pub(crate) use dependencies::Completer;
+use fleet_crds::{HelmOptions, names::sha256};
+
+use crate::Files;
+
+pub(crate) const METADATA_FILE: &str = "Chart.yaml";
+
+pub type ChartError = Box<dyn Error + Send + Sync>;
+
+/// Downloads charts. Its errors are shown to users, and so hold no credentials.
+pub trait ChartSource {
+    /// The files of the chart that `fleet.yaml` names. An archive keeps its top folder.
+    fn files(&self, request: &ChartRequest) -> Result<Files, ChartError>;
+
+    /// The archive of a chart's dependency, from an index or an OCI registry.
+    fn dependency(&self, request: &ChartRequest) -> Result<ChartArchive, ChartError>;
+}
+
+/// A chart, as `fleet.yaml` or `Chart.yaml` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChartRequest<'a> {
+    /// The bundle's folder, `.` for the root, by which credentials may be chosen.
+    pub folder: &'a str,
+    pub repo: &'a str,
+    pub chart: &'a str,
+    pub version: &'a str,
+}
+
+#[derive(Clone, Debug)]
+pub struct ChartArchive {
+    pub version: String,
+    pub bytes: Vec<u8>,
+}
+
+/// The folder among a bundle's resources that holds a downloaded chart.
+pub(crate) fn download_folder(helm: &HelmOptions) -> String {
+    format!(".chart/{}", sha256(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)))
+}
+
+/// Whether `helm.chart` is an address, rather than a folder.
+pub(crate) fn is_address(chart: &str) -> bool {
+    const SHORTHANDS: [&str; 3] = ["github.com/", "gitlab.com/", "bitbucket.org/"];
+    chart.contains(':') || SHORTHANDS.iter().any(|host| chart.starts_with(host))
+}

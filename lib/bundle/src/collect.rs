@@ -1,0 +1,174 @@
+//! Gathers the files below a folder, less hidden and ignored ones, within the limits of one bundle.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    EntryKind, Problem, fleet_yaml,
+    ignore::{self, Rule},
+    limits, path,
+    repository::{Found, Repository},
+};
+
+/// Bytes by path.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+
+/// Collects for one bundle, which may draw on several folders and charts.
+#[derive(Default)]
+pub(crate) struct Collector {
+    /// The file that is blamed when the bundle grows too large.
+    owner: String,
+    bytes: u64,
+    entries: usize,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub(crate) struct Collected {
+    pub files: Files,
+    /// What could not be read within nested bundles, by path. It matters only if this bundle deploys that path too.
+    pub nested_problems: Vec<(String, Problem)>,
+}
+
+impl Collected {
+    /// The files, for a use that needs every one of them.
+    pub fn whole(self) -> Result<Files, Problem> {
+        self.nested_problems.into_iter().next().map_or(Ok(self.files), |(_, problem)| Err(problem))
+    }
+}
+
+struct Walk<'a> {
+    repository: &'a Repository<'a>,
+    left_out: &'a [String],
+    rules: Vec<Rule>,
+    ancestors: Vec<String>,
+    collected: Collected,
+}
+
+impl Collector {
+    pub fn new(owner: &str) -> Self {
+        Self { owner: owner.to_owned(), ..Self::default() }
+    }
+
+    /// The files below `folder`, named from there, except the paths in `left_out`.
+    pub fn folder(
+        &mut self,
+        repository: &Repository,
+        folder: &Found,
+        left_out: &[String],
+    ) -> Result<Collected, Problem> {
+        let mut walk =
+            Walk { repository, left_out, rules: Vec::new(), ancestors: Vec::new(), collected: Collected::default() };
+        self.descend(&mut walk, &folder.path, "", false)?;
+        Ok(walk.collected)
+    }
+
+    fn descend(&mut self, walk: &mut Walk, folder: &str, prefix: &str, nested: bool) -> Result<(), Problem> {
+        if walk.ancestors.len() >= limits::DEPTH {
+            return Err(Problem::new(folder, format!("folders are nested more than {} deep", limits::DEPTH)));
+        }
+        self.charge(0)?;
+        let listing = walk.repository.list(folder)?;
+        let nested = nested || (!prefix.is_empty() && fleet_yaml::among(&listing).is_some());
+        let (inherited_rules, earlier_warnings) = (walk.rules.len(), self.warnings.len());
+        if listing.iter().any(|entry| entry.name == ignore::FILE_NAME) {
+            let outcome = self.add_rules(walk, &path::join(folder, ignore::FILE_NAME));
+            self.defer(walk, path::join(prefix, ignore::FILE_NAME), nested, outcome)?;
+        }
+        walk.ancestors.push(folder.to_owned());
+        for entry in listing.iter() {
+            let name = path::join(prefix, &entry.name);
+            let is_folder = entry.kind == EntryKind::Folder;
+            let ignored = walk.rules.iter().any(|rule| rule.matches(&entry.name, is_folder));
+            if ignored || entry.name.starts_with('.') || walk.left_out.contains(&name) {
+                continue;
+            }
+            let outcome = self.visit(walk, path::join(folder, &entry.name), entry.kind, &name, nested);
+            self.defer(walk, name, nested, outcome)?;
+        }
+        walk.ancestors.pop();
+        walk.rules.truncate(inherited_rules);
+        if nested {
+            self.warnings.truncate(earlier_warnings);
+        }
+        Ok(())
+    }
+
+    fn add_rules(&mut self, walk: &mut Walk, file: &str) -> Result<(), Problem> {
+        let bytes = walk.repository.settings(file)?.unwrap_or_default();
+        walk.rules.extend(ignore::parse(file, &bytes, &mut self.warnings)?);
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        walk: &mut Walk,
+        path: String,
+        kind: EntryKind,
+        name: &str,
+        nested: bool,
+    ) -> Result<(), Problem> {
+        let found = match kind {
+            EntryKind::Link => walk.repository.find(&path)?.ok_or_else(|| Problem::new(&path, "does not exist"))?,
+            _ => Found { path: path.clone(), is_folder: kind == EntryKind::Folder },
+        };
+        if !found.is_folder {
+            let bytes = self.file(walk.repository, &found.path)?;
+            walk.collected.files.insert(name.to_owned(), bytes);
+            Ok(())
+        } else if walk.ancestors.iter().any(|ancestor| path::within(ancestor, &found.path).is_some()) {
+            Err(Problem::new(path, "the symbolic link leads to a folder that contains it"))
+        } else {
+            self.descend(walk, &found.path, name, nested)
+        }
+    }
+
+    /// A nested bundle's files travel with its parent too, but its faults must not stop the parent.
+    fn defer(
+        &mut self,
+        walk: &mut Walk,
+        name: String,
+        nested: bool,
+        outcome: Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        match outcome {
+            Err(problem) if nested && !problem.transient && self.excess().is_none() => {
+                walk.collected.nested_problems.push((name, problem));
+                self.charge(0)
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn file(&mut self, repository: &Repository, file: &str) -> Result<Vec<u8>, Problem> {
+        let bytes = repository.read(file, limits::FILE_BYTES)?;
+        self.charge(bytes.len())?;
+        if bytes.starts_with(LFS_POINTER) && path::has_extension(file, &["yaml", "yml", "json", "tpl", "tgz"]) {
+            let message = "this is a git-lfs pointer, and git-lfs files are not fetched; commit the file itself";
+            return Err(Problem::new(file, message).at(1));
+        }
+        Ok(bytes)
+    }
+
+    /// Counts one more entry of this size.
+    pub fn charge(&mut self, bytes: usize) -> Result<(), Problem> {
+        self.bytes += bytes as u64;
+        self.entries += 1;
+        match self.excess() {
+            None => Ok(()),
+            Some(limit) => Err(Problem::new(
+                &self.owner,
+                format!("the bundle holds more than the limit of {limit}; list what it does not need in .fleetignore"),
+            )),
+        }
+    }
+
+    fn excess(&self) -> Option<String> {
+        if self.bytes > limits::BUNDLE_BYTES {
+            Some(format!("{} MiB", limits::BUNDLE_BYTES / limits::MIB))
+        } else {
+            (self.entries > limits::BUNDLE_ENTRIES).then(|| format!("{} files", limits::BUNDLE_ENTRIES))
+        }
+    }
+}

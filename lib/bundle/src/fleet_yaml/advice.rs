@@ -1,0 +1,243 @@
+//! What Fleet accepts in `fleet.yaml` without a word, but is surely a slip. It deploys as on Fleet, with a warning.
+
+use std::collections::BTreeMap;
+
+use fleet_crds::{ClusterMatcher, LabelSelector, TargetCustomizationMode};
+
+use super::{FleetYaml, Places, shape::escape};
+use crate::{Problem, targeting::has_criteria};
+
+/// Options that a customization can hold but not change.
+const TOP_LEVEL_ONLY: [&str; 7] = [
+    "createNamespace",
+    "deleteNamespace",
+    "deleteCRDResources",
+    "ignore",
+    "helm/maxHistory",
+    "helm/skipSchemaValidation",
+    "helm/disableDependencyUpdate",
+];
+
+struct Advice<'a> {
+    fleet_yaml: &'a FleetYaml,
+    places: &'a Places,
+    warnings: Vec<Problem>,
+}
+
+pub(super) fn on(fleet_yaml: &FleetYaml, places: &Places) -> Vec<Problem> {
+    let mut advice = Advice { fleet_yaml, places, warnings: Vec::new() };
+    advice.top_level();
+    advice.untemplated_options();
+    advice.customized_options();
+    advice.namespace_metadata();
+    advice.unreachable_customizations();
+    advice.warnings
+}
+
+impl Advice<'_> {
+    fn warn(&mut self, pointer: &str, message: impl Into<String>) {
+        self.warnings.push(self.places.problem(pointer, message));
+    }
+
+    fn top_level(&mut self) {
+        let FleetYaml { options, image_scans, override_targets, .. } = self.fleet_yaml;
+        if !image_scans.is_empty() {
+            self.warn("/imageScans", "imageScans is unsupported: no image is scanned, and no tag is updated");
+        }
+        if options.force_sync_generation != 0 {
+            self.warn("/forceSyncGeneration", "forceSyncGeneration has no effect here; set it on the GitRepo");
+        }
+        if !options.namespace.is_empty()
+            && !["", options.namespace.as_str()].contains(&options.default_namespace.as_str())
+        {
+            self.warn("/defaultNamespace", "defaultNamespace has no effect, since namespace is set");
+        }
+        if options
+            .helm
+            .as_ref()
+            .is_some_and(|helm| !helm.values_files.is_empty() && helm.chart.is_empty() && helm.repo.is_empty())
+        {
+            self.warn(
+                "/helm/valuesFiles",
+                "helm.valuesFiles has no effect without helm.chart; for a chart in this folder, set `chart: .`",
+            );
+        }
+        for (index, target) in override_targets.iter().flatten().enumerate() {
+            if let Some(reason) = impossibility(target) {
+                self.warn(&format!("/overrideTargets/{index}"), format!("this target can never match: {reason}"));
+            }
+        }
+    }
+
+    fn untemplated_options(&mut self) {
+        for (at, options) in self.fleet_yaml.all_options() {
+            let mut texts = vec![("namespace", &options.namespace), ("defaultNamespace", &options.default_namespace)];
+            texts.push(("serviceAccount", &options.service_account));
+            texts.extend(options.kustomize.iter().map(|kustomize| ("kustomize/dir", &kustomize.dir)));
+            for (key, _) in texts.into_iter().filter(|(_, text)| text.contains("${")) {
+                self.warn(&format!("{at}/{key}"), "`${ }` has no effect here: only Helm values are templates");
+            }
+        }
+    }
+
+    fn customized_options(&mut self) {
+        let root = &self.fleet_yaml.options;
+        for (at, customization) in self.fleet_yaml.customizations() {
+            for key in TOP_LEVEL_ONLY {
+                let pointer = format!("{at}/{key}");
+                if self.places.has(&pointer) {
+                    self.warn(
+                        &pointer,
+                        format!(
+                            "{} has no effect in a customization; it belongs at the top level",
+                            key.replace('/', ".")
+                        ),
+                    );
+                }
+            }
+            let own = &customization.options;
+            if !own.default_namespace.is_empty() && own.namespace.is_empty() && !root.namespace.is_empty() {
+                self.warn(
+                    &format!("{at}/defaultNamespace"),
+                    "defaultNamespace has no effect, since the top level sets namespace",
+                );
+            }
+            let mut switches = vec![("keepResources", root.keep_resources, own.keep_resources)];
+            if let (Some(root), Some(own)) = (&root.helm, &own.helm) {
+                switches.extend([
+                    ("helm/force", root.force, own.force),
+                    ("helm/atomic", root.atomic, own.atomic),
+                    ("helm/takeOwnership", root.take_ownership, own.take_ownership),
+                    ("helm/waitForJobs", root.wait_for_jobs, own.wait_for_jobs),
+                    ("helm/disablePreProcess", root.disable_pre_process, own.disable_pre_process),
+                    ("helm/disableDNS", root.disable_dns, own.disable_dns),
+                ]);
+            }
+            for (key, at_top, here) in switches {
+                let pointer = format!("{at}/{key}");
+                if at_top && !here && self.places.has(&pointer) {
+                    self.warn(
+                        &pointer,
+                        "false has no effect: a customization cannot turn off what the top level turns on",
+                    );
+                }
+            }
+        }
+    }
+
+    /// Every cluster gets the namespace metadata of all customizations, so they cannot disagree.
+    fn namespace_metadata(&mut self) {
+        let mut earlier = BTreeMap::new();
+        for (at, options) in self.fleet_yaml.all_options() {
+            for (map, entries) in [
+                ("namespaceLabels", &options.namespace_labels),
+                ("namespaceAnnotations", &options.namespace_annotations),
+            ] {
+                for (key, value) in entries {
+                    if earlier.insert((map, key), value).is_some_and(|before| before != value) {
+                        let message = format!(
+                            "{key:?} gets this value on every cluster: {map} of customizations apply whether or not they match"
+                        );
+                        self.warn(&format!("{at}/{map}/{}", escape(key)), message);
+                    }
+                }
+            }
+        }
+    }
+
+    fn unreachable_customizations(&mut self) {
+        let all: Vec<_> = self.fleet_yaml.customizations().collect();
+        let first_only = self.fleet_yaml.target_customization_mode != Some(TargetCustomizationMode::AllMatches);
+        for (index, (at, customization)) in all.iter().enumerate() {
+            let shadow = all
+                .iter()
+                .take(index)
+                .find(|(_, earlier)| first_only && covers(&earlier.matcher, &customization.matcher));
+            if let Some(reason) = impossibility(&customization.matcher) {
+                self.warn(at, format!("this customization can never match: {reason}"));
+            } else if let Some((earlier, _)) = shadow {
+                let line = self.places.problem(earlier, "").line.unwrap_or_default();
+                let remedy = "move it up, or set `targetCustomizationMode: AllMatches`";
+                self.warn(at, format!("this customization can never match: the one at line {line} takes all its clusters first; {remedy}"));
+            }
+        }
+    }
+}
+
+fn impossibility(matcher: &ClusterMatcher) -> Option<String> {
+    if !has_criteria(matcher) {
+        return Some("it names no clusterName, clusterSelector, clusterGroup or clusterGroupSelector (`clusterSelector: {}` matches all)".into());
+    }
+    let selectors = [&matcher.cluster_selector, &matcher.cluster_group_selector].into_iter().flatten();
+    let contradicted = selectors.flat_map(Demand::all).find(|(_, demand)| demand.is_impossible());
+    contradicted.map(|(key, _)| format!("its selector contradicts itself about the label {key:?}"))
+}
+
+/// Whether `wide` matches every cluster that `narrow` does.
+fn covers(wide: &ClusterMatcher, narrow: &ClusterMatcher) -> bool {
+    let name = |wide: &String, narrow: &String| wide.is_empty() || wide == narrow;
+    let selector = |wide: &Option<LabelSelector>, narrow: &Option<LabelSelector>| {
+        let narrow = narrow.as_ref().map(Demand::all).unwrap_or_default();
+        wide.iter()
+            .flat_map(Demand::all)
+            .all(|(key, demand)| narrow.get(key).is_some_and(|other| demand.follows_from(other)))
+    };
+    has_criteria(wide)
+        && name(&wide.cluster_name, &narrow.cluster_name)
+        && name(&wide.cluster_group, &narrow.cluster_group)
+        && selector(&wide.cluster_selector, &narrow.cluster_selector)
+        && selector(&wide.cluster_group_selector, &narrow.cluster_group_selector)
+}
+
+/// All that a selector asks of one label.
+#[derive(Default)]
+struct Demand<'a> {
+    present: bool,
+    absent: bool,
+    one_of: Option<Vec<&'a String>>,
+    none_of: Vec<&'a String>,
+}
+
+impl<'a> Demand<'a> {
+    fn all(selector: &'a LabelSelector) -> BTreeMap<&'a String, Self> {
+        let mut demands = BTreeMap::<_, Self>::new();
+        for (key, value) in &selector.match_labels {
+            demands.entry(key).or_default().narrow(vec![value]);
+        }
+        for expression in &selector.match_expressions {
+            let (demand, values) = (demands.entry(&expression.key).or_default(), expression.values.iter());
+            match expression.operator.as_str() {
+                "In" => demand.narrow(values.collect()),
+                "NotIn" => demand.none_of.extend(values),
+                "Exists" => demand.present = true,
+                _ => demand.absent = true,
+            }
+        }
+        demands
+    }
+
+    fn narrow(&mut self, values: Vec<&'a String>) {
+        self.present = true;
+        self.one_of.get_or_insert_with(|| values.clone()).retain(|value| values.contains(value));
+    }
+
+    fn allows(&self, value: &String) -> bool {
+        !self.absent
+            && !self.none_of.contains(&value)
+            && self.one_of.as_ref().is_none_or(|values| values.contains(&value))
+    }
+
+    fn is_impossible(&self) -> bool {
+        (self.present && self.absent)
+            || self.one_of.as_ref().is_some_and(|values| !values.iter().any(|value| self.allows(value)))
+    }
+
+    fn follows_from(&self, other: &Self) -> bool {
+        let values_fit = match &other.one_of {
+            _ if other.absent => true,
+            Some(values) => values.iter().all(|value| !other.allows(value) || self.allows(value)),
+            None => !self.absent && self.one_of.is_none() && self.none_of.iter().all(|value| !other.allows(value)),
+        };
+        values_fit && (other.present || !self.present)
+    }
+}

@@ -1,0 +1,168 @@
+//! `fleet.yaml`: its keys, its schema, and how it is read.
+
+mod advice;
+mod schema;
+mod shape;
+mod validate;
+
+use std::collections::BTreeMap;
+
+use fleet_crds::{
+    BundleDependency, BundleDeploymentOptions, BundleTarget, ClusterMatcher, RolloutStrategy, TargetCustomizationMode,
+};
+use fleet_gocompat::{text, yaml};
+pub use schema::schema;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Entry, EntryKind, Problem, path, repository::Repository};
+
+/// In order of preference.
+pub(crate) const FILE_NAMES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
+
+/// Makes its folder a bundle, and says how and where that is deployed.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(title = "fleet.yaml")]
+pub(crate) struct FleetYaml {
+    /// The Bundle's name. By default it is made from the GitRepo's name and the folder.
+    pub name: String,
+    /// Labels of the Bundle and its deployments, which `dependsOn` can select.
+    pub labels: BTreeMap<String, String>,
+    /// Annotations of the Bundle.
+    pub annotations: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub options: BundleDeploymentOptions,
+    /// Holds every change back from the clusters.
+    pub paused: bool,
+    /// How many clusters get a change at a time, and in which order.
+    pub rollout_strategy: Option<RolloutStrategy>,
+    /// Bundles that must be deployed to a cluster before this one.
+    pub depends_on: Vec<BundleDependency>,
+    /// Whether a cluster gets the first customization that matches it, or all of them in order.
+    pub target_customization_mode: Option<TargetCustomizationMode>,
+    /// Options for some of the targeted clusters. A customization never adds a cluster.
+    pub target_customizations: Vec<BundleTarget>,
+    /// The older name of `targetCustomizations`. These come first.
+    pub targets: Vec<BundleTarget>,
+    /// The clusters to deploy to, in place of the GitRepo's targets.
+    pub override_targets: Option<Vec<ClusterMatcher>>,
+    /// Not supported: no image is scanned, and a warning says so.
+    pub image_scans: Vec<Value>,
+}
+
+impl FleetYaml {
+    /// Each customization in the order of matching, with its JSON pointer.
+    pub fn customizations(&self) -> impl Iterator<Item = (String, &BundleTarget)> {
+        let lists = [("targets", &self.targets), ("targetCustomizations", &self.target_customizations)];
+        lists
+            .into_iter()
+            .flat_map(|(key, list)| list.iter().zip(0..).map(move |(each, index)| (format!("/{key}/{index}"), each)))
+    }
+
+    /// The top-level options and those of each customization, with their JSON pointers.
+    pub fn all_options(&self) -> impl Iterator<Item = (String, &BundleDeploymentOptions)> {
+        [(String::new(), &self.options)].into_iter().chain(self.customizations().map(|(at, each)| (at, &each.options)))
+    }
+
+    pub fn all_options_mut(&mut self) -> impl Iterator<Item = (String, &mut BundleDeploymentOptions)> {
+        let pointers: Vec<_> = self.all_options().map(|(at, _)| at).collect();
+        let customized = self.targets.iter_mut().chain(&mut self.target_customizations).map(|each| &mut each.options);
+        pointers.into_iter().zip([&mut self.options].into_iter().chain(customized))
+    }
+}
+
+/// Where the keys of one options file stand.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    /// The file, or the bundle's folder if it has none.
+    file: String,
+    lines: BTreeMap<String, usize>,
+}
+
+impl Places {
+    /// A problem with the key at a JSON pointer, or else with the nearest one above it.
+    pub fn problem(&self, pointer: &str, message: impl Into<String>) -> Problem {
+        let mut ancestors = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
+        Problem::new(&self.file, message).at(ancestors.find_map(|pointer| self.lines.get(pointer).copied()))
+    }
+
+    pub(crate) fn has(&self, pointer: &str) -> bool {
+        self.lines.contains_key(pointer)
+    }
+}
+
+/// The name of the file that makes the listed folder a bundle.
+pub(crate) fn among(listing: &[Entry]) -> Option<&'static str> {
+    FILE_NAMES
+        .into_iter()
+        .find(|name| listing.iter().any(|entry| entry.name == *name && entry.kind != EntryKind::Folder))
+}
+
+/// The options of a folder, checked. A folder without an options file has the defaults.
+pub(crate) fn read(
+    repository: &Repository,
+    folder: &str,
+    options_file: &str,
+    warnings: &mut Vec<Problem>,
+) -> Result<(FleetYaml, Places), Problem> {
+    let Some((file, bytes)) = locate(repository, folder, options_file)? else {
+        return Ok((FleetYaml::default(), Places { file: path::shown(folder).to_owned(), lines: BTreeMap::new() }));
+    };
+    let (fleet_yaml, places) = parse(&file, &bytes, warnings)?;
+    validate::check(&fleet_yaml, &places)?;
+    warnings.extend(advice::on(&fleet_yaml, &places));
+    Ok((fleet_yaml, places))
+}
+
+/// The bundle name that a folder's options set, if they can be read.
+pub(crate) fn chosen_name(repository: &Repository, folder: &str, options_file: &str) -> Option<String> {
+    let (file, bytes) = locate(repository, folder, options_file).ok()??;
+    Some(parse(&file, &bytes, &mut Vec::new()).ok()?.0.name).filter(|name| !name.is_empty())
+}
+
+fn locate(repository: &Repository, folder: &str, options_file: &str) -> Result<Option<(String, Vec<u8>)>, Problem> {
+    if !options_file.is_empty() {
+        let outside =
+            || Problem::new(path::join(folder, options_file), "this options file lies outside the repository");
+        let file = path::resolve(folder, options_file).ok_or_else(outside)?;
+        let missing =
+            || Problem::new(&file, format!("this options file does not exist{}", repository.suggestion(&file)));
+        let bytes = repository.settings(&file)?.ok_or_else(missing)?;
+        return Ok(Some((file, bytes)));
+    }
+    for file in FILE_NAMES.map(|name| path::join(folder, name)) {
+        if let Some(bytes) = repository.settings(&file)? {
+            return Ok(Some((file, bytes)));
+        }
+    }
+    Ok(None)
+}
+
+fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(FleetYaml, Places), Problem> {
+    let text = text::decode(bytes).map_err(|error| Problem::syntax(file, error))?;
+    let documents = yaml::documents(&text).map_err(|error| Problem::syntax(file, error))?;
+    let Some(document) = documents.first() else {
+        return Ok((FleetYaml::default(), Places { file: file.to_owned(), lines: BTreeMap::new() }));
+    };
+    warnings.extend(overridden(file, &documents));
+    let schema = schema::for_reading();
+    let mut fitter = shape::Fitter { file, text: &text, document, schema, warnings, lines: BTreeMap::new() };
+    let fitted = fitter.fit(&document.value, schema, &shape::Position::default())?;
+    let fleet_yaml = serde_json::from_value(fitted).map_err(|error| Problem::new(file, error.to_string()))?;
+    Ok((fleet_yaml, Places { file: file.to_owned(), lines: fitter.lines }))
+}
+
+/// What is lost in reading only the first document of a file, and only the last of repeated keys.
+pub(crate) fn overridden(file: &str, documents: &[yaml::Document]) -> Vec<Problem> {
+    let repeated = documents.iter().take(1).flat_map(|first| &first.repeated).map(|repeated| {
+        let message = format!("{:?} is set again, so line {} has no effect", repeated.key, repeated.first_line);
+        Problem::new(file, message).at(repeated.line)
+    });
+    let later = documents.get(1).map(|second| {
+        Problem::new(file, "only the first YAML document is read, so the rest has no effect; remove the `---`")
+            .at(second.line)
+    });
+    repeated.chain(later).collect()
+}

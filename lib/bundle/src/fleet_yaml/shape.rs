@@ -1,0 +1,200 @@
+//! Fits a YAML document to the schema of `fleet.yaml`, as leniently as Fleet reads it, and says what it let pass.
+
+use std::collections::BTreeMap;
+
+use fleet_gocompat::{json, yaml::Document};
+use serde_json::{Map, Value};
+
+use crate::{Problem, problem::suggestion};
+
+pub(super) struct Fitter<'a> {
+    pub file: &'a str,
+    pub text: &'a str,
+    pub document: &'a Document,
+    pub schema: &'a Value,
+    pub warnings: &'a mut Vec<Problem>,
+    /// By JSON pointer into the fitted value.
+    pub lines: BTreeMap<String, usize>,
+}
+
+/// A position in the document as written and in the fitted value, which differ in the case of keys.
+#[derive(Default)]
+pub(super) struct Position {
+    written: String,
+    fitted: String,
+    /// As people write it: `targetCustomizations[0].helm`.
+    shown: String,
+}
+
+impl Position {
+    fn key(&self, written: &str, fitted: &str) -> Self {
+        let dot = if self.shown.is_empty() { "" } else { "." };
+        Self {
+            written: format!("{}/{}", self.written, escape(written)),
+            fitted: format!("{}/{}", self.fitted, escape(fitted)),
+            shown: format!("{}{dot}{written}", self.shown),
+        }
+    }
+
+    fn item(&self, index: usize) -> Self {
+        let Self { written, fitted, shown } = self;
+        Self {
+            written: format!("{written}/{index}"),
+            fitted: format!("{fitted}/{index}"),
+            shown: format!("{shown}[{index}]"),
+        }
+    }
+}
+
+pub(crate) fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+impl Fitter<'_> {
+    /// Keys get their proper case, unknown keys and nulls go, and numbers or booleans become text where text belongs.
+    pub fn fit(&mut self, value: &Value, schema: &Value, at: &Position) -> Result<Value, Problem> {
+        self.lines.insert(at.fitted.clone(), self.document.line_of(&at.written));
+        let types = types(schema);
+        let allows = |name| types.contains(&name);
+        let fitted = match value {
+            _ if types.is_empty() => value.clone(),
+            Value::Object(entries) if allows("object") => Value::Object(self.fit_entries(entries, schema, at)?),
+            Value::Array(items) if allows("array") => {
+                let items = items.iter().enumerate().filter(|(_, item)| !item.is_null());
+                items
+                    .map(|(index, item)| self.fit(item, &schema["items"], &at.item(index)))
+                    .collect::<Result<_, _>>()?
+            }
+            Value::Bool(_) if allows("boolean") => value.clone(),
+            Value::Number(number) if allows("integer") && number.is_i64() => value.clone(),
+            Value::String(_) if allows("string") => value.clone(),
+            Value::Null if allows("string") => "".into(),
+            Value::Bool(_) | Value::Number(_) if allows("string") && !allows("integer") => {
+                self.spell(value, at)?.into()
+            }
+            _ => {
+                let subject = if at.shown.is_empty() { "the file" } else { &at.shown };
+                let expected: Vec<_> = types.iter().filter(|name| **name != "null").map(|name| noun(name)).collect();
+                return Err(
+                    self.problem(at, format!("{subject} must be {}, not {}", expected.join(" or "), kind(value)))
+                );
+            }
+        };
+        match schema["enum"].as_array() {
+            Some(allowed) if !allowed.contains(&fitted) && fitted != "" => {
+                let allowed: Vec<_> = allowed.iter().filter_map(Value::as_str).collect();
+                Err(self.problem(at, format!("{} must be one of {}", at.shown, allowed.join(", "))))
+            }
+            _ => Ok(fitted),
+        }
+    }
+
+    fn fit_entries(
+        &mut self,
+        entries: &Map<String, Value>,
+        schema: &Value,
+        at: &Position,
+    ) -> Result<Map<String, Value>, Problem> {
+        let mut fitted = Map::new();
+        for (key, value) in entries {
+            let Some(properties) = schema["properties"].as_object() else {
+                fitted.insert(key.clone(), self.fit(value, &schema["additionalProperties"], &at.key(key, key))?);
+                continue;
+            };
+            match properties.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+                Some(_) if value.is_null() => {}
+                Some((name, schema)) => {
+                    let at = at.key(key, name);
+                    if fitted.insert(name.clone(), self.fit(value, schema, &at)?).is_some() {
+                        self.warn(&at, format!("{} is set twice, in different case; only this one counts", at.shown));
+                    }
+                }
+                // The usual place for anchors.
+                None if at.shown.is_empty() && key.starts_with("x-") => {}
+                None => {
+                    let hint = match suggestion(key, properties.keys().map(String::as_str)) {
+                        nearest if nearest.is_empty() => self.proper_place(key),
+                        nearest => nearest,
+                    };
+                    let at = at.key(key, key);
+                    self.warn(&at, format!("the unknown key {:?} has no effect{hint}", at.shown));
+                }
+            }
+        }
+        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        match required.into_iter().find(|name| !fitted.contains_key(*name)) {
+            Some(name) => Err(self.problem(at, format!("{} needs the key {name:?}", at.shown))),
+            None => Ok(fitted),
+        }
+    }
+
+    /// Where a key that is only wrongly indented belongs.
+    fn proper_place(&self, key: &str) -> String {
+        let top = &self.schema["properties"];
+        let holds = |section: &Value| {
+            section["properties"].get(key).is_some() || section["items"]["properties"].get(key).is_some()
+        };
+        let mut sections =
+            top.as_object().into_iter().flatten().filter(|(name, section)| *name != "imageScans" && holds(section));
+        match sections.next() {
+            _ if top.get(key).is_some() => "; it belongs at the top level".to_owned(),
+            Some((name, _)) if sections.next().is_none() => format!("; it belongs under {name}"),
+            _ => String::new(),
+        }
+    }
+
+    /// YAML reads `1.10` as a number, which comes back as `1.1`.
+    fn spell(&mut self, value: &Value, at: &Position) -> Result<String, Problem> {
+        let spelling = json::to_string(value).unwrap_or_default();
+        let line = self.text.lines().nth(self.document.line_of(&at.written).saturating_sub(1)).unwrap_or_default();
+        if !line.split([' ', '\t', ',', '[', ']', '{', '}', ':']).any(|word| word == spelling || word.starts_with('*'))
+        {
+            let message = format!("{} is read as {spelling}; put it in quotes to keep its spelling", at.shown);
+            // Deploying another version than was meant is worse than stopping, and Fleet stops here too.
+            if at.fitted.ends_with("/helm/version") {
+                return Err(self.problem(at, message));
+            }
+            self.warn(at, message);
+        }
+        Ok(spelling)
+    }
+
+    fn problem(&self, at: &Position, message: String) -> Problem {
+        Problem::new(self.file, message).at(self.document.line_of(&at.written))
+    }
+
+    fn warn(&mut self, at: &Position, message: String) {
+        let warning = self.problem(at, message);
+        self.warnings.push(warning);
+    }
+}
+
+/// The JSON types that a schema allows; none if it allows anything.
+fn types(schema: &Value) -> Vec<&str> {
+    match &schema["type"] {
+        Value::String(name) => vec![name],
+        Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn noun(json_type: &str) -> &'static str {
+    match json_type {
+        "object" => "a map of keys to values",
+        "array" => "a list",
+        "boolean" => "true or false",
+        "integer" => "a whole number",
+        _ => "text",
+    }
+}
+
+fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "empty",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+    }
+}

@@ -1,0 +1,20 @@
+//! How much a repository may ask of the reader. `docs/repositories.md` states these figures.
+
+pub const MIB: u64 = 1 << 20;
+
+/// One file of a bundle.
+pub const FILE_BYTES: u64 = 32 * MIB;
+/// All files of a bundle, downloaded charts included.
+pub const BUNDLE_BYTES: u64 = 64 * MIB;
+/// Files and folders visited for one bundle.
+pub const BUNDLE_ENTRIES: usize = 50_000;
+/// Folders searched for bundles.
+pub const SEARCHED_FOLDERS: usize = 200_000;
+/// A file that the reader itself parses: options, values, ignore rules, chart metadata.
+pub const SETTINGS_BYTES: u64 = 4 * MIB;
+/// The values of a bundle, which must fit in a Secret.
+pub const VALUES_BYTES: usize = MIB as usize;
+/// Folders within folders.
+pub const DEPTH: usize = 100;
+/// Links followed on the way to one file, as on Linux.
+pub const LINKS: usize = 40;

@@ -1,0 +1,61 @@
+//! What is wrong, or probably wrong, with a repository, and where.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A finding about one file or folder. It is an error or a warning by where it is returned.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Problem {
+    /// The path from the repository's root; empty for the repository as a whole.
+    pub file: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    pub message: String,
+    /// The same commit may read well later, since a download or the storage failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub transient: bool,
+}
+
+impl Problem {
+    pub fn new(file: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { file: file.into(), message: message.into(), ..Self::default() }
+    }
+
+    pub fn at(self, line: impl Into<Option<usize>>) -> Self {
+        Self { line: line.into(), ..self }
+    }
+
+    pub(crate) fn transient(self) -> Self {
+        Self { transient: true, ..self }
+    }
+
+    pub(crate) fn syntax(file: &str, error: fleet_gocompat::Error) -> Self {
+        Self::new(file, error.message).at(error.line)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.file.as_str(), self.line) {
+            ("", _) => formatter.write_str(&self.message),
+            (file, None) => write!(formatter, "{file}: {}", self.message),
+            (file, Some(line)) => write!(formatter, "{file}:{line}: {}", self.message),
+        }
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// Offers the candidate that `word` is probably a misspelling of, as the end of a sentence.
+pub(crate) fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, candidate)| *distance <= candidate.len().max(word.len()).div_ceil(3).min(5))
+        .min()
+        .map(|(_, candidate)| format!("; did you mean {candidate:?}?"))
+        .unwrap_or_default()
+}

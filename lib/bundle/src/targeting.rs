@@ -1,0 +1,185 @@
+//! Which clusters get a Bundle, and with which of its customizations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleet_crds::{
+    BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatcher, StringMap as Labels, TargetCustomizationMode,
+    Values, labels::CLUSTER_DISPLAY_NAME,
+};
+
+/// All that matching and templating see of a cluster. While it is equal, so are their results.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterFacts {
+    pub name: String,
+    pub namespace: String,
+    pub labels: Labels,
+    /// Only those that templates may read.
+    pub annotations: Labels,
+    pub template_values: Values,
+    /// The labels of each group that the cluster is in, by the group's name.
+    pub groups: BTreeMap<String, Labels>,
+}
+
+impl ClusterFacts {
+    /// `groups` may hold any groups; those of the cluster's namespace that select it count.
+    pub fn new<'a>(cluster: &Cluster, groups: impl IntoIterator<Item = &'a ClusterGroup>) -> Self {
+        let metadata = &cluster.metadata;
+        let labels = metadata.labels.clone().unwrap_or_default();
+        let selects = |group: &&ClusterGroup| {
+            group.metadata.namespace == metadata.namespace
+                && group.spec.selector.as_ref().is_some_and(|wanted| wanted.matches(&labels))
+        };
+        let named = |group: &ClusterGroup| {
+            (group.metadata.name.clone().unwrap_or_default(), group.metadata.labels.clone().unwrap_or_default())
+        };
+        let mut annotations = metadata.annotations.clone().unwrap_or_default();
+        annotations.retain(|key, _| !is_bookkeeping(key));
+        Self {
+            name: metadata.name.clone().unwrap_or_default(),
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            groups: groups.into_iter().filter(selects).map(named).collect(),
+            template_values: cluster.spec.template_values.clone().unwrap_or_default(),
+            annotations,
+            labels,
+        }
+    }
+
+    /// The labels that templates may read.
+    pub(crate) fn template_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        let is_kept = |key: &str| key.starts_with("fleet.cattle.io/") || key.starts_with("management.cattle.io/");
+        self.labels.iter().filter(move |(key, _)| is_kept(key) || !is_bookkeeping(key))
+    }
+
+    /// A cluster in no group is tried as if in one without a name or labels.
+    fn groups_to_try(&self) -> impl Iterator<Item = (&str, &Labels)> {
+        static NO_LABELS: Labels = Labels::new();
+        let groups = self.groups.iter().map(|(name, labels)| (name.as_str(), labels));
+        groups.chain(self.groups.is_empty().then_some(("", &NO_LABELS)))
+    }
+}
+
+fn is_bookkeeping(key: &str) -> bool {
+    key.starts_with("kubectl.kubernetes.io/") || key.contains("cattle.io/")
+}
+
+/// The entries of `spec.targets` whose options a cluster gets. Clusters with equal selections share merged options.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selection {
+    /// Indexes, in the order of merging.
+    pub targets: Vec<usize>,
+}
+
+/// What a cluster gets of a Bundle, or `None` if nothing.
+pub fn select(spec: &BundleSpec, cluster: &ClusterFacts) -> Option<Selection> {
+    decide(spec, cluster).ok()
+}
+
+/// Why a cluster does not get a Bundle, or `None` if it does.
+pub fn exclusion(spec: &BundleSpec, cluster: &ClusterFacts) -> Option<String> {
+    let describe = |target: &BundleTarget| match target.matcher.name.as_str() {
+        "" => "a target".to_owned(),
+        name => format!("the target {name:?}"),
+    };
+    Some(match decide(spec, cluster).err()? {
+        Some(forbidding) => format!("{} matches it and has doNotDeploy", describe(forbidding)),
+        None if spec.targets.is_empty() => "the Bundle has no targets".to_owned(),
+        None => {
+            let reason = |target: &BundleTarget| {
+                let reason =
+                    mismatch(&target.matcher, cluster).unwrap_or_else(|| "no targetRestriction allows it".into());
+                format!("{} does not match: {reason}", describe(target))
+            };
+            spec.targets.iter().skip(customization_count(spec)).map(reason).collect::<Vec<_>>().join("; ")
+        }
+    })
+}
+
+/// The error holds the target that forbids deploying, if there is one.
+fn decide<'a>(spec: &'a BundleSpec, cluster: &ClusterFacts) -> Result<Selection, Option<&'a BundleTarget>> {
+    let customizations = customization_count(spec);
+    let is_allowed = |group| {
+        let restrictions = &spec.target_restrictions;
+        restrictions.is_empty() || restrictions.iter().any(|each| matches_in(each, cluster, group))
+    };
+    let is_targeted = |target: &BundleTarget| {
+        cluster.groups_to_try().any(|group| matches_in(&target.matcher, cluster, group) && is_allowed(group))
+    };
+    let indexed = || spec.targets.iter().enumerate();
+    let mut applied = vec![indexed().skip(customizations).find(|(_, target)| is_targeted(target)).ok_or(None)?];
+
+    let all = spec.target_customization_mode == Some(TargetCustomizationMode::AllMatches);
+    let matching = indexed().take(customizations).filter(|(_, target)| matches(&target.matcher, cluster));
+    applied.extend(matching.take(if all { usize::MAX } else { 1 }));
+    if let Some((_, forbidding)) = applied.iter().find(|(_, target)| target.do_not_deploy) {
+        return Err(Some(forbidding));
+    }
+    // The first match replaces the target's options, where all matches add to them.
+    let replaced = usize::from(!all && applied.len() > 1);
+    Ok(Selection { targets: applied.iter().skip(replaced).map(|(index, _)| *index).collect() })
+}
+
+/// A GitRepo's targets come last, and are repeated as restrictions; what stands before them only customizes.
+pub fn customization_count(spec: &BundleSpec) -> usize {
+    match spec.target_restrictions.len() {
+        0 => 0,
+        restrictions => spec.targets.len().saturating_sub(restrictions),
+    }
+}
+
+/// Whether a cluster meets every criterion that is set. With none set, no cluster does.
+pub fn matches(matcher: &ClusterMatcher, cluster: &ClusterFacts) -> bool {
+    cluster.groups_to_try().any(|group| matches_in(matcher, cluster, group))
+}
+
+/// The criterion that a cluster fails, in words, or `None` if it matches.
+pub fn mismatch(matcher: &ClusterMatcher, cluster: &ClusterFacts) -> Option<String> {
+    if matches(matcher, cluster) {
+        return None;
+    }
+    let group = &matcher.cluster_group;
+    Some(match (&matcher.cluster_selector, &matcher.cluster_group_selector) {
+        _ if !name_fits(matcher, cluster) => format!("clusterName is {:?}", matcher.cluster_name),
+        (Some(wanted), _) if !wanted.matches(&cluster.labels) => {
+            let keys: BTreeSet<_> =
+                wanted.match_labels.keys().chain(wanted.match_expressions.iter().map(|term| &term.key)).collect();
+            let actual = |key: &String| {
+                cluster.labels.get(key).map_or(format!("no label {key}"), |value| format!("{key}={value}"))
+            };
+            let actual: Vec<_> = keys.into_iter().map(actual).collect();
+            format!("clusterSelector wants {wanted}, and the cluster has {}", actual.join(", "))
+        }
+        _ if !group.is_empty() && !cluster.groups.contains_key(group) => {
+            format!("the cluster is not in the ClusterGroup {group:?}")
+        }
+        (_, Some(wanted)) if group.is_empty() => format!("the cluster is in no ClusterGroup with {wanted}"),
+        (_, Some(wanted)) => format!("the ClusterGroup {group:?} does not have {wanted}"),
+        _ => "it sets no clusterName, clusterSelector, clusterGroup or clusterGroupSelector".to_owned(),
+    })
+}
+
+fn matches_in(matcher: &ClusterMatcher, cluster: &ClusterFacts, (group, group_labels): (&str, &Labels)) -> bool {
+    has_criteria(matcher)
+        && name_fits(matcher, cluster)
+        && (matcher.cluster_group.is_empty() || matcher.cluster_group == group)
+        && matcher.cluster_selector.as_ref().is_none_or(|wanted| wanted.matches(&cluster.labels))
+        && matcher.cluster_group_selector.as_ref().is_none_or(|wanted| wanted.matches(group_labels))
+}
+
+fn name_fits(matcher: &ClusterMatcher, cluster: &ClusterFacts) -> bool {
+    let wanted = &matcher.cluster_name;
+    wanted.is_empty() || *wanted == cluster.name || cluster.labels.get(CLUSTER_DISPLAY_NAME) == Some(wanted)
+}
+
+/// A selector that is not valid matches nothing, which must not be taken for an order to remove.
+pub fn validate(spec: &BundleSpec) -> Result<(), String> {
+    let mut matchers = spec.targets.iter().map(|target| &target.matcher).chain(&spec.target_restrictions);
+    matchers.try_for_each(|matcher| matcher.validate().map_err(|fault| format!("target {:?}: {fault}", matcher.name)))
+}
+
+pub(crate) fn has_criteria(matcher: &ClusterMatcher) -> bool {
+    let ClusterMatcher { name: _, cluster_name, cluster_selector, cluster_group, cluster_group_selector } = matcher;
+    !cluster_name.is_empty()
+        || !cluster_group.is_empty()
+        || cluster_selector.is_some()
+        || cluster_group_selector.is_some()
+}
