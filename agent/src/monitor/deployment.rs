@@ -18,6 +18,9 @@ use super::{Repair, Tracked};
 
 /// What gets ready this soon needs no explanation, and no watch on its pods.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// That a pod is starting is worth saying only after this long.
+const USUAL_START: Duration = Duration::from_secs(2);
+const DETAIL_DELAY: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Deployment {
@@ -38,6 +41,7 @@ pub struct Deployment {
     exemptions: Arc<Exemptions>,
     confidential: bool,
     unready_since: Option<Instant>,
+    announce_at: Option<Instant>,
 }
 
 impl Deployment {
@@ -84,18 +88,41 @@ impl Deployment {
         true
     }
 
-    /// Judges what has changed, and works out the sources that are needed.
-    pub fn refresh(&mut self, stores: &Stores, now: Instant) {
+    /// Takes note of a watch event that may concern it. `before` is what the store held until now.
+    pub fn notice(&mut self, source: &Source, sighting: &Sighting, before: Option<&Item>) {
+        if matches!(source, Source::Deployed(_)) {
+            let is_complete_job = matches!(&sighting.item, Some(Item::Deployed(live)) if live.is_complete_job);
+            for member in
+                self.members.iter_mut().filter(|member| member.key == sighting.key && member.source == *source)
+            {
+                // A Job can complete and expire between two judgements.
+                member.has_completed = member.expires && is_complete_job;
+                self.is_stale = true;
+            }
+        } else if self.sources.contains(source) {
+            let subjects = || self.members.iter().filter_map(|member| member.unready()?.subject.as_ref());
+            self.is_stale |= sighting.item.iter().chain(before).any(|item| match item {
+                Item::Pod(pod) => subjects().any(|subject| subject.owns(pod)),
+                _ => true,
+            });
+        }
+    }
+
+    /// Judges what has changed, and works out the sources that are needed. Returns whether to announce a change.
+    pub fn refresh(&mut self, stores: &Stores, now: Instant) -> bool {
         let classes = stores.get(&Source::StorageClasses).iter();
         let facts = Facts { late_binding_classes: classes.map(|((_, name), _)| name.clone()).collect() };
         for member in &mut self.members {
             member.refresh(stores.get(&member.source), &self.set_hash, &self.policy, &facts);
         }
-        self.observation = observation::observe(self, stores);
 
         let is_unready = self.members.iter().any(|member| member.unready().is_some());
         self.unready_since = is_unready.then(|| self.unready_since.unwrap_or(now));
-        let patient_until = self.unready_since.map(|since| since + PATIENCE).filter(|end| *end > now);
+        let until = |span| self.unready_since.map(|since| since + span).filter(|end| *end > now);
+        let (patient_until, starting_until) = (until(PATIENCE), until(USUAL_START));
+        let observation = observation::observe(self, stores, starting_until.is_none());
+        let has_news = self.take_observation(observation, now);
+
         self.sources.clear();
         for member in &self.members {
             self.sources.insert(member.source.clone());
@@ -114,8 +141,23 @@ impl Deployment {
             let inspection = member.inspection.not_before.filter(|end| *end > now);
             [inspection, member.remedy().and_then(|_| member.repairs.paused_until(now))]
         });
-        self.deadline = pauses.chain([patient_until]).flatten().min();
+        self.deadline = pauses.chain([patient_until, starting_until, self.announce_at]).flatten().min();
         self.is_stale = false;
+        has_news
+    }
+
+    /// Each announcement costs a write on the hub, so the passing details of a rollout wait for what follows them.
+    fn take_observation(&mut self, observation: Option<Observation>, now: Instant) -> bool {
+        match (&self.observation, &observation) {
+            (Some(before), Some(after)) if before == after => {}
+            (Some(before), Some(after)) if before.has_outcome_of(after) => {
+                self.announce_at.get_or_insert(now + DETAIL_DELAY);
+            }
+            (_, Some(_)) => self.announce_at = Some(now),
+            (_, None) => {}
+        }
+        self.observation = observation;
+        self.announce_at.take_if(|time| *time <= now).is_some()
     }
 
     /// The inspections to start now.

@@ -38,6 +38,13 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// Whether the two differ only in details that nobody acts on, such as a count of updated pods.
+    pub(super) fn has_outcome_of(&self, other: &Self) -> bool {
+        let flags = |of: &Self| [of.ready, of.non_modified, of.failed, of.only_jobs_unready, of.error.is_some()];
+        // A Job may expire at any moment, and its completion must be on record by then.
+        flags(self) == flags(other) && self.completed_jobs == other.completed_jobs
+    }
+
     pub fn write_to(&self, status: &mut BundleDeploymentStatus) {
         (status.ready, status.non_modified, status.incomplete_state) =
             (self.ready, self.non_modified, self.is_incomplete);
@@ -50,7 +57,7 @@ impl Observation {
 }
 
 /// `None` while an answer is awaited that could change the outcome.
-pub fn observe(deployment: &Deployment, stores: &Stores) -> Option<Observation> {
+pub fn observe(deployment: &Deployment, stores: &Stores, explains_starting: bool) -> Option<Observation> {
     let mut members: Vec<&Member> = deployment.members.iter().collect();
     members.sort_by_key(|member| &member.reference);
     let blindness = members.iter().find_map(|member| blindness(member, stores));
@@ -66,7 +73,10 @@ pub fn observe(deployment: &Deployment, stores: &Stores) -> Option<Observation> 
         count(&mut observation.resource_counts, member, drift.as_ref());
         observation.resources.extend(resource(member));
         observation.completed_jobs.extend(member.has_completed.then(|| member.job_id()));
-        unready.extend(member.unready().map(|judged| (member, judged, find_cause(member, judged, stores))));
+        if let Some(judged) = member.unready() {
+            let cause = find_cause(member, judged, stores);
+            unready.push((member, judged, cause.filter(|cause| explains_starting || cause.reason != reason::STARTING)));
+        }
         drifted.extend(drift.map(|drift| (member, drift)));
     }
     // The message has room for one object, which should be the one to act on.

@@ -9,7 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::deployment::Deployment;
 use super::feed::Update;
 use super::inspection::{Finding, Request, Ticket};
-use super::source::{Item, Sighting, Source};
+use super::source::{Sighting, Source};
 use super::store::Store;
 use super::{Observation, Repair};
 
@@ -19,7 +19,7 @@ pub struct State {
     stores: Stores,
     feeds: HashMap<Source, Feed>,
     last_epoch: u64,
-    /// Deployments that were refreshed since the last `advance`, with whether their observation changed.
+    /// Deployments that were refreshed since the last `advance`, with whether they have news.
     refreshed: BTreeMap<String, bool>,
     have_sources_changed: bool,
 }
@@ -84,10 +84,7 @@ impl State {
     }
 
     pub fn observation(&mut self, name: &str, now: Instant) -> Option<Observation> {
-        let observation = self.current(name, now)?.observation.clone();
-        // The caller has it now, and need not be told.
-        self.refreshed.entry(name.into()).and_modify(|has_changed| *has_changed = false);
-        observation
+        self.current(name, now)?.observation.clone()
     }
 
     pub fn take_repair(&mut self, name: &str, now: Instant) -> Option<Repair> {
@@ -102,33 +99,27 @@ impl State {
 
     pub fn fed(&mut self, source: &Source, update: Update) {
         let store = self.stores.get_mut(source);
-        let is_deletion = matches!(update, Update::Deleted(_));
         match update {
+            Update::Changed(sighting) => return self.sighted(source, sighting, true),
+            Update::Deleted(sighting) => return self.sighted(source, sighting, false),
             Update::Listed { version, sightings } => store.listed(version, sightings),
             Update::Failed(failure) => store.failure = Some(failure),
-            Update::Changed(mut sighting) | Update::Deleted(mut sighting) => {
-                let key = sighting.key.clone();
-                let is_complete_job = matches!(&sighting.item, Some(Item::Deployed(live)) if live.is_complete_job);
-                sighting.item.take_if(|_| is_deletion);
-                let is_relevant = sighting.item.is_some() || store.get(&key).is_some();
-                if !store.watched(sighting) || !(is_relevant || is_complete_job) {
-                    return;
-                }
-                if matches!(source, Source::Deployed(_)) {
-                    for deployment in self.deployments.values_mut() {
-                        for member in deployment.members.iter_mut().filter(|m| m.key == key && m.source == *source) {
-                            // A Job can complete and expire between two judgements.
-                            member.has_completed = member.expires && is_complete_job;
-                            deployment.is_stale = true;
-                        }
-                    }
-                    return;
-                }
-            }
         }
         for deployment in self.deployments.values_mut() {
             deployment.is_stale |= deployment.sources.contains(source);
         }
+    }
+
+    fn sighted(&mut self, source: &Source, mut sighting: Sighting, exists: bool) {
+        let store = self.stores.get_mut(source);
+        if store.is_ahead_of(&sighting) {
+            return;
+        }
+        for deployment in self.deployments.values_mut() {
+            deployment.notice(source, &sighting, store.get(&sighting.key));
+        }
+        sighting.item.take_if(|_| !exists);
+        store.watched(sighting);
     }
 
     pub fn inspected(&mut self, ticket: &Ticket, finding: Result<Finding, String>, now: Instant) {
@@ -147,10 +138,10 @@ impl State {
             self.current(&name, now);
         }
         let mut work = Work::default();
-        for (name, has_changed) in std::mem::take(&mut self.refreshed) {
+        for (name, has_news) in std::mem::take(&mut self.refreshed) {
             let Some(deployment) = self.deployments.get_mut(&name) else { continue };
             work.inspections.extend(deployment.take_inspections(&name, &self.stores, now));
-            if has_changed || deployment.is_repair_due(now) {
+            if has_news || deployment.is_repair_due(now) {
                 work.changed.insert(name);
             }
         }
@@ -169,10 +160,8 @@ impl State {
     fn current(&mut self, name: &str, now: Instant) -> Option<&mut Deployment> {
         let deployment = self.deployments.get_mut(name)?;
         if is_outdated(deployment, now) {
-            let (observation, sources) = (deployment.observation.take(), std::mem::take(&mut deployment.sources));
-            deployment.refresh(&self.stores, now);
-            let has_changed = deployment.observation.is_some() && deployment.observation != observation;
-            *self.refreshed.entry(name.into()).or_default() |= has_changed;
+            let sources = std::mem::take(&mut deployment.sources);
+            *self.refreshed.entry(name.into()).or_default() |= deployment.refresh(&self.stores, now);
             self.have_sources_changed |= deployment.sources != sources || sources.is_empty();
         }
         Some(deployment)

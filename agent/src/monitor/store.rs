@@ -36,10 +36,13 @@ impl Store {
         }
     }
 
-    /// Records a watch event. Returns false if something newer is known already.
-    pub fn watched(&mut self, sighting: Sighting) -> bool {
+    pub fn is_ahead_of(&self, sighting: &Sighting) -> bool {
+        self.items.get(&sighting.key).is_some_and(|(known, _)| *known > sighting.version)
+    }
+
+    pub fn watched(&mut self, sighting: Sighting) {
         self.position = Some(sighting.version);
-        self.put(sighting)
+        self.put(sighting);
     }
 
     /// Replaces everything but the answers that are newer than the list.
@@ -58,14 +61,13 @@ impl Store {
         self.put(Sighting { key: key.clone(), version, item: None });
     }
 
-    fn put(&mut self, Sighting { key, version, item }: Sighting) -> bool {
-        let is_news = self.items.get(&key).is_none_or(|(known, _)| *known <= version);
-        match item {
-            _ if !is_news => {}
-            Some(item) => drop(self.items.insert(key, (version, item))),
-            None => drop(self.items.remove(&key)),
+    fn put(&mut self, sighting: Sighting) {
+        if !self.is_ahead_of(&sighting) {
+            match sighting.item {
+                Some(item) => self.items.insert(sighting.key, (sighting.version, item)),
+                None => self.items.remove(&sighting.key),
+            };
         }
-        is_news
     }
 }
 
@@ -99,7 +101,7 @@ mod tests {
                 ["list", at, ref held @ ..] => {
                     store.listed(at.parse().unwrap(), held.iter().map(|version| sighting(version, true)).collect());
                 }
-                [event, version] => drop(store.watched(sighting(version, event == "event"))),
+                [event, version] => store.watched(sighting(version, event == "event")),
                 _ => panic!("bad step {step}"),
             }
         }

@@ -155,6 +155,16 @@ fn a_restart_asks_nothing_about_untouched_objects_and_then_rests() {
 }
 
 #[test]
+fn details_of_a_rollout_are_announced_together_and_readiness_at_once() {
+    let mut scene = Scene::workload();
+    scene.track(Some(scene.live(5, 1, json!({}))), &[]);
+    assert!(scene.change(scene.live(6, 1, json!({"observedGeneration": 1}))).changed.is_empty());
+    assert!(scene.change(scene.live(7, 1, json!({"observedGeneration": 1, "replicas": 1}))).changed.is_empty());
+    assert!(scene.advance(1).changed.contains("app"));
+    assert!(scene.change(scene.live(8, 1, available(1))).changed.contains("app"));
+}
+
+#[test]
 fn pods_are_watched_only_while_something_stays_unready() {
     let mut scene = Scene::workload();
     assert_eq!(scene.track(Some(scene.live(5, 1, json!({}))), &[]).feeds.len(), 1);

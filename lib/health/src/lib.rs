@@ -10,13 +10,6 @@ mod readiness;
 pub use drift::check_compare_patch;
 pub use readiness::{Facts, Health, Policy, RuleError, Verdict, assess, check_rule, is_complete_job};
 
-/// Names an object as Fleet's status messages do: `configmap.v1 shop/settings`, `deployment.apps shop/web`.
-pub fn object_id(api_version: &str, kind: &str, namespace: &str, name: &str) -> String {
-    let group = api_version.split_once('/').map_or(api_version, |(group, _)| group);
-    let separator = if namespace.is_empty() { "" } else { "/" };
-    format!("{}.{group} {namespace}{separator}{name}", kind.to_lowercase())
-}
-
 /// Runs `check` on each case of a fixture, a YAML map from a case's name to its data, and lists all that differ.
 #[cfg(test)]
 fn check_fixture(fixture: &str, check: impl Fn(&serde_json::Value) -> serde_json::Value) {

@@ -82,10 +82,12 @@ impl Subject {
         }
     }
 
-    fn owns(&self, pod: &UnreadyPod) -> bool {
+    pub fn owns(&self, pod: &UnreadyPod) -> bool {
         match &self.replica_set {
             // A paused Deployment does not name its ReplicaSet, which leaves the prefix that all of them have.
-            Some(name) => [name.clone(), format!("{name}{}", pod.template_hash)].contains(&pod.owner_name),
+            Some(name) => {
+                pod.owner_name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest == pod.template_hash)
+            }
             None => !self.uid.is_empty() && [&pod.uid, &pod.owner_uid].contains(&&self.uid),
         }
     }

@@ -40,7 +40,7 @@ pub(super) fn comparable(object: &Value) -> Value {
 pub(super) fn merged(live: &Value, desired: &Value) -> Value {
     match (live, desired) {
         (_, Value::Null) => live.clone(),
-        (Value::Null, _) if is_empty(desired) || *desired == "" => Value::Null,
+        (Value::Null, _) if is_empty(desired) => Value::Null,
         (Value::Object(live), Value::Object(desired)) => {
             let mut fields = live.clone();
             for (key, value) in desired {
@@ -113,6 +113,12 @@ fn is_empty(value: &Value) -> bool {
         Value::Object(fields) => fields.values().all(is_empty),
         _ => false,
     }
+}
+
+/// Whether the value at `path` is one that the API server may leave out of what it stores.
+pub(super) fn is_zero(object: &Value, path: &[Step]) -> bool {
+    let value = path.iter().fold(object, |value, step| step.take(value));
+    value.is_null() || *value == "" || *value == false || *value == 0
 }
 
 /// A path as a user would write it: `spec.containers[name=web].image`.

@@ -25,7 +25,18 @@ pub fn digest(live: &Value) -> u64 {
         match key.as_str() {
             // Items of a list lack the type.
             "apiVersion" | "kind" | "status" => {}
-            "metadata" => DESIRED_METADATA.map(|field| value.get(field)).hash(&mut hasher),
+            "metadata" => {
+                for field in DESIRED_METADATA {
+                    match value.get(field) {
+                        // It changes right after each deploy, which would cost a dry run every time.
+                        Some(Value::Object(entries)) => (entries.iter())
+                            .filter(|(key, _)| *key != "deployment.kubernetes.io/revision")
+                            .for_each(|entry| (field, entry).hash(&mut hasher)),
+                        Some(other) => (field, other).hash(&mut hasher),
+                        None => {}
+                    }
+                }
+            }
             _ => (key, value).hash(&mut hasher),
         }
     }
@@ -68,7 +79,10 @@ impl Comparison<'_> {
         let normal = |object: &Value| difference::comparable(&self.exemptions.normalize(object.clone()));
         let predicted = self.predicted.cloned().unwrap_or_else(|| difference::merged(self.live, self.desired));
         let (live, predicted) = (normal(self.live), normal(&predicted));
-        let paths = difference::paths(&difference::comparable(self.desired), &live, &predicted);
+        let mut paths = difference::paths(&difference::comparable(self.desired), &live, &predicted);
+        if self.predicted.is_none() {
+            paths.retain(|path| !(difference::is_zero(&live, path) && difference::is_zero(&predicted, path)));
+        }
         if paths.is_empty() {
             return None;
         }
@@ -117,6 +131,7 @@ mod tests {
     #[rstest]
     #[case::status(json!({"status": {"ready": 1}}), true)]
     #[case::version(json!({"metadata": {"resourceVersion": "9", "managedFields": [{}]}}), true)]
+    #[case::revision(json!({"metadata": {"annotations": {"deployment.kubernetes.io/revision": "2"}}}), true)]
     #[case::spec(json!({"spec": {"replicas": 2}}), false)]
     #[case::label(json!({"metadata": {"labels": {"a": "b"}}}), false)]
     fn the_digest_covers_only_what_can_drift(#[case] change: Value, #[case] is_same: bool) {
@@ -131,6 +146,7 @@ mod tests {
     #[case::null_and_empty(json!({"a": null, "b": {}, "c": []}), json!({"a": 1}), true)]
     #[case::other_spelling(json!({"cpu": "0.5"}), json!({"cpu": "500m"}), false)]
     #[case::removed(json!({"a": 1}), json!({}), false)]
+    #[case::empty_text_removed(json!({"a": ""}), json!({}), false)]
     #[case::item_added(json!({"args": ["a"]}), json!({"args": ["a", "b"]}), false)]
     fn a_dry_run_is_spared_only_when_certain(#[case] desired: Value, #[case] live: Value, #[case] is_sure: bool) {
         assert_eq!(is_surely_unchanged(&json!({"spec": desired}), &json!({"spec": live})), is_sure);

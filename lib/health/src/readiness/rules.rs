@@ -132,17 +132,17 @@ fn compile(source: &str) -> Result<Program, String> {
     if source.len() > LENGTH_LIMIT {
         return Err(format!("is longer than {LENGTH_LIMIT} bytes"));
     }
+    let parse = || {
+        let program = ENVIRONMENT.compile(source).map_err(|faults| match faults.errors.first() {
+            Some(fault) => format!("is not valid CEL at {}:{}: {}", fault.pos.0, fault.pos.1, fault.msg),
+            None => "is not valid CEL".into(),
+        })?;
+        inspect(program.expression(), &[], 0).map(|()| program)
+    };
     // The parser recurses deeply for each bracket, more than a thread's default stack allows.
-    let parsed = std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(64 << 20);
-        parser.spawn_scoped(scope, || ENVIRONMENT.compile(source)).ok()?.join().ok()
-    });
-    let program = parsed.ok_or("is not valid CEL")?.map_err(|faults| match faults.errors.first() {
-        Some(fault) => format!("is not valid CEL at {}:{}: {}", fault.pos.0, fault.pos.1, fault.msg),
-        None => "is not valid CEL".into(),
-    })?;
-    inspect(program.expression(), &[], 0)?;
-    Ok(program)
+    let parser = std::thread::Builder::new().stack_size(64 << 20);
+    let parsed = std::thread::scope(|scope| parser.spawn_scoped(scope, parse).ok()?.join().ok());
+    parsed.unwrap_or_else(|| Err("is not valid CEL".into()))
 }
 
 fn run(program: &Program, context: &Context) -> Result<cel::Value, ExecutionError> {
@@ -170,6 +170,9 @@ fn inspect(expression: &IdedExpr, bound: &[&str], depth: usize) -> Result<(), St
             inspect(&looping.iter_range, &[bound, &[""]].concat(), depth + 1)?;
             return inspect(&looping.loop_step, &[bound, &[looping.iter_var.as_str()]].concat(), depth + 1);
         }
+        Expr::Call(call) if !is_function(&call.func_name) => {
+            return Err(format!("calls `{}`, which is no function", call.func_name));
+        }
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
         Expr::Select(select) => vec![&select.operand],
         Expr::List(list) => list.elements.iter().collect(),
@@ -183,6 +186,17 @@ fn inspect(expression: &IdedExpr, bound: &[&str], depth: usize) -> Result<(), St
         _ => Vec::new(),
     };
     children.into_iter().try_for_each(|child| inspect(child, bound, depth + 1))
+}
+
+/// The library does not list its functions, but tells an unknown one from one that is given the wrong arguments.
+fn is_function(name: &str) -> bool {
+    let is_operator = !name.starts_with(|letter: char| letter.is_ascii_alphabetic());
+    let context = Context::with_env(ENVIRONMENT.clone());
+    let is_declared = |call: String| {
+        let outcome = ENVIRONMENT.compile(&call).map(|program| run(&program, &context));
+        !matches!(outcome, Ok(Err(ExecutionError::UndeclaredReference(_))))
+    };
+    is_operator || is_declared(format!("{name}('')")) || is_declared(format!("''.{name}('')"))
 }
 
 /// Unlike the library's own conversion, this makes whole numbers `int`, so that `status.ready + 1` works.
@@ -213,6 +227,7 @@ mod tests {
         "staus.ready",
         "`ready` uses `staus`, but the variables are self, metadata, spec, status"
     )]
+    #[case::misspelt_function("status.phase.startWith('R')", "`ready` calls `startWith`, which is no function")]
     #[case::three_loops(
         "spec.a.all(a, spec.a.all(b, spec.a.all(c, true)))",
         "`ready` nests or chains more than 2 loops"
