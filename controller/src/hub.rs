@@ -17,6 +17,7 @@ use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 
 use crate::notes::Notes;
+use crate::settings;
 use crate::sync_report::{SourceKey, SyncReport};
 
 pub struct Hub {
@@ -25,6 +26,7 @@ pub struct Hub {
     pub namespace: String,
     /// Empty for the default instance, which alone looks after clusters and what all shards share.
     pub shard: String,
+    pub settings: settings::Current,
     /// These three hold only this shard's objects.
     pub git_repos: Cache<GitRepo>,
     pub helm_ops: Cache<HelmOp>,
@@ -41,7 +43,7 @@ pub struct Hub {
 
 impl Hub {
     /// Returns once every cache is complete, so that no reconciler takes an empty one for a deletion.
-    pub async fn start(client: Client, namespace: String, shard: String) -> Arc<Self> {
+    pub async fn start(client: Client, namespace: String, shard: String) -> anyhow::Result<Arc<Self>> {
         let (all, own) = (watcher::Config::default, || shard_config(&shard));
         let hub = Self {
             git_repos: Cache::start(&client, None, own()),
@@ -55,6 +57,7 @@ impl Hub {
             secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
             sync_reports: Notes::default(),
             cluster_conditions: Notes::default(),
+            settings: settings::watch(&client, &namespace).await?,
             client,
             namespace,
             shard,
@@ -69,7 +72,7 @@ impl Hub {
             hub.restrictions.ready(),
             hub.secrets.ready(),
         );
-        Arc::new(hub)
+        Ok(Arc::new(hub))
     }
 
     pub fn is_default_shard(&self) -> bool {

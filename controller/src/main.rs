@@ -1,7 +1,10 @@
 //! Turns git repositories into a BundleDeployment per cluster and rolls their status up.
 
+mod agents;
 mod hub;
 mod notes;
+mod registration;
+mod settings;
 mod sync_report;
 
 use std::net::SocketAddr;
@@ -45,7 +48,7 @@ fn main() -> ExitCode {
 
 /// Runs every part until one of them fails.
 async fn work(process: &Process, arguments: Arguments) -> Result<()> {
-    let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await;
+    let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await?;
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
 
     let webhooks = axum::Router::new();
@@ -54,7 +57,8 @@ async fn work(process: &Process, arguments: Arguments) -> Result<()> {
     }
 
     if hub.is_default_shard() {
-        tracing::info!("looking after clusters");
+        let registry = registration::Registry::start(hub.clone()).await;
+        parts.spawn(async move { registration::run(registry).await });
     }
 
     while let Some(ended) = parts.join_next().await {

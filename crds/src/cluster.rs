@@ -134,7 +134,7 @@ api_type! {
         pub active_schedule: bool,
         /// The `redeployAgentGeneration` that was last acted on.
         pub agent_deployed_generation: Option<i64>,
-        /// A digest of the hub address and certificates that the agent should use.
+        /// A digest of the credential and hub certificates that the agent should use.
         pub agent_connection_hash: String,
         /// A digest of all that the hub last installed the agent with.
         pub agent_install_hash: String,
@@ -212,9 +212,11 @@ api_type! {
         pub capabilities: Vec<String>,
         /// The time between its heartbeats, such as `1m`. Empty for Fleet's agents.
         pub checkin_interval: String,
-        /// The ClusterRegistration whose credential it uses.
+        /// A digest of the image and settings that its pod was made from, if the hub made it.
+        pub revision: String,
+        /// A fingerprint of the registration whose credential it uses.
         pub registration: String,
-        /// A digest of the hub address and certificates that it uses.
+        /// A digest of the credential and hub certificates that it uses.
         pub connection_hash: String,
         /// The cluster's Kubernetes version.
         pub kubernetes_version: String,

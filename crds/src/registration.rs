@@ -29,6 +29,8 @@ api_type! {
         pub expires: Option<Time>,
         /// The Secret whose key `values` is given to the agent's chart.
         pub secret_name: String,
+        /// Why there is no such Secret.
+        pub message: String,
     }
 }
 

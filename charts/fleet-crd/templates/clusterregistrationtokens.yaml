@@ -43,6 +43,9 @@ spec:
                 description: When the token is deleted.
                 format: date-time
                 type: string
+              message:
+                description: Why there is no such Secret.
+                type: string
               secretName:
                 description: The Secret whose key `values` is given to the agent's chart.
                 type: string

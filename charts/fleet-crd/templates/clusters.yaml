@@ -611,7 +611,7 @@ spec:
                     description: The time between its heartbeats, such as `1m`. Empty for Fleet's agents.
                     type: string
                   connectionHash:
-                    description: A digest of the hub address and certificates that it uses.
+                    description: A digest of the credential and hub certificates that it uses.
                     type: string
                   kubernetesVersion:
                     description: The cluster's Kubernetes version.
@@ -624,7 +624,10 @@ spec:
                     description: The namespace that it runs in.
                     type: string
                   registration:
-                    description: The ClusterRegistration whose credential it uses.
+                    description: A fingerprint of the registration whose credential it uses.
+                    type: string
+                  revision:
+                    description: A digest of the image and settings that its pod was made from, if the hub made it.
                     type: string
                   unclaimedReleases:
                     description: Releases with neither a BundleDeployment nor a BundleRemoval. They are left running.
@@ -642,7 +645,7 @@ spec:
                 description: The agent's settings changed, and it is yet to be installed with them.
                 type: boolean
               agentConnectionHash:
-                description: A digest of the hub address and certificates that the agent should use.
+                description: A digest of the credential and hub certificates that the agent should use.
                 type: string
               agentDeployedGeneration:
                 description: The `redeployAgentGeneration` that was last acted on.

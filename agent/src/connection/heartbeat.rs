@@ -1,0 +1,117 @@
+//! The check-in: one small patch, whose answer also says whether the hub offers a new credential.
+
+use std::time::{Duration, Instant};
+
+use fleet_crds::{Cluster, capability, duration};
+use fleet_install::{Offer, Revision, account_of};
+use fleet_runtime::{backoff, describe, process::Process};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::{HubConnection, is_refusal, renew, within_patience};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Checks in until the connection has to be made anew, because the hub refuses the credential or it was replaced.
+///
+/// An outage is no reason to return: clients and watches recover from one by themselves.
+pub async fn maintain(process: &Process, hub: &HubConnection) {
+    let mut hub = hub.clone();
+    let clusters = Api::<Cluster>::namespaced(hub.client.clone(), &hub.cluster_namespace);
+    let interval = interval(std::env::var("CHECKIN_INTERVAL").ok(), hub.settings.agent_checkin_interval);
+    let mut failures = 0;
+    let mut kubernetes = KubernetesVersion::default();
+    loop {
+        let patch = Patch::Merge(report(&process.namespace, &hub, interval, kubernetes.of(&process.client).await));
+        let cluster =
+            match within_patience(clusters.patch_status(&hub.cluster_name, &PatchParams::default(), &patch)).await {
+                Ok(cluster) => cluster,
+                Err(error) => {
+                    failures += 1;
+                    if failures == 1 {
+                        warn!("failed to check in with the hub: {}", describe(&error));
+                    }
+                    sleep(backoff(failures, interval)).await;
+                    if is_refusal(&error) && HubConnection::open(hub.credential.clone(), &hub.settings).await.is_err() {
+                        return;
+                    }
+                    continue;
+                }
+            };
+        failures = 0;
+        let offered = cluster.status.agent_connection_hash;
+        if !offered.is_empty() && offered != hub.credential.offer {
+            match renew::run(process, &hub).await {
+                Ok(renew::Outcome::Replaced) => return,
+                Ok(renew::Outcome::Confirmed(hash)) => hub.credential.offer = hash,
+                Ok(renew::Outcome::NotOffered) => {}
+                Err(error) => warn!("failed to renew the credential, so the present one stays in use: {error:#}"),
+            }
+        }
+        // The spread keeps agents that started together from checking in together.
+        sleep(interval.mul_f64(rand::random_range(0.9..1.0))).await;
+    }
+}
+
+/// A merge patch, in which null clears what an earlier agent reported.
+fn report(namespace: &str, hub: &HubConnection, interval: Duration, kubernetes_version: Option<&str>) -> Value {
+    let credential = &hub.credential;
+    json!({"status": {"agent": {
+        "lastSeen": format!("{:.0}", k8s_openapi::jiff::Timestamp::now()),
+        "namespace": namespace,
+        "version": env!("CARGO_PKG_VERSION"),
+        "capabilities": capability::ALL,
+        "checkinInterval": kube::core::Duration::from(interval).to_string(),
+        "kubernetesVersion": kubernetes_version,
+        "revision": std::env::var(Revision::VARIABLE).ok(),
+        "registration": account_of(&credential.grant.token).as_deref().map(Offer::fingerprint),
+        "connectionHash": (!credential.offer.is_empty()).then_some(&credential.offer),
+    }}})
+}
+
+/// The version of this cluster, which changes too seldom to ask for it at every check-in.
+#[derive(Default)]
+struct KubernetesVersion(Option<(String, Instant)>);
+
+impl KubernetesVersion {
+    async fn of(&mut self, client: &Client) -> Option<&str> {
+        if self.0.as_ref().is_none_or(|(_, read)| read.elapsed() > Duration::from_secs(3600))
+            && let Ok(version) = within_patience(client.apiserver_version()).await
+        {
+            self.0 = Some((version.git_version, Instant::now()));
+        }
+        self.0.as_ref().map(|(version, _)| version.as_str())
+    }
+}
+
+/// The environment wins over the ConfigMap, because the hub sets it.
+fn interval(variable: Option<String>, configured: Option<Duration>) -> Duration {
+    let from_variable = variable.and_then(|text| {
+        duration::parse(&text).inspect_err(|error| warn!("ignoring CHECKIN_INTERVAL: {error}")).ok()?
+    });
+    from_variable.or(configured).unwrap_or(DEFAULT_INTERVAL).max(SHORTEST_INTERVAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(None, None, 60)]
+    #[case(None, Some(5), 5)]
+    #[case(Some("2m"), Some(5), 120)]
+    #[case(Some("0s"), None, 60)]
+    #[case(Some("soon"), Some(5), 5)]
+    #[case(Some("1ms"), None, 1)]
+    fn the_interval(#[case] variable: Option<&str>, #[case] configured: Option<u64>, #[case] seconds: u64) {
+        assert_eq!(interval(variable.map(Into::into), configured.map(Duration::from_secs)).as_secs(), seconds);
+    }
+}

@@ -1,0 +1,136 @@
+//! Each Cluster's namespace on the hub, from creation to deletion.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use fleet_crds::{
+    Bundle, Cluster, Condition, Key,
+    condition::{PROCESSED, reason},
+    labels::{self, finalizer},
+    names,
+};
+use fleet_install::objects::{delete, plain};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    core::PartialObjectMetaExt,
+};
+use serde_json::json;
+use tracing::info;
+
+use super::{Registry, sweep, time_left};
+use crate::agents;
+
+/// A watch outlives the revocation of its credential, and Fleet's agents renew theirs within ten minutes.
+const LONGEST_WATCH: Duration = Duration::from_secs(11 * 60);
+
+/// Another controller registers such a cluster and runs its agent.
+pub fn is_managed_elsewhere(object: &impl Resource) -> bool {
+    labels::get(object, "fleet.cattle.io/cluster-management").is_some_and(|manager| !manager.is_empty())
+}
+
+pub(super) async fn reconcile(registry: Arc<Registry>, key: Key) -> Result<Option<Duration>> {
+    let Some(cluster) = registry.hub.clusters.get(&key) else { return Ok(None) };
+    let is_held = cluster.finalizers().iter().any(|name| name == finalizer::CLUSTER);
+    if cluster.metadata.deletion_timestamp.is_some() {
+        return if is_held { detach(&registry, &cluster).await } else { Ok(None) };
+    }
+    if is_managed_elsewhere(&*cluster) {
+        return Ok(None);
+    }
+    if !is_held {
+        set_finalizer(&registry, &cluster, true).await?;
+    }
+    let outcome = provide_namespace(&registry, &cluster).await;
+    let condition = match &outcome {
+        Ok(()) => Condition::new(PROCESSED, true),
+        Err(error) => Condition::failed(PROCESSED, format!("{error:#}")),
+    };
+    registry.hub.set_cluster_condition(&key, condition);
+    outcome.map(|()| None)
+}
+
+/// The name is always computed: the agent can write anything into the Cluster's status.
+async fn provide_namespace(registry: &Registry, cluster: &Cluster) -> Result<()> {
+    let key = Key::of(cluster);
+    let name = names::cluster_namespace(&key.namespace, &key.name);
+    match registry.namespaces.get(&Key::new("", &name)) {
+        Some(namespace) if namespace.cluster.as_ref() != Some(&key) => {
+            bail!("the namespace {name} is another Cluster's")
+        }
+        Some(namespace) if namespace.terminating => {
+            if !cluster.status.namespace.is_empty() {
+                registry.patch_cluster_status(cluster, json!({"namespace": null})).await?;
+            }
+            bail!("waiting until the earlier namespace {name} has been deleted")
+        }
+        Some(_) => {}
+        None => create_namespace(registry, &key, &name).await?,
+    }
+    if cluster.status.namespace != name {
+        registry.patch_cluster_status(cluster, json!({"namespace": name})).await?;
+    }
+    Ok(())
+}
+
+async fn create_namespace(registry: &Registry, cluster: &Key, name: &str) -> Result<()> {
+    let owner = [(labels::CLUSTER, &cluster.name), (labels::CLUSTER_NAMESPACE, &cluster.namespace)];
+    let metadata = ObjectMeta {
+        name: Some(name.to_owned()),
+        labels: Some([(labels::MANAGED.to_owned(), "true".to_owned())].into()),
+        annotations: Some(owner.map(|(key, value)| (key.to_owned(), value.to_string())).into()),
+        ..ObjectMeta::default()
+    };
+    let namespace = Namespace { metadata, ..Namespace::default() };
+    let created = Api::all(registry.hub.client.clone()).create(&PostParams::default(), &namespace).await;
+    let created = created.map_err(plain).with_context(|| format!("cannot create the namespace {name}"))?;
+    registry.namespaces.remember(created.metadata.into_response_partial());
+    Ok(())
+}
+
+/// Cuts the agent off before its deployments go, so that it takes their deletion for no order.
+async fn detach(registry: &Registry, cluster: &Cluster) -> Result<Option<Duration>> {
+    let key = Key::of(cluster);
+    let name = names::cluster_namespace(&key.namespace, &key.name);
+    let requests = registry.granted(&key);
+    for request in &requests {
+        sweep::delete_account(registry, &super::rights::agent_account(request, &key.name), None).await?;
+    }
+    let deleted = cluster.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+    if agents::runs_fleets_agent(cluster)
+        && !requests.is_empty()
+        && let Some(left) = time_left(deleted, LONGEST_WATCH)
+    {
+        let message =
+            "the deletion waits 11 minutes, until Fleet's agent can no longer see it and uninstall everything";
+        registry.hub.set_cluster_condition(&key, Condition::waiting(PROCESSED, reason::REMOVAL_HELD, message));
+        return Ok(Some(left));
+    }
+    if let Some(namespace) =
+        registry.namespaces.get(&Key::new("", &name)).filter(|own| own.cluster.as_ref() == Some(&key))
+    {
+        delete(&Api::<Namespace>::all(registry.hub.client.clone()), &name, Some(namespace.uid.clone())).await?;
+    }
+    if let Some(bundle) = agents::bundle_of(&registry.hub, &key).filter(|bundle| !agents::comes_from_a_source(bundle)) {
+        delete(&registry.api::<Bundle>(&key.namespace), &bundle.name_any(), bundle.uid()).await?;
+    }
+    set_finalizer(registry, cluster, false).await?;
+    info!(cluster = %key, "detached the cluster; its workloads stay");
+    Ok(None)
+}
+
+async fn set_finalizer(registry: &Registry, cluster: &Cluster, present: bool) -> Result<()> {
+    let others = cluster.finalizers().iter().map(String::as_str).filter(|name| *name != finalizer::CLUSTER);
+    let finalizers: Vec<_> = others.chain(present.then_some(finalizer::CLUSTER)).collect();
+    // Only the list is tested, because heartbeats and the roll-up change the resource version all the time.
+    let steps = json!([
+        {"op": "test", "path": "/metadata/uid", "value": cluster.uid()},
+        {"op": "test", "path": "/metadata/finalizers", "value": cluster.metadata.finalizers},
+        {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
+    ]);
+    let (key, patch) = (Key::of(cluster), Patch::<()>::Json(serde_json::from_value(steps)?));
+    let patched = registry.api(&key.namespace).patch(&key.name, &PatchParams::default(), &patch).await;
+    registry.hub.clusters.remember(patched.map_err(plain).context("cannot write the Cluster's finalizer")?);
+    Ok(())
+}

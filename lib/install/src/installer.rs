@@ -1,0 +1,82 @@
+//! Puts an agent on a cluster, for the hub's `kubeConfigSecret` and for `fleetctl cluster add` alike.
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Namespace, Secret},
+};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    AGENT, AgentDeployment, Invitation,
+    objects::{apply, delete, plain},
+    random_id,
+};
+
+/// The agent's own field manager, so that its later upgrades remove what they no longer set.
+const MANAGER: &str = "fleetagent";
+
+pub struct Installation<'a> {
+    pub agent: AgentDeployment<'a>,
+    pub invitation: &'a Invitation,
+    pub hub_client: &'a Client,
+    /// Where the hub keeps its pull secrets.
+    pub hub_namespace: &'a str,
+}
+
+impl Installation<'_> {
+    /// Installs the agent, or makes an installed one register anew. It can be repeated after any failure.
+    ///
+    /// A running agent keeps its credential in memory, and works on until its successor has reached the hub.
+    pub async fn run(&self, target: &Client) -> Result<()> {
+        let namespace = self.agent.namespace;
+        let (objects, settings) = (self.agent.objects()?, self.settings().await?);
+        let deployments = Api::<Deployment>::namespaced(target.clone(), namespace);
+        let running = deployments.get_metadata_opt(AGENT).await.map_err(plain)?.is_some();
+
+        if Api::<Namespace>::all(target.clone()).get_metadata_opt(namespace).await.map_err(plain)?.is_none() {
+            apply(target, MANAGER, &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}))
+                .await?;
+        }
+        let secrets = Api::<Secret>::namespaced(target.clone(), namespace);
+        // An earlier one holds the state of an earlier attempt.
+        delete(&secrets, Invitation::BOOTSTRAP_SECRET, None).await?;
+        delete(&secrets, AGENT, None).await?;
+        for object in settings.iter().chain(&objects) {
+            apply(target, MANAGER, object).await?;
+        }
+        if running {
+            let restart = json!({"spec": {"template": {"metadata": {"annotations": {
+                "fleet.cattle.io/installation": random_id(),
+            }}}}});
+            let parameters = PatchParams { field_manager: Some("fleet-installer".into()), ..PatchParams::default() };
+            deployments.patch(AGENT, &parameters, &Patch::Merge(restart)).await.map_err(plain)?;
+        }
+        Ok(())
+    }
+
+    /// What the agent's Bundle must not hold, because it is secret or used only once.
+    async fn settings(&self) -> Result<Vec<Value>> {
+        let AgentDeployment { hub, cluster, namespace } = self.agent;
+        if self.invitation.api_server_url.is_empty() {
+            bail!("the hub does not know its own address: set apiServerURL in its chart");
+        }
+        let object = |kind: &str, name: &str, data: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "data": data});
+        let mut objects = Vec::new();
+        let hub_secrets = Api::<Secret>::namespaced(self.hub_client.clone(), self.hub_namespace);
+        for reference in hub.image_pull_secrets.iter().filter(|_| self.agent.uses_hub_pull_secrets()) {
+            let secret = hub_secrets.get(&reference.name).await.map_err(plain).context("cannot read a pull secret")?;
+            let mut copy = object("Secret", &reference.name, json!(secret.data));
+            copy["type"] = json!(secret.type_);
+            objects.push(copy);
+        }
+        let config = json!({"clientID": cluster.client_id, "agentTLSMode": hub.agent_tls_mode});
+        objects.push(object("ConfigMap", AGENT, json!({"config": config.to_string()})));
+        objects.push(object("Secret", Invitation::BOOTSTRAP_SECRET, json!(self.invitation.data().into_bytes())));
+        Ok(objects)
+    }
+}

@@ -1,0 +1,46 @@
+//! What hub, agent and CLI agree on to join a cluster.
+//!
+//! ```text
+//! ClusterRegistrationToken ─► Invitation ─► (copied to the cluster) ─► agent ─► ClusterRegistration
+//!                  agent keeps a Credential ◄─ Grant, readable by that token alone ◄─┘
+//!                  agent renews it from an Offer in its own namespace on the hub
+//! ```
+//!
+//! Invitation, Grant and Credential are Secrets in Fleet's formats, so either side may be Fleet.
+
+mod agent;
+mod credential;
+mod data;
+mod grant;
+mod installer;
+mod invitation;
+pub mod objects;
+mod settings;
+
+pub use agent::{AgentDeployment, Revision};
+pub use credential::{Credential, account_of};
+pub use data::{SecretData, digest, random_id};
+pub use grant::{Grant, Offer};
+pub use installer::Installation;
+pub use invitation::Invitation;
+pub use settings::{Bootstrap, Settings, TlsMode};
+
+/// The name of the agent's Deployment, ServiceAccount, ConfigMap and credential Secret.
+pub const AGENT: &str = "fleet-agent";
+/// The name of the controller's Deployment and ConfigMap.
+pub const CONTROLLER: &str = "fleet-controller";
+pub const DEFAULT_NAMESPACE: &str = "cattle-fleet-system";
+
+/// An annotation of a ClusterRegistrationToken: the one Cluster that it may register.
+pub const TOKEN_CLUSTER: &str = "fleet.cattle.io/only-cluster";
+/// An annotation of a Cluster. The value `fleet-rs` lets the hub replace Fleet's agent with ours.
+pub const AGENT_CHOICE: &str = "fleet.cattle.io/agent-implementation";
+
+/// The namespace in which the hub leaves Grants.
+pub fn registration_namespace(system_namespace: &str) -> String {
+    if system_namespace.contains("-system") {
+        system_namespace.replace("-system", "-clusters-system")
+    } else {
+        format!("{system_namespace}-clusters-system")
+    }
+}
