@@ -22,6 +22,7 @@ mod source;
 mod summary;
 mod tenancy;
 
+pub mod carried;
 pub mod condition;
 pub mod definitions;
 pub mod duration;

@@ -4,12 +4,22 @@ use serde_json::Value;
 
 /// Every path or URL that a kustomization names, as written. Inline patches and plugin settings are left out.
 pub fn references(kustomization: &Value) -> Vec<String> {
-    const LISTS: [&str; 6] = ["resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge"];
     const WITH_PATH: [&str; 4] = ["patches", "patchesJson6902", "replacements", "openapi"];
-    let listed = strings(kustomization, &LISTS).chain(plugins(kustomization));
+    let may_be_inline = strings(kustomization, &["patchesStrategicMerge"]).chain(plugins(kustomization));
+    let listed = resources(kustomization).chain(strings(kustomization, &["crds", "configurations"]));
+    let listed = listed.chain(may_be_inline.filter(|entry| !is_inline(entry)));
     let paths = items(kustomization, &WITH_PATH).flat_map(|entry| strings(entry, &["path"]));
-    let generated = items(kustomization, &["configMapGenerator", "secretGenerator"]).flat_map(generator_files);
-    listed.chain(paths).chain(generated).filter(|entry| !is_inline(entry)).map(str::to_owned).collect()
+    listed.chain(paths).chain(packed_files(kustomization)).map(str::to_owned).collect()
+}
+
+/// The files of manifests and the other kustomizations that it builds on.
+pub fn resources(kustomization: &Value) -> impl Iterator<Item = &str> {
+    strings(kustomization, &["resources", "bases", "components"])
+}
+
+/// The files that generators pack into ConfigMaps and Secrets.
+pub fn packed_files(kustomization: &Value) -> impl Iterator<Item = &str> {
+    items(kustomization, &["configMapGenerator", "secretGenerator"]).flat_map(generator_files)
 }
 
 /// The entries that configure built-in plugins: each a file, a folder or inline YAML.
@@ -27,7 +37,8 @@ pub fn plugin_references(settings: &Value) -> Vec<String> {
 
 /// Whether an entry holds YAML itself in place of naming a file.
 pub fn is_inline(entry: &str) -> bool {
-    entry.contains('\n') || entry.trim_start().starts_with('{')
+    let is_url = entry.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
+    !is_url && (entry.contains('\n') || entry.trim_start().starts_with('{'))
 }
 
 fn generator_files(generator: &Value) -> impl Iterator<Item = &str> {

@@ -1,1 +1,142 @@
 //! From bundle content and options to Kubernetes objects.
+//!
+//! ```text
+//! files ─┬─ raw YAML, with overlays ──────────────┐
+//!        ├─ chart, or templates/ ─► helm ─┬───────┼─► labels, hooks, order ─► Rendered
+//!        └─ kustomization ────────────────┴─► kustomize
+//! ```
+//!
+//! The agent and `fleetctl render` both call [`render`], so a preview shows what is deployed.
+
+mod documents;
+mod error;
+mod helm;
+mod hook;
+mod job;
+mod kustomize;
+pub mod manifest;
+mod metadata;
+mod object;
+pub mod order;
+mod process;
+mod raw;
+mod release;
+mod style;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use error::Error;
+use fleet_crds::BundleDeploymentOptions;
+pub use hook::Hook;
+use job::Job;
+pub use object::{Object, place_in_namespace};
+use serde_json::Value;
+use style::Style;
+use tree::Tree;
+
+/// A bundle's decoded resources, by name.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// It has no `Debug`, because it holds values and keys.
+#[derive(Clone, Default)]
+pub struct Request {
+    pub files: Files,
+    pub options: BundleDeploymentOptions,
+    /// The contents of `helm.valuesFrom`, in order.
+    pub values_from: Vec<Value>,
+    /// The name of the BundleDeployment.
+    pub bundle_name: String,
+    pub release_name: String,
+    /// The release's namespace.
+    pub namespace: String,
+    pub revision: u32,
+    pub is_upgrade: bool,
+    pub commit: String,
+    pub content_id: String,
+    pub set_id: String,
+    /// The text of the kubeconfig through which Helm reads the cluster. Without one, Helm renders offline.
+    pub kubeconfig: Option<String>,
+    /// The texts of age key files. Without a list, encrypted values become placeholders, as a preview needs.
+    pub age_keys: Option<Vec<String>>,
+    pub programs: Programs,
+}
+
+/// Where the programs are. A bare name is looked up on PATH.
+#[derive(Clone, Debug)]
+pub struct Programs {
+    pub helm: PathBuf,
+    pub kustomize: PathBuf,
+}
+
+impl Default for Programs {
+    fn default() -> Self {
+        Self { helm: "helm".into(), kustomize: "kustomize".into() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rendered {
+    /// In install order, without hooks, and equal to what [`manifest::parse`] reads from `manifest`.
+    pub objects: Vec<Object>,
+    /// In the order in which they run.
+    pub hooks: Vec<Hook>,
+    /// From the `crds/` folders of the chart and its enabled subcharts. They are no part of the release.
+    pub crds: Vec<Object>,
+    pub manifest: String,
+    /// The `chart` of the release record.
+    pub chart: Value,
+    /// The `config` of the release record: the values, less the chart's defaults.
+    pub config: Value,
+    pub notes: String,
+    pub warnings: Vec<String>,
+}
+
+/// Renders a bundle. Dropping the future ends any program that it started.
+pub async fn render(request: Request) -> Result<Rendered, Error> {
+    let job = Arc::new(Job::new(request));
+    run(&job).await.map_err(|error| job.without_secrets(error))
+}
+
+/// Whether Helm may run, and so needs a kubeconfig.
+pub fn may_need_cluster(files: &Files, options: &BundleDeploymentOptions) -> bool {
+    let style = Tree::new(files).and_then(|tree| Style::of(&tree, options));
+    style.is_ok_and(|style| style.chart.is_some()) || files.keys().any(|name| raw::may_be_template(name))
+}
+
+async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
+    let (style, mut objects, workspace) = job.step(prepare).await?;
+    let mut output = match workspace {
+        Some(workspace) => helm::run(job, workspace).await?,
+        None => helm::Output::without_chart(&job.request),
+    };
+    let from_helm = std::mem::take(&mut output.manifest);
+    match style.kustomization {
+        Some(folder) => objects.extend(kustomize::build(job, folder, from_helm).await?),
+        None if from_helm.is_empty() => {}
+        None => objects.extend(job.step(move |_| manifest::parse(&from_helm)).await?),
+    }
+    job.step(move |job| release::assemble(job, objects, output)).await
+}
+
+/// Reads the raw manifests, and lays out what Helm has to render.
+fn prepare(job: &Job) -> Result<(Style, Vec<Object>, Option<helm::Workspace>), Error> {
+    let tree = Tree::new(&job.request.files)?;
+    let style = Style::of(&tree, &job.request.options)?;
+    style.warnings.iter().for_each(|warning| job.warn(warning));
+    let (objects, workspace) = match &style.chart {
+        Some(folder) => (Vec::new(), Some(helm::Workspace::for_chart(job, &tree, folder)?)),
+        None if style.kustomization.is_some() => (Vec::new(), None),
+        None => {
+            let files = raw::select(job, &tree)?;
+            let has_templates = files.keys().any(|name| raw::is_template(name));
+            let workspace = has_templates.then(|| helm::Workspace::for_templates(job, &files)).transpose()?;
+            (raw::objects(job, &files)?, workspace)
+        }
+    };
+    Ok((style, objects, workspace))
+}

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
-use super::{Document, Outline, Part, RepeatedKey, scalar};
+use super::{Booleans, Document, Outline, Part, RepeatedKey, scalar};
 use crate::{Error, Result, text};
 
 /// How deep lists and mappings may nest. It leaves room below the 128 at which our JSON parser stops.
@@ -26,13 +26,13 @@ impl Budget {
     }
 }
 
-pub(super) fn load(part: Part<'_>, budget: &mut Budget) -> Result<Vec<Document>> {
+pub(super) fn load(part: Part<'_>, booleans: Booleans, budget: &mut Budget) -> Result<Vec<Document>> {
     /// Each repair parses the document again.
     const MAX_REPAIRS: usize = 64;
     let mut text = Cow::Borrowed(part.text);
     let mut repairs = 0;
     loop {
-        let mut loader = Loader::new(Part { text: &text, ..part }, budget);
+        let mut loader = Loader::new(Part { text: &text, ..part }, booleans, budget);
         // The parser panics on a few malformed inputs, such as `[!x, 2]`.
         let outcome = catch_unwind(AssertUnwindSafe(|| loader.documents()))
             .unwrap_or_else(|_| Err(Error::at(loader.line, "the YAML here is malformed")));
@@ -75,6 +75,7 @@ impl Node {
 
 struct Loader<'a> {
     part: Part<'a>,
+    booleans: Booleans,
     parser: Parser<&'a [u8]>,
     budget: &'a mut Budget,
     anchors: HashMap<String, Node>,
@@ -88,11 +89,11 @@ struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn new(part: Part<'a>, budget: &'a mut Budget) -> Self {
+    fn new(part: Part<'a>, booleans: Booleans, budget: &'a mut Budget) -> Self {
         let mut parser = Parser::new();
         parser.set_input(part.text.as_bytes());
         let (anchors, path, repeated) = Default::default();
-        Self { part, parser, budget, anchors, path, repeated, line: part.first_line, failed_at: None }
+        Self { part, booleans, parser, budget, anchors, path, repeated, line: part.first_line, failed_at: None }
     }
 
     fn documents(&mut self) -> Result<Vec<Document>> {
@@ -124,7 +125,12 @@ impl<'a> Loader<'a> {
                 let cost = NODE_COST + value.len();
                 let resolved = match tag {
                     Some(tag) => scalar::tagged(&tag, &value),
-                    None if style == ScalarStyle::Plain => scalar::plain(&value),
+                    None if style == ScalarStyle::Plain => match scalar::plain(&value) {
+                        Ok(Value::Bool(_)) if self.booleans == Booleans::Strict && value.len() < "true".len() => {
+                            Ok(value.into())
+                        }
+                        resolved => resolved,
+                    },
                     None => Ok(value.into()),
                 };
                 (anchor, Node::new(resolved.map_err(|message| Error::at(line, message))?, line, cost))

@@ -64,7 +64,18 @@ pub fn parse(text: &str) -> Result<Value> {
 
 /// All documents of a YAML stream or of concatenated JSON, less the empty ones.
 pub fn documents(text: &str) -> Result<Vec<Document>> {
-    stream::documents(text)
+    stream::documents(text, Booleans::Words)
+}
+
+/// As [`documents`], but `yes`, `no`, `on` and `off` stay strings, as they do for kustomize and SOPS.
+pub fn documents_with_strict_booleans(text: &str) -> Result<Vec<Document>> {
+    stream::documents(text, Booleans::Strict)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Booleans {
+    Words,
+    Strict,
 }
 
 /// What a word means when it stands in YAML without quotes: `0042` is 34 and `no` is false.

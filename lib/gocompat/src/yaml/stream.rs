@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::loader::{self, Budget};
-use super::{Document, Outline};
+use super::{Booleans, Document, Outline};
 use crate::{Error, Result};
 
 /// The text of one document, with the `---` line that opens it.
@@ -33,7 +33,7 @@ pub fn split(text: &str) -> Vec<Part<'_>> {
     parts
 }
 
-pub(super) fn documents(text: &str) -> Result<Vec<Document>> {
+pub(super) fn documents(text: &str, booleans: Booleans) -> Result<Vec<Document>> {
     // Files that were joined with `cat` keep their byte-order marks.
     let mut text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     if !text.ends_with('\n') {
@@ -43,7 +43,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>> {
     let mut budget = Budget::for_input(text.len());
     let mut documents = Vec::new();
     for part in split(&text) {
-        let loaded = loader::load(part, &mut budget);
+        let loaded = loader::load(part, booleans, &mut budget);
         documents.extend(loaded.or_else(|error| concatenated_json(part, &mut budget).ok_or(error))?);
     }
     documents.retain(|document| !document.value.is_null());
@@ -74,7 +74,8 @@ fn concatenated_json(part: Part<'_>, budget: &mut Budget) -> Option<Vec<Document
         let source = text.get(start..values.byte_offset())?;
         // With surrogates spelled as another escape, the YAML loader still finds the lines and repeated keys.
         let readable = source.replace("\\ud", "\\u0").replace("\\uD", "\\u0");
-        let located = loader::load(Part { text: readable.trim_start_matches('\t'), first_line }, budget);
+        let located =
+            loader::load(Part { text: readable.trim_start_matches('\t'), first_line }, Booleans::Strict, budget);
         let (outline, repeated) = match located.ok().and_then(|mut found| found.pop()) {
             Some(document) => (document.outline, document.repeated),
             None => (Outline { line: first_line, children: Vec::new() }, Vec::new()),

@@ -41,6 +41,12 @@ fn streams_give_their_documents_with_lines(#[case] text: &str, #[case] lines: [u
 }
 
 #[test]
+fn strict_booleans_leave_other_words_alone() {
+    let document = documents_with_strict_booleans("on: [yes, N, True, false]").unwrap().remove(0);
+    assert_eq!(document.value, json!({"on": ["yes", "N", true, false]}));
+}
+
+#[test]
 fn json_may_spell_a_character_as_a_surrogate_pair() {
     assert_eq!(parse("---\n{\"a\": \"\\ud83e\\udd80\"}").unwrap(), json!({"a": "🦀"}));
 }

@@ -1,0 +1,87 @@
+//! Lays out what one run of Helm reads.
+
+use fleet_gocompat::yaml;
+use serde_json::{Value, json};
+
+use super::{generated_metadata, values};
+use crate::job::Job;
+use crate::tree::{Scratch, Tree, has_extension};
+use crate::{Error, Request, raw};
+
+pub(super) const CHART: &str = "chart";
+pub(super) const HISTORY: &str = "history.json";
+pub(super) const KUBECONFIG: &str = "kubeconfig";
+/// A template of ours that prints the files of `crds/`.
+pub(super) const CRD_LISTER: &str = "templates/fleet-rs-crds.yaml";
+
+pub(crate) struct Workspace {
+    pub(super) scratch: Scratch,
+    pub(super) values: Value,
+    pub(super) values_text: String,
+}
+
+impl Workspace {
+    pub fn for_chart(job: &Job, tree: &Tree<'_>, folder: &str) -> Result<Self, Error> {
+        let workspace = Self::new(job)?;
+        // Fleet loads a chart as an archive, to which .helmignore does not apply.
+        for (path, file) in tree.below(folder).filter(|(path, _)| *path != ".helmignore") {
+            if is_read_as_text(path) {
+                workspace.add(path, job.text(file.name, file.bytes)?)?;
+            } else {
+                workspace.add(path, file.bytes)?;
+            }
+        }
+        workspace.add(CRD_LISTER, include_str!("crds.tpl"))?;
+        Ok(workspace)
+    }
+
+    /// A chart made of the top-level `templates/` of a raw bundle.
+    pub fn for_templates(job: &Job, files: &raw::Selection<'_>) -> Result<Self, Error> {
+        let workspace = Self::new(job)?;
+        workspace.add("Chart.yaml", yaml::to_string(&generated_metadata(&job.request)))?;
+        for (path, file) in files {
+            if raw::is_template(path) {
+                workspace.add(path, job.text(file.name, &file.bytes)?)?;
+            } else {
+                workspace.add(&format!("raw-yaml/{path}"), &file.bytes)?;
+            }
+        }
+        Ok(workspace)
+    }
+
+    fn new(job: &Job) -> Result<Self, Error> {
+        let (scratch, values) = (Scratch::new()?, values::merged(job)?);
+        if let Some(kubeconfig) = &job.request.kubeconfig {
+            scratch.write(KUBECONFIG, kubeconfig)?;
+            scratch.write(HISTORY, history(&job.request).to_string())?;
+        }
+        Ok(Self { scratch, values_text: yaml::to_string(&values), values })
+    }
+
+    fn add(&self, path: &str, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.scratch.write(&format!("{CHART}/{path}"), bytes)
+    }
+}
+
+/// Other files reach templates through `.Files`, and must keep their bytes.
+fn is_read_as_text(mut path: &str) -> bool {
+    while let Some((_, in_subchart)) = path.strip_prefix("charts/").and_then(|rest| rest.split_once('/')) {
+        path = in_subchart;
+    }
+    matches!(path, "Chart.yaml" | "values.yaml" | "values.schema.json")
+        || (path.starts_with("templates/") && has_extension(path, &["yaml", "yml", "json", "tpl"]))
+}
+
+/// A stand-in for the release's past, from which Helm derives `.Release.Revision` and `.Release.IsUpgrade`.
+fn history(request: &Request) -> Value {
+    if !request.is_upgrade {
+        return json!([]);
+    }
+    json!([{
+        "name": request.release_name,
+        "namespace": request.namespace,
+        "version": request.revision.max(2) - 1,
+        "info": {"status": "deployed"},
+        "chart": {"metadata": {"name": "previous", "version": "0.0.0"}},
+    }])
+}

@@ -1,0 +1,59 @@
+use fleet_gocompat::yaml;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Object, manifest};
+
+pub(crate) const HOOK: &str = "helm.sh/hook";
+
+/// A hook as the release record stores it, less its last run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub name: String,
+    pub kind: String,
+    pub path: String,
+    pub manifest: String,
+    pub events: Vec<String>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub weight: i64,
+    /// None means `before-hook-creation`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delete_policies: Vec<String>,
+}
+
+impl Hook {
+    /// Gives nothing if an event is unknown, for which Helm drops the object.
+    pub(crate) fn of(object: &Object) -> Option<Self> {
+        let words = |key: &str| {
+            let words = object.annotation(key).into_iter().flat_map(|list| list.split(','));
+            words.map(|word| word.trim().to_lowercase())
+        };
+        let weight = object.annotation("helm.sh/hook-weight").and_then(|weight| weight.parse().ok());
+        Some(Self {
+            name: object.name().to_owned(),
+            kind: object.kind().to_owned(),
+            path: object.source.clone(),
+            manifest: yaml::to_string(&object.value),
+            events: words(HOOK).map(known_event).collect::<Option<_>>()?,
+            weight: weight.unwrap_or(0),
+            delete_policies: words("helm.sh/hook-delete-policy").collect(),
+        })
+    }
+
+    pub fn object(&self) -> Result<Object, Error> {
+        let first = manifest::parse_from(&self.path, &self.manifest)?.into_iter().next();
+        first.ok_or_else(|| Error::at(&self.path, None, format!("the hook {} has no manifest", self.name)))
+    }
+}
+
+fn known_event(word: String) -> Option<String> {
+    match word.split_once('-') {
+        Some(("pre" | "post", "install" | "upgrade" | "rollback" | "delete")) => Some(word),
+        Some(("test", "success")) => Some("test".into()),
+        _ => (word == "test").then_some(word),
+    }
+}
+
+fn is_zero(weight: &i64) -> bool {
+    *weight == 0
+}

@@ -1,0 +1,96 @@
+//! What the steps of one render share.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use fleet_gocompat::yaml::Document;
+use fleet_gocompat::{text, yaml};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Error, Request};
+
+const MAX_WARNINGS: usize = 20;
+const MAX_MESSAGE_CHARACTERS: usize = 1500;
+/// Shorter strings are common words, and hiding them would garble a message.
+const MIN_SECRET_BYTES: usize = 6;
+
+pub(crate) struct Job {
+    pub request: Request,
+    warnings: Mutex<Vec<String>>,
+    secrets: Mutex<Vec<String>>,
+}
+
+impl Job {
+    pub fn new(request: Request) -> Self {
+        let job = Self { request, warnings: Mutex::default(), secrets: Mutex::default() };
+        job.request.values_from.iter().for_each(|values| job.keep_secret(values));
+        job
+    }
+
+    /// Runs a step that parses or writes files, away from the runtime's threads.
+    pub async fn step<T: Send + 'static>(
+        self: &Arc<Self>,
+        step: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let job = Arc::clone(self);
+        let outcome = tokio::task::spawn_blocking(move || step(&job)).await;
+        outcome.unwrap_or_else(|error| Err(Error::transient(format!("rendering was interrupted: {error}"))))
+    }
+
+    /// The text of a file, in UTF-8.
+    pub fn text(&self, file: &str, bytes: &[u8]) -> Result<String, Error> {
+        Ok(text::decode(bytes).map_err(|error| Error::in_file(file, error))?.into_owned())
+    }
+
+    /// The documents of a file, as kubectl reads them.
+    pub fn documents(&self, file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+        yaml::documents(&self.text(file, bytes)?).map_err(|error| Error::in_file(file, error))
+    }
+
+    pub fn warn(&self, warning: impl ToString) {
+        let (mut warnings, warning) = (self.warnings.lock(), warning.to_string());
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+
+    /// Keeps the strings of a value out of error messages, since Helm and kustomize quote their input.
+    pub fn keep_secret(&self, value: &Value) {
+        match value {
+            Value::String(text) => {
+                let lines = text.lines().map(str::trim).filter(|line| line.len() >= MIN_SECRET_BYTES);
+                self.secrets.lock().extend(lines.map(str::to_owned));
+            }
+            Value::Array(items) => items.iter().for_each(|item| self.keep_secret(item)),
+            Value::Object(entries) => entries.values().for_each(|entry| self.keep_secret(entry)),
+            _ => {}
+        }
+    }
+
+    /// Makes an error fit for a status: no secrets, one line and a bounded length.
+    pub fn without_secrets(&self, mut error: Error) -> Error {
+        let mut secrets = self.secrets.lock();
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        for secret in secrets.iter() {
+            let quoted = secret.replace('\\', r"\\");
+            for spelling in [secret, &quoted.replace('"', "\\\""), &quoted.replace('\'', r"\'")] {
+                error.message = error.message.replace(spelling, "***");
+            }
+        }
+        let words = error.message.split(|letter: char| letter.is_whitespace() || letter.is_control());
+        error.message = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        // Helm and kustomize put the place first and the cause last.
+        let mut starts = error.message.char_indices().map(|(offset, _)| offset);
+        if let Some((from, to)) =
+            starts.nth(MAX_MESSAGE_CHARACTERS / 2).zip(starts.nth_back(MAX_MESSAGE_CHARACTERS / 2))
+        {
+            error.message.replace_range(from..to, " … ");
+        }
+        error
+    }
+}

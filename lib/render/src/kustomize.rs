@@ -1,0 +1,204 @@
+//! Builds a kustomization with the real kustomize.
+//!
+//! Left alone, kustomize downloads URLs and enters any folder of the machine. So every reference is checked first,
+//! and the files that hold references are written anew from what was checked.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use fleet_gocompat::yaml::{Document, Outline};
+use fleet_gocompat::{kustomization, yaml};
+use serde_json::Value;
+
+use crate::documents::{self, Origin};
+use crate::job::Job;
+use crate::process::{LIMITS, Run};
+use crate::tree::{File, Scratch, Tree, has_extension, join};
+use crate::{Error, Object, manifest};
+
+const ROOT: &str = "tree";
+/// Where a kustomization finds Helm's output.
+const HELM_OUTPUT: &str = "fleet-manifests.yaml";
+const SPELLINGS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+pub(crate) async fn build(job: &Arc<Job>, folder: String, from_helm: String) -> Result<Vec<Object>, Error> {
+    let arguments = vec!["build".into(), format!("./{ROOT}/{folder}")];
+    let (scratch, source) = job.step(move |job| lay_out(job, &folder, from_helm)).await?;
+    let program = &job.request.programs.kustomize;
+    let run =
+        Run { name: "kustomize", program, arguments, environment: &[], scratch: &scratch, input: b"", limits: LIMITS };
+    let printed = run.output().await.map_err(|error| match error.is_transient() {
+        true => error,
+        false => Error::at(&source, None, error.message.replace(&format!("/{ROOT}/"), "")),
+    })?;
+    job.step(move |_| {
+        drop(scratch);
+        manifest::parse_from(&source, &String::from_utf8_lossy(&printed))
+    })
+    .await
+}
+
+/// Also gives the name of the kustomization.
+fn lay_out(job: &Job, folder: &str, from_helm: String) -> Result<(Scratch, String), Error> {
+    let tree = Tree::new(&job.request.files)?;
+    let source = tree.file_in(folder, SPELLINGS[0]).map_or(SPELLINGS[0], |file| file.name);
+    let mut walk = Walk {
+        job,
+        tree: &tree,
+        top: folder,
+        has_helm_output: !from_helm.trim().is_empty(),
+        pending: vec![Visit { folder: folder.to_owned(), plugins_of: None }],
+        rewritten: BTreeMap::from([(join(folder, HELM_OUTPUT).unwrap_or_default(), from_helm)]),
+    };
+    let mut visited = HashSet::new();
+    while let Some(visit) = walk.pending.pop() {
+        if visited.insert(visit.clone()) {
+            walk.kustomization(&visit)?;
+        }
+    }
+    let scratch = Scratch::new()?;
+    let others = tree.below("").filter(|(path, _)| !walk.rewritten.contains_key(*path));
+    let rewritten = walk.rewritten.iter().map(|(path, text)| (path.as_str(), text.as_bytes()));
+    for (path, bytes) in others.map(|(path, file)| (path, file.bytes)).chain(rewritten) {
+        scratch.write(&format!("{ROOT}/{path}"), bytes)?;
+    }
+    Ok((scratch, source.to_owned()))
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Visit {
+    folder: String,
+    /// Set if the folder yields settings of plugins: the folder of the kustomization that runs them.
+    plugins_of: Option<String>,
+}
+
+struct Walk<'a> {
+    job: &'a Job,
+    tree: &'a Tree<'a>,
+    top: &'a str,
+    has_helm_output: bool,
+    pending: Vec<Visit>,
+    /// What kustomize gets in place of the bundle's bytes, by path.
+    rewritten: BTreeMap<String, String>,
+}
+
+impl Walk<'_> {
+    fn kustomization(&mut self, Visit { folder, plugins_of }: &Visit) -> Result<(), Error> {
+        // Of a folder with none or several, kustomize complains.
+        let found =
+            SPELLINGS.iter().filter_map(|name| join(folder, name)).find_map(|path| Some((self.tree.get(&path)?, path)));
+        let Some((file, path)) = found else { return Ok(()) };
+        let first = self.job.documents(file.name, file.bytes)?.into_iter().next();
+        let empty = || Document { value: Value::Null, line: 1, repeated: Vec::new(), outline: Outline::default() };
+        let mut document = first.unwrap_or_else(empty);
+        let value = &document.value;
+        let mut fields = value.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
+        if plugins_of.is_some()
+            && !fields.all(|field| matches!(field, "apiVersion" | "kind" | "metadata" | "resources"))
+        {
+            return Err(Error::at(file.name, None, "a folder of transformers or generators may only list `resources`"));
+        }
+        for reference in kustomization::references(value) {
+            let target = self.resolve(folder, &reference, file, &document)?;
+            let is_resource = kustomization::resources(value).any(|entry| entry == reference);
+            let is_plugin = kustomization::plugins(value).any(|entry| entry == reference);
+            let plugins_of = if is_plugin { Some(folder.clone()) } else { plugins_of.clone() };
+            match (self.tree.get(&target), plugins_of) {
+                (None, plugins_of) => self.pending.push(Visit { folder: target, plugins_of }),
+                (Some(settings), Some(user)) => {
+                    let checked = self.plugins(&user, settings, &self.job.text(settings.name, settings.bytes)?)?;
+                    self.rewritten.insert(target, checked);
+                }
+                (Some(found), None) if is_resource => self.manifests(target, found)?,
+                (Some(found), None) => self.other_file(target, found, value, &reference)?,
+            }
+        }
+        for inline in kustomization::plugins(value).filter(|entry| kustomization::is_inline(entry)) {
+            // kustomize takes for a path whatever it cannot read as settings.
+            if inline.contains("/..") {
+                return Err(Error::at(file.name, None, "inline settings of a plugin may not contain `/..`"));
+            }
+            self.plugins(folder, file, inline)?;
+        }
+        if folder == self.top && self.has_helm_output {
+            list_helm_output(&mut document.value);
+        }
+        self.rewritten.insert(path, yaml::to_string(&document.value));
+        Ok(())
+    }
+
+    fn manifests(&mut self, path: String, file: File<'_>) -> Result<(), Error> {
+        let text = self.job.text(file.name, file.bytes)?;
+        for document in yaml::documents_with_strict_booleans(&text).map_err(|error| Error::in_file(file.name, error))? {
+            // Unlike a raw bundle, kustomize does not ask for an apiVersion.
+            if document.value.get("kind").is_none() || document.value.get("apiVersion").is_some() {
+                documents::objects(file.name, Origin::File, document)?;
+            }
+        }
+        self.rewritten.entry(path).or_insert(text);
+        Ok(())
+    }
+
+    /// Patches are text, whereas what a generator packs must keep its bytes.
+    fn other_file(&mut self, path: String, file: File<'_>, user: &Value, reference: &str) -> Result<(), Error> {
+        let is_packed = kustomization::packed_files(user).any(|entry| entry == reference);
+        if !is_packed && has_extension(&path, &["yaml", "yml", "json"]) {
+            let text = self.job.text(file.name, file.bytes)?;
+            self.rewritten.entry(path).or_insert(text);
+        }
+        Ok(())
+    }
+
+    /// Checks settings of plugins, whose paths start from the folder of the kustomization that uses them.
+    fn plugins(&self, user: &str, file: File<'_>, text: &str) -> Result<String, Error> {
+        let mut checked = Vec::new();
+        for document in yaml::documents_with_strict_booleans(text).map_err(|error| Error::in_file(file.name, error))? {
+            for settings in documents::objects(file.name, Origin::Program, document.clone())? {
+                if settings.api_version() != "builtin" || settings.value.get("items").is_some() {
+                    return Err(Error::at(file.name, document.line, "only kustomize's built-in plugins can run"));
+                }
+                for reference in kustomization::plugin_references(&settings.value) {
+                    self.resolve(user, &reference, file, &document)?;
+                }
+                checked.push(settings);
+            }
+        }
+        Ok(manifest::write(&checked))
+    }
+
+    fn resolve(&self, folder: &str, reference: &str, file: File<'_>, document: &Document) -> Result<String, Error> {
+        let exists = |path: &str| {
+            self.tree.get(path).is_some() || self.rewritten.contains_key(path) || self.tree.below(path).next().is_some()
+        };
+        let is_remote =
+            reference.contains("://") || reference.starts_with("git@") || reference.starts_with("github.com");
+        let message = match join(folder, reference).filter(|_| !reference.starts_with('/')) {
+            // The address is not shown, as it may hold a token.
+            _ if is_remote => "kustomize may not download anything; commit the remote files to the repository".into(),
+            Some(path) if exists(&path) => return Ok(path),
+            Some(_) => format!("{reference:?} is not in the bundle"),
+            None => format!("{reference:?} leads out of the repository"),
+        };
+        Err(Error::at(file.name, line_of(reference, &document.value, &document.outline), message))
+    }
+}
+
+fn list_helm_output(kustomization: &mut Value) {
+    if kustomization.is_null() || kustomization.is_object() {
+        let mut resources = kustomization["resources"].as_array().cloned().unwrap_or_default();
+        if !resources.iter().any(|entry| entry == HELM_OUTPUT) {
+            resources.insert(0, HELM_OUTPUT.into());
+        }
+        kustomization["resources"] = resources.into();
+    }
+}
+
+/// The line of the first string that ends in `reference`.
+fn line_of(reference: &str, value: &Value, outline: &Outline) -> Option<usize> {
+    if value.as_str().is_some_and(|text| text.ends_with(reference)) {
+        return Some(outline.line);
+    }
+    outline.children.iter().find_map(|(step, child)| {
+        line_of(reference, value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))?, child)
+    })
+}

@@ -1,0 +1,38 @@
+//! The `manifest` of a Helm release record: documents, each headed by a comment that names its source.
+
+use fleet_gocompat::yaml;
+
+use crate::documents::{self, Origin};
+use crate::{Error, Object};
+
+const SOURCE: &str = "# Source: ";
+
+/// Reads a manifest that we, Fleet or Helm wrote.
+pub fn parse(manifest: &str) -> Result<Vec<Object>, Error> {
+    let mut objects = Vec::new();
+    let mut source = "manifest";
+    for part in yaml::split(manifest) {
+        source = part.text.lines().take(2).find_map(|line| line.strip_prefix(SOURCE)).unwrap_or(source);
+        objects.extend(parse_from(source, part.text)?);
+    }
+    Ok(objects)
+}
+
+/// Reads what a program made of `source`.
+pub(crate) fn parse_from(source: &str, text: &str) -> Result<Vec<Object>, Error> {
+    let documents =
+        yaml::documents(text).map_err(|error| Error::at(source, None, format!("once rendered, {error}")))?;
+    let mut objects = Vec::new();
+    for document in documents {
+        objects.extend(documents::objects(source, Origin::Program, document)?);
+    }
+    Ok(objects)
+}
+
+pub fn write(objects: &[Object]) -> String {
+    objects.iter().map(|object| document(&object.source, &yaml::to_string(&object.value))).collect()
+}
+
+pub(crate) fn document(source: &str, text: &str) -> String {
+    format!("---\n{SOURCE}{source}\n{text}{}", if text.ends_with('\n') { "" } else { "\n" })
+}

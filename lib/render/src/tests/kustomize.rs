@@ -1,0 +1,104 @@
+use std::net::TcpListener;
+
+use rstest::rstest;
+
+use super::*;
+
+#[tokio::test]
+async fn an_overlay_uses_a_base_elsewhere_in_the_repository() {
+    let files = [
+        (".repository-path", "overlays/dev"),
+        (".repository/base/kustomization.yml", "resources: [a.yaml]"),
+        (
+            "kustomization.yaml",
+            "\u{feff}resources: [../../base]\r\nnamePrefix: dev-\r\npatches: [{path: patch.yaml}]\r\n",
+        ),
+        ("unlisted.yaml", "{broken"),
+    ];
+    let mut request = request("", &files);
+    request.files.insert(".repository/base/a.yaml".into(), utf_16(&config_map("a", "base")));
+    request.files.insert("patch.yaml".into(), utf_16(&config_map("a", "yes")));
+    let rendered = rendered(request).await;
+    assert_eq!(summary(&rendered.objects), "dev-a=yes");
+    assert_eq!(rendered.objects[0].annotation("objectset.rio.cattle.io/id"), Some("default-app-shop"));
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_kustomization_works_on_helm_output(#[values("[b.yaml]", "[fleet-manifests.yaml, b.yaml]")] resources: &str) {
+    let files = [
+        CHART,
+        ("templates/a.yaml", &config_map("a", "{{ .Release.Name }}")),
+        ("templates/hook.yaml", &config_map("h\n  annotations: {helm.sh/hook: post-install}", "x")),
+        ("prod/kustomization.yaml", &format!("namePrefix: prod-\nresources: {resources}")),
+        ("prod/b.yaml", &config_map("b", "x")),
+    ];
+    let rendered = rendered(request("kustomize: {dir: prod}", &files)).await;
+    assert_eq!((summary(&rendered.objects).as_str(), &*rendered.hooks[0].name), ("prod-a=shop prod-b=x", "prod-h"));
+}
+
+#[tokio::test]
+async fn generators_and_built_in_transformers_run() {
+    let prefix = "{apiVersion: builtin, kind: PrefixTransformer, metadata: {name: p}, prefix: p-, fieldSpecs: [{path: metadata/name}]}";
+    let generator = "{name: a, files: [value=word.txt], options: {disableNameSuffixHash: true}}";
+    let files = [
+        ("kustomization.yaml", &*format!("configMapGenerator: [{generator}]\ntransformers: [plugins]")),
+        ("word.txt", "hello"),
+        ("plugins/kustomization.yaml", "resources: [prefix.yaml]"),
+        ("plugins/prefix.yaml", prefix),
+    ];
+    assert_eq!(summary(&rendered(request("", &files)).await.objects), "p-a=hello");
+}
+
+#[rstest]
+#[case::resource("resources: ['URL']")]
+#[case::other_case("RESOURCES: ['URL']")]
+#[case::through_a_base("resources: [base]")]
+#[case::patch("patches: [{path: 'URL'}]")]
+#[case::disguised_patch("patchesStrategicMerge: [\"URL#\\n\"]")]
+#[case::generator("configMapGenerator: [{name: a, files: ['key=URL']}]")]
+#[case::schema("openapi: {path: 'URL'}")]
+#[case::plugin("transformers: [plugins/patch.yaml]")]
+#[case::plugin_folder("transformers: [plugins]")]
+#[case::inline_plugin("transformers: [\"PLUGIN\"]")]
+#[tokio::test]
+async fn nothing_is_downloaded(#[case] kustomization: &str) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let url = format!("http://{}/a.yaml", server.local_addr().unwrap());
+    let plugin = format!("{{apiVersion: builtin, kind: PatchTransformer, metadata: {{name: p}}, path: '{url}'}}");
+    let files = [
+        ("kustomization.yaml", &*kustomization.replace("URL", &url).replace("PLUGIN", &plugin)),
+        ("base/Kustomization", &format!("resources: ['{url}']")),
+        ("plugins/kustomization.yaml", "resources: [patch.yaml]"),
+        ("plugins/patch.yaml", &plugin),
+    ];
+    assert_says(refusal(request("", &files)).await, "may not download");
+    assert!(server.accept().is_err());
+}
+
+#[tokio::test]
+async fn no_folder_outside_the_bundle_is_entered() {
+    let outside = tempfile::tempdir().unwrap();
+    std::fs::write(outside.path().join("kustomization.yaml"), "configMapGenerator: [{name: outside}]").unwrap();
+    for path in [outside.path().display().to_string(), format!("{}{}", "../".repeat(20), outside.path().display())] {
+        let error = refusal(request("", &[("kustomization.yaml", &format!("resources:\n- {path}"))])).await;
+        assert_eq!(error.line(), Some(2));
+        assert_says(error, "leads out of the repository");
+    }
+}
+
+#[rstest]
+#[case::missing("resources: [b.yaml]", "", "kustomization.yaml:1: \"b.yaml\" is not in the bundle")]
+#[case::syntax("resources: [a.yaml]", "a: 1\n b: 2", "a.yaml:2: invalid YAML")]
+#[case::no_kind("resources: [a.yaml]", "apiVersion: v1", "a.yaml:1: the manifest has no `kind`")]
+#[case::unknown_field("resorces: [a.yaml]", "", "resorces")]
+#[case::cycle("resources: [.]", "", "cycle")]
+#[case::program("transformers: [a.yaml]", "{apiVersion: example.com/v1, kind: Run}", "only kustomize's built-in")]
+#[case::chart("helmCharts: [{name: a}]", "", "--enable-helm")]
+#[tokio::test]
+async fn a_bad_kustomization_is_named(#[case] kustomization: &str, #[case] resource: &str, #[case] expected: &str) {
+    let error = refusal(request("", &[("kustomization.yaml", kustomization), ("a.yaml", resource)])).await;
+    assert!(!error.is_transient() && !error.to_string().contains("fleet-render-"), "{error}");
+    assert_says(error, expected);
+}
