@@ -3,23 +3,55 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use serde_json::ser::{Formatter, Serializer};
+use serde_json::ser::{CompactFormatter, Formatter, PrettyFormatter, Serializer};
 
 use crate::float;
 
 pub fn to_vec(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    value.serialize(&mut Serializer::with_formatter(&mut bytes, Go))?;
-    Ok(bytes)
+    laid_out(value, Layout::Compact)
 }
 
 pub fn to_string(value: &(impl Serialize + ?Sized)) -> serde_json::Result<String> {
     String::from_utf8(to_vec(value)?).map_err(serde::ser::Error::custom)
 }
 
-struct Go;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layout {
+    Compact,
+    /// Compact, with `<`, `>` and `&` as they are.
+    Unescaped,
+    Indented,
+}
 
-impl Formatter for Go {
+pub(crate) fn laid_out(value: &(impl Serialize + ?Sized), layout: Layout) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let escaped = if layout == Layout::Unescaped { &ESCAPED[..2] } else { &ESCAPED };
+    match layout {
+        Layout::Indented => {
+            value.serialize(&mut Serializer::with_formatter(&mut bytes, Go(PrettyFormatter::new(), escaped)))
+        }
+        _ => value.serialize(&mut Serializer::with_formatter(&mut bytes, Go(CompactFormatter, escaped))),
+    }?;
+    Ok(bytes)
+}
+
+const ESCAPED: [char; 5] = ['\u{2028}', '\u{2029}', '<', '>', '&'];
+
+/// The formatter that places white space, and the characters to escape beyond what JSON demands.
+struct Go<F>(F, &'static [char]);
+
+macro_rules! delegate {
+    ($($method:ident($($first:ident)?)),*) => {$(
+        fn $method<W: ?Sized + Write>(&mut self, writer: &mut W $(, $first: bool)?) -> io::Result<()> {
+            self.0.$method(writer $(, $first)?)
+        }
+    )*};
+}
+
+impl<F: Formatter> Formatter for Go<F> {
+    delegate!(begin_array(), end_array(), begin_array_value(first), end_array_value());
+    delegate!(begin_object(), end_object(), begin_object_key(first), begin_object_value(), end_object_value());
+
     fn write_f32<W: ?Sized + Write>(&mut self, writer: &mut W, value: f32) -> io::Result<()> {
         writer.write_all(float::json(value).as_bytes())
     }
@@ -29,11 +61,10 @@ impl Formatter for Go {
     }
 
     fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
-        const ESCAPED: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
-        for piece in fragment.split_inclusive(ESCAPED) {
+        for piece in fragment.split_inclusive(self.1) {
             let mut characters = piece.chars();
             match characters.next_back() {
-                Some(last) if ESCAPED.contains(&last) => {
+                Some(last) if self.1.contains(&last) => {
                     write!(writer, "{}\\u{:04x}", characters.as_str(), u32::from(last))?;
                 }
                 _ => writer.write_all(piece.as_bytes())?,

@@ -8,6 +8,7 @@ mod tests;
 mod writer;
 
 pub use loader::MAX_DEPTH;
+pub(crate) use scalar::integer;
 use serde_json::Value;
 pub use stream::{Part, split};
 pub use writer::to_string;

@@ -1,7 +1,6 @@
 //! The meaning of scalars.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use data_encoding::BASE64;
 use serde_json::{Number, Value};
 
 use crate::float;
@@ -30,7 +29,7 @@ pub(super) fn tagged(tag: &str, text: &str) -> Resolved {
         Some("int") => |value| value.is_i64() || value.is_u64(),
         Some("float") => Value::is_number,
         Some("binary") => {
-            let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+            let bytes = BASE64.decode(text.replace(['\r', '\n'], "").as_bytes());
             return Ok(String::from_utf8_lossy(&bytes.or(Err("the !!binary value is not base64"))?).into());
         }
         _ => return Ok(text.into()),

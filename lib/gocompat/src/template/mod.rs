@@ -1,0 +1,32 @@
+//! `${ }` templates: Go's template language with the Sprig functions.
+//!
+//! They run inside the controller, so they reach no file, environment or network, and have a budget. The parser is a
+//! library's. Evaluation is ours, for the budget, for Go's numbers and for maps that `set` can change.
+
+mod budget;
+mod evaluator;
+mod format;
+mod functions;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use crate::{Error, Result};
+
+/// What went wrong, without the place.
+type Outcome<T> = Result<T, String>;
+
+/// Renders a template. A missing key is an error, and every number of the context is a float, as in Fleet.
+pub fn render(source: &str, context: &serde_json::Value) -> Result<String> {
+    if !source.contains("${") {
+        return Ok(source.to_owned());
+    }
+    // Parser and evaluator recurse within limits that this stack holds, whatever the caller's is.
+    let thread = std::thread::Builder::new().name("template".into()).stack_size(64 << 20);
+    let work = || evaluator::run(&syntax::parse(source)?, context);
+    std::thread::scope(|scope| match thread.spawn_scoped(scope, work) {
+        Ok(running) => running.join().unwrap_or_else(|_| Err(Error::new("the template is malformed"))),
+        Err(error) => Err(Error::new(format!("failed to start a thread for the template: {error}"))),
+    })
+}
