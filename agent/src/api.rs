@@ -50,7 +50,7 @@ impl Error {
     }
 
     /// A 404 about the URL as a whole, which unlike one about an object names nothing.
-    fn is_unserved(&self) -> bool {
+    pub fn is_unserved(&self) -> bool {
         let names_nothing = |status: &Status| status.details.as_ref().is_none_or(|details| details.name.is_empty());
         matches!(self, Self::UnknownKind { .. }) || (self.is_not_found() && self.status().is_some_and(names_nothing))
     }
@@ -231,10 +231,14 @@ impl Api {
 /// One request, within a time limit. Unlike `Client::request`, it never logs an answer that does not parse.
 pub async fn send<T: DeserializeOwned>(client: &Client, request: Builder, body: Vec<u8>) -> Result<T, Error> {
     let request = request.body(body).map_err(kube::Error::HttpError)?;
-    let answer = tokio::time::timeout(REQUEST_LIMIT, client.request_text(request)).await;
-    let answer = answer.map_err(|_| Error::Unreachable("the API server did not answer in time".into()))??;
+    let answer = in_time(client.request_text(request)).await?;
     serde_json::from_str(&answer)
         .map_err(|error| Error::Unreachable(format!("the API server's answer is unreadable ({:?})", error.classify())))
+}
+
+pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let answer = tokio::time::timeout(REQUEST_LIMIT, request).await;
+    Ok(answer.map_err(|_| Error::Unreachable("the API server did not answer in time".into()))??)
 }
 
 /// Makes a user's text one segment of a URL, so that a name such as `a/status` cannot address something else.

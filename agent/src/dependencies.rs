@@ -1,0 +1,152 @@
+//! `dependsOn`: the order in which bundles are deployed to this cluster and, reversed, removed from it.
+
+use std::sync::Arc;
+
+use fleet_crds::{BundleDependency, BundleDeployment, BundleRemoval, BundleState, labels};
+use kube::{Resource, ResourceExt};
+
+use crate::halt::{Halt, Result, Topic};
+
+/// Halts until every dependency is in an accepted state.
+pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Result {
+    let mut unready = Vec::new();
+    for dependency in &deployment.spec.depends_on {
+        let accepted = accepted_states(dependency).map_err(|problem| Halt::failed(Topic::Dependency, problem))?;
+        let found: Vec<_> = all.iter().filter(|other| selects(dependency, deployment, other.as_ref())).collect();
+        if found.is_empty() {
+            let wanted = match (&dependency.name, &dependency.selector) {
+                (name, None) => format!("the bundle {name}"),
+                (_, Some(selector)) => format!("a bundle matching {}", serde_json::json!(selector)),
+            };
+            let message = format!("waiting for {wanted} of dependsOn, which is not deployed to this cluster");
+            return Err(Halt::waiting(Topic::Dependency, message));
+        }
+        unready.extend(found.into_iter().filter(|other| !accepted.contains(&other.state())));
+    }
+    if unready.is_empty() {
+        return Ok(());
+    }
+    if let Some(cycle) = cycle_through(deployment, all, |waiting| &waiting.spec.depends_on, |other| !other.is_applied())
+    {
+        return Err(Halt::failed(Topic::Dependency, format!("dependsOn forms a cycle: {}", cycle.join(" -> "))));
+    }
+    let mut names: Vec<String> = unready.iter().map(|other| other.name_any()).collect();
+    names.sort();
+    names.dedup();
+    Err(Halt::waiting(Topic::Dependency, format!("dependent bundle(s) are not ready: [{}]", names.join(" "))))
+}
+
+/// Halts while a bundle that depends on this one is being removed. In a cycle there is no order to keep.
+pub fn check_removal(order: &BundleRemoval, open: &[Arc<BundleRemoval>]) -> Result {
+    let mut dependants = open.iter().filter(|other| depends_on(other, order));
+    match dependants.next() {
+        Some(first) if cycle_through(order, open, |order| &order.spec.depends_on, |_| true).is_none() => {
+            let message = format!("waiting for the bundle {}, which depends on it, to be removed", first.name_any());
+            Err(Halt::waiting(Topic::Dependency, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn depends_on(dependant: &BundleRemoval, other: &BundleRemoval) -> bool {
+    dependant.spec.depends_on.iter().any(|dependency| selects(dependency, dependant, other))
+}
+
+fn accepted_states(dependency: &BundleDependency) -> std::result::Result<Vec<BundleState>, String> {
+    match &dependency.selector {
+        None if dependency.name.is_empty() => return Err("dependsOn: an entry has neither name nor selector".into()),
+        None => {}
+        Some(selector) => selector.validate().map_err(|error| format!("dependsOn: {error}"))?,
+    }
+    if dependency.accepted_states.is_empty() {
+        return Ok(vec![BundleState::Ready]);
+    }
+    dependency
+        .accepted_states
+        .iter()
+        .map(|state| state.parse().map_err(|error| format!("dependsOn: {error}")))
+        .collect()
+}
+
+/// A selector never chooses the bundle that holds it, but a name may, and that is a cycle.
+fn selects<K: Resource>(dependency: &BundleDependency, owner: &K, other: &K) -> bool {
+    let has_the_name = labels::get(other, labels::BUNDLE_NAME) == Some(&dependency.name)
+        && labels::get(other, labels::BUNDLE_NAMESPACE) == labels::get(owner, labels::BUNDLE_NAMESPACE);
+    (if dependency.name.is_empty() { other.meta().name != owner.meta().name } else { has_the_name })
+        && dependency.selector.as_ref().is_none_or(|selector| selector.matches(other.labels()))
+}
+
+/// The shortest chain of dependencies from `start` back to itself, over the bundles that `counts`.
+fn cycle_through<K: Resource>(
+    start: &K,
+    all: &[Arc<K>],
+    dependencies: impl Fn(&K) -> &Vec<BundleDependency>,
+    counts: impl Fn(&K) -> bool,
+) -> Option<Vec<String>> {
+    let mut unvisited: Vec<&K> = all.iter().map(Arc::as_ref).filter(|other| counts(other)).collect();
+    let mut paths = std::collections::VecDeque::from([(start, vec![start.name_any()])]);
+    while let Some((last, path)) = paths.pop_front() {
+        let is_next = |other: &mut &K| dependencies(last).iter().any(|dependency| selects(dependency, last, *other));
+        for next in unvisited.extract_if(.., is_next) {
+            let path = [path.clone(), vec![next.name_any()]].concat();
+            if next.meta().name == start.meta().name {
+                return Some(path);
+            }
+            paths.push_back((next, path));
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each word is `name[!][:dependency,…]`; `!` marks a ready one, and the dependency `*` is a selector of all.
+    fn bundles<K: DeserializeOwned>(words: &str) -> Vec<Arc<K>> {
+        let bundle = |word: &str| {
+            let (name, dependencies) = word.split_once(':').unwrap_or((word, ""));
+            let entry = |name: &str| if name == "*" { json!({"selector": {}}) } else { json!({"name": name}) };
+            let depends_on: Vec<Value> = dependencies.split_terminator(',').map(entry).collect();
+            let ready = json!({"appliedDeploymentID": "id", "ready": true, "nonModified": true});
+            let (name, status) = name.strip_suffix('!').map_or((name, json!({})), |name| (name, ready));
+            let metadata = json!({"name": name, "labels": {labels::BUNDLE_NAME: name}});
+            let spec = json!({"deploymentID": "id", "stagedDeploymentID": "id", "dependsOn": depends_on});
+            Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap())
+        };
+        words.split(' ').map(bundle).collect()
+    }
+
+    #[rstest]
+    #[case("web:db db!", "")]
+    #[case("web:db,cache db cache", "Waiting: dependent bundle(s) are not ready: [cache db]")]
+    #[case("web:db", "Waiting: waiting for the bundle db of dependsOn, which is not deployed to this cluster")]
+    #[case("web:* db!", "")]
+    #[case("web:web", "Failed: dependsOn forms a cycle: web -> web")]
+    #[case("web:db db:queue queue:web", "Failed: dependsOn forms a cycle: web -> db -> queue -> web")]
+    #[case("web:db db:queue queue:db", "Waiting: dependent bundle(s) are not ready: [db]")]
+    fn what_the_first_bundle_waits_for(#[case] words: &str, #[case] expected: &str) {
+        let all = bundles(words);
+        assert_eq!(check(&all[0], &all).err().map(|halt| format!("{halt:?}")).unwrap_or_default(), expected);
+    }
+
+    #[test]
+    fn other_states_can_be_accepted() {
+        let mut all: Vec<Arc<BundleDeployment>> = bundles("web:db db");
+        Arc::make_mut(&mut all[0]).spec.depends_on[0].accepted_states = vec!["WaitApplied".into()];
+        assert!(check(&all[0], &all).is_ok());
+    }
+
+    #[rstest]
+    #[case("db web:db", false)]
+    #[case("web:db db", true)]
+    #[case("db:web web:db", true)]
+    fn dependants_are_removed_first(#[case] words: &str, #[case] may_go: bool) {
+        let open = bundles(words);
+        assert_eq!(check_removal(&open[0], &open).is_ok(), may_go);
+    }
+}

@@ -1,0 +1,104 @@
+//! Why a pass over a deployment stopped short, and what will get it going again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent::Agent;
+use crate::api;
+
+pub type Result<T = ()> = std::result::Result<T, Halt>;
+
+/// Asked again, from memory alone, whenever anything in the agent changes. Once false, the deployment is woken.
+pub type StillBlocked = Arc<dyn Fn(&Agent) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Halt {
+    pub severity: Severity,
+    pub topic: Topic,
+    pub message: String,
+    pub retry: Retry,
+    pub still_blocked: Option<StillBlocked>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Severity {
+    Waiting,
+    /// An outage or a lost race, which says nothing about the bundle.
+    Interrupted,
+    Failed,
+    /// No further attempt is made until the inputs change.
+    Stalled,
+}
+
+/// What the halt is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Topic {
+    Apply,
+    Deletion,
+    Dependency,
+    Hook,
+    Hub,
+    OffSchedule,
+    Ownership,
+    Paused,
+    Readiness,
+    Release,
+    Render,
+    Unsupported,
+    Values,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retry {
+    Backoff,
+    /// For work that is costly to repeat and seldom mends by itself.
+    SlowBackoff,
+    After(Duration),
+    WhenWoken,
+}
+
+impl Halt {
+    pub fn waiting(topic: Topic, message: impl Into<String>) -> Self {
+        Self::new(Severity::Waiting, topic, message.into(), Retry::WhenWoken)
+    }
+
+    pub fn failed(topic: Topic, message: impl Into<String>) -> Self {
+        Self::new(Severity::Failed, topic, message.into(), Retry::Backoff)
+    }
+
+    pub fn interrupted(topic: Topic, message: impl Into<String>) -> Self {
+        Self::new(Severity::Interrupted, topic, message.into(), Retry::Backoff)
+    }
+
+    /// A request failed; `step` completes "failed to".
+    pub fn request(topic: Topic, step: impl std::fmt::Display, error: &api::Error) -> Self {
+        let message = format!("failed to {step}: {error}");
+        match (error, error.code()) {
+            (api::Error::Unreachable(_), _) | (_, 409 | 429 | 502..=504) => Self::interrupted(topic, message),
+            _ => Self::failed(topic, message),
+        }
+    }
+
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Halts as `check` says, and has the deployment woken as soon as it says anything else.
+    pub fn unless_clear(agent: &Agent, check: impl Fn(&Agent) -> Result + Send + Sync + 'static) -> Result {
+        check(agent).map_err(|halt| {
+            let message = halt.message.clone();
+            let still_blocked = move |agent: &Agent| check(agent).is_err_and(|now| now.message == message);
+            Self { still_blocked: Some(Arc::new(still_blocked)), ..halt }
+        })
+    }
+
+    fn new(severity: Severity, topic: Topic, message: String, retry: Retry) -> Self {
+        Self { severity, topic, message, retry, still_blocked: None }
+    }
+}
+
+impl std::fmt::Debug for Halt {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:?}: {}", self.severity, self.message)
+    }
+}

@@ -1,0 +1,157 @@
+//! From a release's stored manifest to the bodies that are sent to the API server.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use fleet_render::Object;
+use serde_json::Value;
+
+use crate::api::{self, Api};
+use crate::halt::{Halt, Result, Topic};
+use crate::object::{self, ObjectRef, text};
+use crate::ownership;
+use crate::release::{Release, ReleaseKey};
+
+/// One object of a release, as it is sent.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub reference: ObjectRef,
+    pub body: Value,
+}
+
+/// Decides which objects live in a namespace, also for kinds that the bundle itself is about to define.
+pub struct Placer<'a> {
+    api: &'a Api,
+    namespace: String,
+    /// Whether each (group, kind) that the bundle defines is namespaced.
+    defined: HashMap<(String, String), bool>,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// A new manifest: a kind that nothing defines is an error, and so is, if `forced`, a cluster-scoped object.
+    Vet { forced: bool },
+    /// A stored manifest, whose kinds may have been retired since.
+    Recall,
+}
+
+/// The objects of a revision in install order, without its hooks.
+pub async fn items(api: &Api, release: &Release, mode: Mode) -> Result<Vec<Item>> {
+    let objects = fleet_render::manifest::parse(&release.manifest).map_err(|error| {
+        Halt::failed(
+            Topic::Release,
+            format!("the manifest of release {} is unreadable: {error}", release.revision_name()),
+        )
+    })?;
+    let hooks = release.hooks.iter().filter(|stored| stored.hook.kind == DEFINITION);
+    let hook_definitions: Vec<Object> = hooks.filter_map(|stored| stored.hook.object().ok()).collect();
+    let placer = Placer::new(api, &release.namespace, objects.iter().chain(&hook_definitions), mode);
+
+    let mut items = Vec::with_capacity(objects.len());
+    for object in objects {
+        let mut item = placer.place(object).await?;
+        ownership::mark(&mut item.body, &release.key());
+        items.push(item);
+    }
+    Ok(without_repeats(items))
+}
+
+/// The objects of several revisions of a release, each as the last of them has it.
+pub async fn items_of_all(api: &Api, revisions: &[Release]) -> Result<Vec<Item>> {
+    let mut all = Vec::new();
+    for release in revisions {
+        all.extend(items(api, release, Mode::Recall).await?);
+    }
+    Ok(without_repeats(all))
+}
+
+pub const DEFINITION: &str = "CustomResourceDefinition";
+
+impl<'a> Placer<'a> {
+    pub fn new<'o>(api: &'a Api, namespace: &str, bundle: impl Iterator<Item = &'o Object>, mode: Mode) -> Self {
+        let definitions = bundle.filter(|object| object.kind() == DEFINITION).map(|definition| {
+            let field = |pointer| text(&definition.value, pointer);
+            ((field("/spec/group").to_owned(), field("/spec/names/kind").to_owned()), field("/spec/scope") != "Cluster")
+        });
+        Self { api, namespace: namespace.to_owned(), defined: definitions.collect(), mode }
+    }
+
+    /// For hooks and `crds/`, which are placed one by one.
+    pub fn for_release(api: &'a Api, key: &ReleaseKey, mode: Mode) -> Self {
+        Self::new(api, &key.namespace, std::iter::empty(), mode)
+    }
+
+    pub async fn place(&self, mut object: Object) -> Result<Item> {
+        let namespaced = self.is_namespaced(&object).await.map_err(|error| {
+            let step = format!("deploy {} {} of {}", object.kind(), object.name(), object.source);
+            Halt::request(Topic::Apply, step, &error)
+        })?;
+        let forced = self.mode == Mode::Vet { forced: true };
+        fleet_render::place_in_namespace(&mut object, &self.namespace, forced, namespaced)
+            .map_err(|error| Halt::failed(Topic::Render, error.to_string()))?;
+        let mut item = Item { reference: ObjectRef::of(&object.value), body: object.value };
+        if item.reference.is("", "Secret") {
+            fold_string_data(&mut item.body);
+        }
+        // Left over from `kubectl get -o yaml`; an apply would take them for preconditions or refuse them.
+        if let Some(metadata) = item.body.get_mut("metadata").and_then(Value::as_object_mut) {
+            for exported in ["resourceVersion", "uid", "managedFields", "creationTimestamp", "generation", "selfLink"] {
+                metadata.remove(exported);
+            }
+        }
+        Ok(item)
+    }
+
+    async fn is_namespaced(&self, object: &Object) -> std::result::Result<bool, api::Error> {
+        if let Some(namespaced) = self.defined.get(&(object.group().to_owned(), object.kind().to_owned())) {
+            return Ok(*namespaced);
+        }
+        match self.api.kinds().resolve(object.api_version(), object.kind()).await {
+            Err(api::Error::UnknownKind { .. }) if self.mode == Mode::Recall => {
+                let successor = self.api.kinds().resolve_in_group(object.group(), object.kind()).await?;
+                Ok(successor.is_none_or(|kind| kind.namespaced))
+            }
+            other => other.map(|kind| kind.namespaced),
+        }
+    }
+}
+
+/// Keeps the last definition of each object.
+fn without_repeats(mut items: Vec<Item>) -> Vec<Item> {
+    let mut seen = HashSet::new();
+    items.reverse();
+    items.retain(|item| seen.insert(item.reference.identity()));
+    items.reverse();
+    items
+}
+
+/// The API server never stores `stringData`, so a key that was sent there could not be removed or compared later.
+fn fold_string_data(secret: &mut Value) {
+    let Some(Value::Object(mut strings)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData")) else {
+        return;
+    };
+    strings.retain(|key, value| {
+        let plain = if value.is_null() { Some("") } else { value.as_str() };
+        plain.inspect(|plain| object::set(secret, &["data", key], BASE64_STANDARD.encode(plain))).is_none()
+    });
+    // What is no string is the API server's to refuse.
+    if !strings.is_empty() {
+        object::set(secret, &["stringData"], strings);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn string_data_is_sent_as_data_and_wins() {
+        let mut secret = json!({"data": {"a": "b2xk", "b": "Yg=="}, "stringData": {"a": "new", "pin": 1234}});
+        fold_string_data(&mut secret);
+        assert_eq!(secret, json!({"data": {"a": "bmV3", "b": "Yg=="}, "stringData": {"pin": 1234}}));
+    }
+}

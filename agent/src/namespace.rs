@@ -1,0 +1,132 @@
+//! The release's namespace: whether a bundle may use it, its creation, its metadata and its deletion.
+
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions, StringMap};
+use serde_json::{Value, json};
+
+use crate::api::{Dependents, FIELD_MANAGER};
+use crate::halt::{Halt, Result, Topic};
+use crate::manifest::Item;
+use crate::object::{self, ObjectRef, text};
+use crate::operation::prune;
+use crate::pass::Pass;
+use crate::release::Release;
+
+/// These labels decide what pods may do, which is the cluster owner's business.
+const POD_SECURITY: &str = "pod-security.kubernetes.io/";
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+pub fn reference(name: &str) -> ObjectRef {
+    ObjectRef::new("v1", "Namespace", "", name)
+}
+
+/// Enforces `allowedTargetNamespaceSelector`. This is the agent's own check, so it reads as the agent.
+pub async fn check_allowed(pass: &mut Pass<'_>, options: &BundleDeploymentOptions) -> Result {
+    let Some(selector) = &options.allowed_target_namespace_selector else { return Ok(()) };
+    let name = options.release_namespace();
+    pass.follow(&reference(name)).await?;
+    let live = pass.agent.api.get(&reference(name)).await;
+    let live = live.map_err(|error| Halt::request(Topic::Apply, format_args!("read the namespace {name}"), &error))?;
+    let labels = live.map(|live| serde_json::from_value(live["metadata"]["labels"].clone()).unwrap_or_default());
+    let problem = match labels {
+        Some(labels) if selector.matches(&labels) => return Ok(()),
+        Some(_) => "its labels do not match",
+        None => "it does not exist, and must already match",
+    };
+    Err(Halt::failed(
+        Topic::Apply,
+        format!("the namespace {name} is not allowed: {problem} allowedTargetNamespaceSelector"),
+    ))
+}
+
+/// If the bundle holds the namespace as one of its objects, it is made from that, and so is the release's.
+pub async fn create(pass: &Pass<'_>, deployment: &BundleDeployment, items: &[Item]) -> Result {
+    let options = &deployment.spec.options;
+    let name = options.release_namespace();
+    let created = match items.iter().find(|item| item.reference == reference(name)) {
+        Some(item) => pass.api.apply(&item.body, None).await,
+        None if options.create_namespace == Some(false) => {
+            let message = format!("the namespace {name} does not exist, and createNamespace is false");
+            return Err(Halt::failed(Topic::Apply, message));
+        }
+        None => pass.api.create(&with_metadata(json!({"name": name, "labels": {"name": name}}))).await,
+    };
+    match created {
+        Err(error) if error.code() != 409 => {
+            Err(Halt::request(Topic::Apply, format_args!("create the namespace {name}"), &error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether [`create`], or Fleet, made it.
+pub fn was_created_for_a_release(live: &Value) -> bool {
+    let made_the_label = |entry: &Value| {
+        entry["manager"] == FIELD_MANAGER && entry.pointer("/fieldsV1/f:metadata/f:labels/f:name").is_some()
+    };
+    object::items(live, "/metadata/managedFields").iter().any(made_the_label)
+}
+
+pub fn has_metadata(options: &BundleDeploymentOptions) -> bool {
+    !options.namespace_labels.is_empty() || !options.namespace_annotations.is_empty()
+}
+
+pub fn warnings(options: &BundleDeploymentOptions) -> impl Iterator<Item = String> {
+    let reserved = options.namespace_labels.keys().filter(|key| is_reserved(key));
+    reserved.map(|key| format!("namespaceLabels cannot set {key}; put a Namespace manifest in the bundle instead"))
+}
+
+/// Each bundle applies under a field manager of its own, so it removes only keys that it set itself.
+pub async fn apply_metadata(pass: &Pass<'_>, deployment: &BundleDeployment, earlier: &[Release]) -> Result {
+    let options = &deployment.spec.options;
+    if !has_metadata(options) && !earlier.iter().any(|release| release.progress.has_namespace_metadata) {
+        return Ok(());
+    }
+    let name = options.release_namespace();
+    let labels: StringMap = options.namespace_labels.clone().into_iter().filter(|(key, _)| !is_reserved(key)).collect();
+    let body = with_metadata(json!({"name": name, "labels": labels, "annotations": options.namespace_annotations}));
+    let applied = pass.api.apply_as(&format!("{FIELD_MANAGER}/{}", options.release_name(pass.name)), &body).await;
+    applied.map(drop).map_err(|error| Halt::request(Topic::Apply, format_args!("label the namespace {name}"), &error))
+}
+
+/// `deleteNamespace`. The namespace stays while a bundle or any Helm release is left in it.
+pub async fn delete_if_unused(pass: &Pass<'_>, name: &str) -> Result {
+    if is_protected(name, &pass.agent.namespace) || prune::is_wanted(pass, &reference(name)) {
+        return Ok(());
+    }
+    let failed = |error| Halt::request(Topic::Deletion, format_args!("delete the namespace {name}"), &error);
+    let live = pass.agent.api.get(&reference(name)).await.map_err(failed)?;
+    let Some(live) = live.filter(|live| !object::is_terminating(live) && !crate::ownership::is_kept(live)) else {
+        return Ok(());
+    };
+    let releases = pass.api.list("v1", "Secret", name, "owner=helm").await.map_err(failed)?;
+    if let Some(other) = releases.first() {
+        tracing::info!(namespace = name, "left in place: it holds {}", text(other, "/metadata/name"));
+        return Ok(());
+    }
+    pass.api.delete(&live, Dependents::Delete).await.map(drop).map_err(failed)
+}
+
+fn with_metadata(metadata: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+}
+
+fn is_reserved(label: &str) -> bool {
+    label.starts_with(POD_SECURITY) || label == NAME_LABEL
+}
+
+/// On the hub's own cluster, Fleet's namespaces are in reach too.
+fn is_protected(name: &str, agent_namespace: &str) -> bool {
+    ["default", "fleet-local", "fleet-default", agent_namespace].contains(&name)
+        || ["kube-", "cattle-fleet-", "cluster-fleet-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn system_namespaces_are_never_deleted() {
+        let protected = ["default", "kube-system", "cattle-fleet-system", "fleet-local", "agents", "shop"];
+        assert_eq!(protected.map(|name| is_protected(name, "agents")), [true, true, true, true, true, false]);
+    }
+}

@@ -1,0 +1,229 @@
+//! Opens a new revision: render, make sure that its objects are ours to write, and record the intent.
+
+use std::time::Duration;
+
+use fleet_crds::BundleDeployment;
+use fleet_render::{Object, Rendered};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Survey, apply, hooks};
+use crate::deployment::{self, Deployment};
+use crate::halt::{Halt, Result, Retry, Topic};
+use crate::inputs::Inputs;
+use crate::manifest::{self, Item, Mode, Placer};
+use crate::object::{self, text};
+use crate::pass::Pass;
+use crate::release::{Action, History, HookRun, Progress, Release, State, StoredHook, annotations};
+use crate::{copies, namespace, ownership, rendering};
+
+/// While an object moves, the hub changes the two bundles one after the other. Only past this is a clash an error.
+const HAND_OVER_TIME: Duration = Duration::from_secs(10);
+
+/// Appends a pending revision to the history. Nothing of the release is written if this fails.
+pub async fn begin(
+    pass: &mut Pass<'_>,
+    deployment: &BundleDeployment,
+    inputs: &Inputs,
+    history: &mut History,
+) -> Result<Survey> {
+    check_release_is_free(pass, deployment, history)?;
+    if let Some(newest) = history.0.last_mut() {
+        hooks::let_running_hook_end(pass, newest, deployment::timeout(&deployment.spec.options)).await?;
+    }
+    copies::write(pass, deployment, &inputs.copies).await?;
+
+    let action = if history.last_success().is_some() { Action::Upgrade } else { Action::Install };
+    let mut output = rendering::render(pass, deployment, inputs, history).await?;
+    if install_definitions(pass, deployment, &output.rendered.crds, action).await? {
+        // Templates may ask which kinds the cluster serves.
+        output = rendering::render(pass, deployment, inputs, history).await?;
+    }
+    let mut release = draft(pass, deployment, inputs, history, output.rendered, action);
+    release.progress.confidential = output.confidential;
+
+    let mode = Mode::Vet { forced: !deployment.spec.options.namespace.is_empty() };
+    let items = manifest::items(&pass.api, &release, mode).await?;
+    hooks::vet(pass, &release, mode).await?;
+    let live = claim(pass, deployment, &release, &items).await?;
+    if action == Action::Install {
+        if !deployment.helm().take_ownership {
+            check_adoptions(&release, &items, &live)?;
+        }
+        let had_adopted = history.possibly_live().iter().any(|earlier| earlier.progress.adopted);
+        let is_foreign = |live: &Value| ownership::release_of(live) != Some(release.key());
+        release.progress.adopted = had_adopted || live.iter().flatten().any(is_foreign);
+    }
+
+    if let Some(newest) = history.0.last_mut().filter(|newest| newest.state() == newest.progress.action.pending()) {
+        newest.set_state(State::Failed, "Overtaken by a newer change");
+        pass.agent.releases.save(&pass.api, newest).await?;
+    }
+    if !pass.agent.releases.save_if_namespace_exists(&pass.api, &mut release).await? {
+        namespace::create(pass, deployment, &items).await?;
+        pass.agent.releases.save(&pass.api, &mut release).await?;
+    }
+    history.0.push(release);
+    Ok(Survey { items, live })
+}
+
+/// Tells the other bundles what a deployment will want, although it cannot start yet.
+pub async fn announce_claims(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Result {
+    let inputs = Inputs::gather(pass, deployment).await?;
+    let output = rendering::render(pass, deployment, &inputs, &History::default()).await?;
+    let key = deployment.release_key();
+    let placer = Placer::new(&pass.api, &key.namespace, output.rendered.objects.iter(), Mode::Recall);
+    let mut items = Vec::new();
+    for object in output.rendered.objects {
+        items.push(placer.place(object).await?);
+    }
+    pass.agent.announce(pass.name, &deployment.spec.deployment_id, &key, &items);
+    Ok(())
+}
+
+/// Announces a revision's objects and reads them. Halts while another bundle holds one.
+pub async fn claim(
+    pass: &mut Pass<'_>,
+    deployment: &BundleDeployment,
+    release: &Release,
+    items: &[Item],
+) -> Result<Vec<Option<Value>>> {
+    pass.agent.announce(pass.name, &deployment.spec.deployment_id, &release.key(), items);
+    let live = pass.get_all(items.iter().map(|item| &item.reference).collect()).await?;
+    let live_set_id = |live: &Option<Value>| live.as_ref().map(ownership::set_id).unwrap_or_default().to_owned();
+    let wanted: Vec<_> =
+        items.iter().zip(&live).map(|(item, live)| (item.reference.clone(), live_set_id(live))).collect();
+
+    let since = pass.memory.contested_since.take().unwrap_or_else(Instant::now);
+    let patience = HAND_OVER_TIME.checked_sub(since.elapsed());
+    let (name, set_id) = (pass.name.to_owned(), pass.agent.set_id(pass.name));
+    let granted = Halt::unless_clear(pass.agent, move |agent| {
+        let peers = agent.peers(&name);
+        let mut claims = agent.claims.lock();
+        let Some((reference, holder)) = claims.conflict(&set_id, &peers, &wanted) else {
+            claims.grant(&name);
+            return Ok(());
+        };
+        let message = format!("{reference} belongs to the bundle {}; keep it in only one of the two", holder.name);
+        Err(match patience {
+            Some(left) => Halt::waiting(Topic::Ownership, message).retry(Retry::After(left)),
+            None => Halt::failed(Topic::Ownership, message),
+        })
+    });
+    pass.memory.contested_since = granted.is_err().then_some(since);
+    granted.map(|()| live)
+}
+
+/// A release passes from one bundle to another, as when a folder with a fixed `releaseName` is renamed, but only
+/// once the first has stopped naming it.
+fn check_release_is_free(pass: &Pass<'_>, deployment: &BundleDeployment, history: &History) -> Result {
+    let Some(newest) = history.newest().filter(|newest| newest.bundle() != pass.name) else { return Ok(()) };
+    let (key, holder) = (newest.key(), newest.bundle().to_owned());
+    if holder.is_empty() && newest.state() != State::Uninstalled && !deployment.helm().take_ownership {
+        let message =
+            format!("the release {key} was installed with the helm command; set helm.takeOwnership to take it over");
+        return Err(Halt::failed(Topic::Ownership, message));
+    }
+    let is_leaving = newest.state() == State::Uninstalling;
+    Halt::unless_clear(pass.agent, move |agent| {
+        if agent.deployment(&holder).is_some_and(|other| other.release_key() == key) {
+            let message =
+                format!("the release {key} belongs to the bundle {holder}; give each its own helm.releaseName");
+            return Err(Halt::failed(Topic::Ownership, message));
+        }
+        if is_leaving && agent.order(&holder).is_some() {
+            return Err(Halt::waiting(Topic::Deletion, format!("waiting for the bundle {holder} to uninstall {key}")));
+        }
+        Ok(())
+    })
+}
+
+fn check_adoptions(release: &Release, items: &[Item], live: &[Option<Value>]) -> Result {
+    for (item, live) in items.iter().zip(live) {
+        let Some(refusal) = live.as_ref().and_then(|live| ownership::refusal_to_adopt(live, &release.key())) else {
+            continue;
+        };
+        // The agent makes the release's namespace itself, to hold copies or an earlier attempt.
+        let is_home = item.reference.is("", "Namespace") && item.reference.name == release.namespace;
+        if !(is_home && live.as_ref().is_some_and(namespace::was_created_for_a_release)) {
+            let message = format!("{} {refusal}; set helm.takeOwnership to take it over", item.reference);
+            return Err(Halt::failed(Topic::Ownership, message));
+        }
+    }
+    Ok(())
+}
+
+/// Applies a chart's `crds/` on install, and on upgrade those that the cluster lacks. Returns whether any is new.
+async fn install_definitions(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    definitions: &[Object],
+    action: Action,
+) -> Result<bool> {
+    let placer = Placer::for_release(&pass.api, &deployment.release_key(), Mode::Vet { forced: false });
+    let mut new_kinds = Vec::new();
+    for definition in definitions {
+        let item = placer.place(definition.clone()).await?;
+        let is_new = pass.get(&item.reference).await?.is_none();
+        if is_new || action == Action::Install {
+            let applied = pass.api.apply(&item.body, None).await;
+            applied.map_err(|error| Halt::request(Topic::Apply, format_args!("apply {}", item.reference), &error))?;
+        }
+        let served = object::items(&item.body, "/spec/versions").iter().find(|version| version["served"] == true);
+        if let (true, Some(version)) = (is_new, served) {
+            let api_version = format!("{}/{}", text(&item.body, "/spec/group"), text(version, "/name"));
+            new_kinds.push((api_version, text(&item.body, "/spec/names/kind").to_owned()));
+        }
+    }
+    for (api_version, kind) in &new_kinds {
+        apply::until_served(pass, api_version, kind).await?;
+    }
+    Ok(!new_kinds.is_empty())
+}
+
+fn draft(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    inputs: &Inputs,
+    history: &History,
+    rendered: Rendered,
+    action: Action,
+) -> Release {
+    let (key, options, now) = (deployment.release_key(), &deployment.spec.options, Timestamp::now().to_string());
+    let setback = history.newest().and_then(|newest| newest.progress.setback.clone());
+    let mut release = Release {
+        name: key.name,
+        namespace: key.namespace,
+        version: history.next_version(),
+        chart: rendered.chart,
+        config: rendered.config,
+        manifest: rendered.manifest,
+        hooks: rendered.hooks.into_iter().map(|hook| StoredHook { hook, last_run: HookRun::default() }).collect(),
+        apply_method: "ssa".into(),
+        progress: Progress {
+            deployment_id: deployment.spec.deployment_id.clone(),
+            inputs: inputs.digest.clone(),
+            action,
+            setback: setback.filter(|setback| setback.inputs == inputs.digest),
+            has_copies: !inputs.copies.is_empty(),
+            has_namespace_metadata: namespace::has_metadata(options),
+            removal_by_order: pass.agent.takes_orders(),
+            warnings: rendered.warnings.into_iter().chain(namespace::warnings(options)).collect(),
+            ..Progress::default()
+        },
+        ..Release::default()
+    };
+    release.set_state(action.pending(), &format!("Preparing {}", action.word()));
+    release.info.first_deployed = history.last_success().map_or(&now, |last| &last.info.first_deployed).clone();
+    release.info.last_deployed = now;
+    release.info.notes = rendered.notes;
+    release.annotate(annotations::BUNDLE, pass.name);
+    release.annotate(annotations::AGENT_NAMESPACE, &pass.agent.namespace);
+    release.annotate(annotations::SERVICE_ACCOUNT, &options.service_account);
+    release.annotate(annotations::KEEP_RESOURCES, &options.keep_resources.to_string());
+    if !deployment.commit().is_empty() {
+        release.annotate(annotations::COMMIT, deployment.commit());
+    }
+    release
+}

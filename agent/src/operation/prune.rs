@@ -1,0 +1,77 @@
+//! Deletes objects that a release has applied. Every deletion of a release's object goes through here.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, stream};
+
+use crate::api::Dependents;
+use crate::halt::{Halt, Result, Topic};
+use crate::manifest::Item;
+use crate::object::{self, ObjectRef};
+use crate::ownership;
+use crate::pass::{PARALLEL_REQUESTS, Pass};
+use crate::release::ReleaseKey;
+
+/// A controller that updates an object's status makes the precondition on its version fail.
+const ATTEMPTS: usize = 4;
+
+/// The objects of earlier revisions that the current one lacks.
+pub fn departed(mut earlier: Vec<Item>, current: &[Item]) -> Vec<Item> {
+    let current: HashSet<_> = current.iter().map(|item| item.reference.identity()).collect();
+    earlier.retain(|item| !current.contains(&item.reference.identity()));
+    earlier
+}
+
+/// Deletes, in uninstall order, those objects that are still the release's and that no bundle wants.
+/// Returns the ones whose deletion has been accepted but is not over.
+pub async fn remove(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item]) -> Result<Vec<ObjectRef>> {
+    let mut unwanted: Vec<&ObjectRef> = items
+        .iter()
+        .filter(|item| !ownership::is_kept(&item.body) && !is_wanted(pass, &item.reference))
+        .map(|item| &item.reference)
+        .collect();
+    unwanted.sort_by_key(|reference| fleet_render::order::uninstall_rank(&reference.kind));
+
+    let mut lingering = Vec::new();
+    for batch in unwanted.chunk_by(|a, b| a.kind == b.kind) {
+        let requests: Vec<_> = batch.iter().map(|reference| remove_one(pass, release, reference)).collect();
+        let outcomes: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
+        for (reference, lingers) in batch.iter().zip(outcomes) {
+            lingering.extend(lingers?.then(|| (*reference).clone()));
+        }
+    }
+    Ok(lingering)
+}
+
+/// Deleting a namespace deletes all that is in it, so it counts as wanted while any bundle has something there.
+pub fn is_wanted(pass: &Pass<'_>, reference: &ObjectRef) -> bool {
+    let peers = pass.agent.peers(pass.name);
+    let claims = pass.agent.claims.lock();
+    let is_inhabited = |namespace: &str| {
+        claims.uses_namespace(pass.name, namespace)
+            || peers.iter().any(|peer| peer.namespace == namespace || claims.uses_namespace(&peer.name, namespace))
+    };
+    claims.claimant(&peers, reference).is_some() || (reference.is("", "Namespace") && is_inhabited(&reference.name))
+}
+
+async fn remove_one(pass: &Pass<'_>, release: &ReleaseKey, reference: &ObjectRef) -> Result<bool> {
+    let mut attempts = 1..=ATTEMPTS;
+    loop {
+        let Some(live) = pass.get(reference).await? else { return Ok(false) };
+        if let Some(refusal) = ownership::refusal_to_delete(&live, release) {
+            tracing::info!(object = %reference, "left in place: {refusal}");
+            return Ok(false);
+        }
+        if object::is_terminating(&live) {
+            return Ok(true);
+        }
+        match pass.api.delete(&live, Dependents::Delete).await {
+            Ok(gone) => {
+                tracing::info!(object = %reference, "deleted");
+                return Ok(!gone);
+            }
+            Err(error) if error.code() == 409 && attempts.next().is_some() => {}
+            Err(error) => return Err(Halt::request(Topic::Deletion, format_args!("delete {reference}"), &error)),
+        }
+    }
+}

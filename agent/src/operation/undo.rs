@@ -1,0 +1,55 @@
+//! Takes back an `atomic` deploy that failed.
+
+use jiff::Timestamp;
+
+use super::prune;
+use crate::halt::Result;
+use crate::manifest;
+use crate::pass::Pass;
+use crate::release::{Action, History, HookRun, Progress, Release, Setback, State};
+
+/// Records a rollback to the last success, for [`advance`](super::advance) to carry out; with none, uninstalls.
+/// Either way the newest revision keeps the setback, which holds the next attempt back.
+pub async fn undo(pass: &mut Pass<'_>, history: &mut History) -> Result {
+    let Some(cause) = history.newest().and_then(|failed| failed.progress.setback.clone()) else { return Ok(()) };
+    let undone =
+        |how: String| Some(Setback { message: format!("{}; {how}", cause.message), undo_due: false, ..cause.clone() });
+
+    if let Some(success) = history.last_success() {
+        let setback = undone(format!("rolled back to revision {} because helm.atomic is set", success.version));
+        let mut rollback = rollback_to(success, history.next_version(), setback);
+        // The release may have passed from another bundle, or from the helm command, with the failed revision.
+        if let Some(failed) = history.newest() {
+            rollback.copy_owner_from(failed);
+        }
+        pass.agent.releases.save(&pass.api, &mut rollback).await?;
+        history.0.push(rollback);
+        return Ok(());
+    }
+
+    pass.agent.monitor.forget(pass.name);
+    pass.memory.tracked = None;
+    let items = manifest::items_of_all(&pass.api, history.possibly_live()).await?;
+    let Some(failed) = history.0.last_mut() else { return Ok(()) };
+    prune::remove(pass, &failed.key(), &items).await?;
+    failed.progress.setback = undone("uninstalled because helm.atomic is set".into());
+    failed.set_state(State::Uninstalled, &cause.message);
+    pass.agent.releases.save(&pass.api, failed).await
+}
+
+fn rollback_to(success: &Release, version: u32, setback: Option<Setback>) -> Release {
+    let progress = Progress {
+        action: Action::Rollback,
+        finished_hooks: Vec::new(),
+        touched: false,
+        applied: false,
+        pruned: false,
+        setback,
+        ..success.progress.clone()
+    };
+    let mut rollback = Release { version, progress, stored: None, ..success.clone() };
+    rollback.set_state(State::PendingRollback, &format!("Rollback to {}", success.version));
+    rollback.info.last_deployed = Timestamp::now().to_string();
+    rollback.hooks.iter_mut().for_each(|hook| hook.last_run = HookRun::default());
+    rollback
+}

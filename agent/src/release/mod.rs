@@ -1,0 +1,31 @@
+//! Helm releases: the inventory of what each bundle has put into the cluster, and the journal of work under way.
+
+mod history;
+mod progress;
+mod record;
+mod store;
+
+use std::fmt;
+
+pub use history::{History, Step};
+pub use progress::{Action, Progress, Setback};
+pub use record::{HookRun, Release, State, StoredHook, annotations};
+pub use store::Store;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReleaseKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ReleaseKey {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for ReleaseKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,126 @@
+//! What the agent notes in a revision, so that any later process can carry on where this one stopped.
+//!
+//! This is a stored format: add optional fields, and never change the meaning of one.
+
+use std::ops::Not;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::State;
+
+/// How long to wait after the first, second and third setback. The fourth is final.
+const RETRY_MINUTES: [i64; 3] = [1, 5, 25];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    #[serde(rename = "deploymentID")]
+    pub deployment_id: String,
+    /// A digest of the deployment ID and of all else that the revision was made from.
+    pub inputs: String,
+    pub action: Action,
+    /// `event/position` of each hook that has succeeded, by its position among all hooks, and `event` once its hooks are cleaned up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finished_hooks: Vec<String>,
+    /// `event/position` of the Job or Pod that is being waited for.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub running_hook: String,
+    /// Some object may have been written.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub touched: bool,
+    /// Every object has been written.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub applied: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub pruned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    /// The wait for readiness is over, or none was asked for.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub waited: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
+    /// The install took over objects that were there before, so undoing it must not delete.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub adopted: bool,
+    /// Values or manifests came from Secrets or encrypted files.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub confidential: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_copies: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_namespace_metadata: bool,
+    /// The release is uninstalled without its hooks, because it never succeeded or its objects live on.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub skips_delete_hooks: bool,
+    /// The hub issued removal orders, so a missing BundleDeployment alone never means uninstall.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub removal_by_order: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Install,
+    Rollback,
+    #[default]
+    #[serde(other)]
+    Upgrade,
+}
+
+impl Action {
+    /// As in the names of hook events.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Upgrade => "upgrade",
+            Self::Rollback => "rollback",
+        }
+    }
+
+    pub fn pending(self) -> State {
+        match self {
+            Self::Install => State::PendingInstall,
+            Self::Upgrade => State::PendingUpgrade,
+            Self::Rollback => State::PendingRollback,
+        }
+    }
+
+    pub fn completed(self) -> &'static str {
+        match self {
+            Self::Install => "Install complete",
+            Self::Upgrade => "Upgrade complete",
+            Self::Rollback => "Rollback complete",
+        }
+    }
+}
+
+/// A failure that is costly to repeat: a hook, or an `atomic` deploy that has to be undone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Setback {
+    /// The inputs that failed. A rollback revision has other inputs of its own.
+    pub inputs: String,
+    pub count: usize,
+    pub at: Timestamp,
+    pub message: String,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub undo_due: bool,
+}
+
+impl Setback {
+    /// `None` once the attempts are used up.
+    pub fn retry_at(&self) -> Option<Timestamp> {
+        let minutes = RETRY_MINUTES.get(self.count.saturating_sub(1))?;
+        self.at.checked_add(SignedDuration::from_mins(*minutes)).ok()
+    }
+}
+
+impl Progress {
+    pub fn setbacks(&self) -> usize {
+        self.setback.as_ref().map_or(0, |setback| setback.count)
+    }
+}

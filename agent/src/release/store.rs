@@ -1,0 +1,203 @@
+//! Reads and writes release Secrets, and knows from a watch of their metadata which releases exist.
+
+use std::collections::{BTreeMap, HashMap};
+
+use fleet_crds::Key;
+use fleet_runtime::Cache;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{History, Release, ReleaseKey, annotations};
+use crate::api::{self, Api, Dependents};
+use crate::halt::{Halt, Result, Topic};
+use crate::object::{ObjectRef, text};
+
+const SELECTOR: &str = "owner=helm";
+/// What a Secret may hold, after the second round of base64 that JSON adds.
+const ENCODED_LIMIT: usize = (1 << 20) / 3 * 4;
+
+pub struct Store {
+    /// The agent's own access.
+    api: Api,
+    agent_namespace: String,
+    index: Cache<PartialObjectMeta<Secret>, Revision>,
+    /// The owners of records that do not name one in their metadata, by the Secret's UID.
+    decoded_owners: Mutex<HashMap<String, Owner>>,
+    /// Held while records are decoded, so that each is read once.
+    decoding: tokio::sync::Mutex<()>,
+}
+
+struct Revision {
+    release: ReleaseKey,
+    version: u32,
+    secret_name: String,
+    uid: String,
+    owner: Option<Owner>,
+}
+
+#[derive(Clone, Default)]
+struct Owner {
+    bundle: String,
+    agent_namespace: String,
+}
+
+impl Store {
+    pub async fn open(client: &kube::Client, api: Api, agent_namespace: &str) -> Self {
+        let index = Cache::start_with_view(client, None, watcher::Config::default().labels(SELECTOR), Revision::of);
+        index.ready().await;
+        let agent_namespace = agent_namespace.to_owned();
+        Self { api, agent_namespace, index, decoded_owners: Mutex::default(), decoding: Default::default() }
+    }
+
+    /// Calls `lost` with the bundle of each record that is deleted.
+    pub fn on_deletion(&self, lost: impl Fn(&str) + Send + Sync + 'static) {
+        self.index.subscribe(move |change| {
+            if let (Some(Revision { owner: Some(owner), .. }), None) = (change.old.as_deref(), &change.new) {
+                lost(&owner.bundle);
+            }
+        });
+    }
+
+    pub fn exists(&self, key: &ReleaseKey) -> bool {
+        self.index.in_namespace(&key.namespace).iter().any(|revision| revision.release == *key)
+    }
+
+    /// The releases of this agent, each with the bundle that its newest revision was made for.
+    pub async fn ours(&self) -> Result<Vec<(ReleaseKey, String)>> {
+        let mut revisions = self.index.list();
+        revisions.sort_by_key(|revision| revision.version);
+        let newest: BTreeMap<_, _> = revisions.iter().map(|revision| (&revision.release, revision)).collect();
+        let mut ours = Vec::new();
+        for (key, revision) in newest {
+            let owner = self.owner_of(revision).await?;
+            if owner.agent_namespace == self.agent_namespace && !owner.bundle.is_empty() {
+                ours.push((key.clone(), owner.bundle));
+            }
+        }
+        Ok(ours)
+    }
+
+    pub async fn of_bundle(&self, bundle: &str) -> Result<Vec<ReleaseKey>> {
+        Ok(self.ours().await?.into_iter().filter(|(_, owner)| owner == bundle).map(|(key, _)| key).collect())
+    }
+
+    /// A first install costs no request. Should the watch lag, creating revision 1 fails and is tried again.
+    pub async fn history(&self, api: &Api, key: &ReleaseKey) -> Result<History> {
+        if !self.exists(key) {
+            return Ok(History::default());
+        }
+        let secrets = api.list("v1", "Secret", &key.namespace, &format!("{SELECTOR},name={}", key.name)).await;
+        let secrets =
+            secrets.map_err(|error| Halt::request(Topic::Release, format_args!("read the release {key}"), &error))?;
+        let decode = |secret: &Value| {
+            Release::from_secret(secret).map_err(|error| {
+                let message = format!("{} is damaged, as {error}; restore or delete it", ObjectRef::of(secret));
+                Halt::failed(Topic::Release, message)
+            })
+        };
+        let mut revisions = secrets.iter().map(decode).collect::<Result<Vec<_>>>()?;
+        revisions.sort_by_key(|release| release.version);
+        Ok(History(revisions))
+    }
+
+    /// Writes the revision if it has changed. This fails if anyone else has written it since it was read.
+    pub async fn save(&self, api: &Api, release: &mut Release) -> Result {
+        match self.save_if_namespace_exists(api, release).await? {
+            true => Ok(()),
+            false => Err(Halt::interrupted(Topic::Release, format!("the namespace {} has gone", release.namespace))),
+        }
+    }
+
+    pub async fn save_if_namespace_exists(&self, api: &Api, release: &mut Release) -> Result<bool> {
+        if !release.is_unsaved() {
+            return Ok(true);
+        }
+        let secret = encode_within_limit(release)?;
+        let written = if release.stored.is_some() { api.replace(&secret).await } else { api.create(&secret).await };
+        match written {
+            Ok(written) => {
+                release.mark_stored(&written);
+                if let Ok(metadata) = serde_json::from_value(json!({"metadata": written["metadata"]})) {
+                    self.index.remember(metadata);
+                }
+                Ok(true)
+            }
+            Err(error) if lacks_namespace(&error) => Ok(false),
+            Err(error) => Err(Halt::request(
+                Topic::Release,
+                format_args!("record the release {}", release.revision_name()),
+                &error,
+            )),
+        }
+    }
+
+    pub async fn delete(&self, api: &Api, release: &Release) -> Result {
+        let Some(stored) = &release.stored else { return Ok(()) };
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": stored.metadata});
+        let deleted = api.delete(&secret, Dependents::Delete).await;
+        deleted.map_err(|error| Halt::request(Topic::Release, format_args!("delete {}", release.secret()), &error))?;
+        self.index
+            .forget(&Key::new(&release.namespace, text(&secret, "/metadata/name")), text(&secret, "/metadata/uid"));
+        Ok(())
+    }
+
+    async fn owner_of(&self, revision: &Revision) -> Result<Owner> {
+        if let Some(owner) = &revision.owner {
+            return Ok(owner.clone());
+        }
+        let _decoding = self.decoding.lock().await;
+        if let Some(owner) = self.decoded_owners.lock().get(&revision.uid) {
+            return Ok(owner.clone());
+        }
+        let reference = ObjectRef::new("v1", "Secret", &revision.release.namespace, &revision.secret_name);
+        let secret = self.api.get(&reference).await;
+        let secret = secret.map_err(|error| Halt::request(Topic::Release, format_args!("read {reference}"), &error))?;
+        let owner = secret.and_then(|secret| Release::from_secret(&secret).ok()).map(|release| Owner {
+            bundle: release.bundle().to_owned(),
+            agent_namespace: release.annotation(annotations::AGENT_NAMESPACE).to_owned(),
+        });
+        Ok(self.decoded_owners.lock().entry(revision.uid.clone()).or_insert(owner.unwrap_or_default()).clone())
+    }
+}
+
+impl Revision {
+    fn of(secret: PartialObjectMeta<Secret>) -> Self {
+        let label = |key| secret.labels().get(key).map_or("", String::as_str);
+        let annotation = |key| secret.annotations().get(key).cloned();
+        Self {
+            release: ReleaseKey::new(&secret.namespace().unwrap_or_default(), label("name")),
+            version: label("version").parse().unwrap_or_default(),
+            secret_name: secret.name_any(),
+            uid: secret.uid().unwrap_or_default(),
+            owner: (annotation(annotations::BUNDLE).zip(annotation(annotations::AGENT_NAMESPACE)))
+                .map(|(bundle, agent_namespace)| Owner { bundle, agent_namespace }),
+        }
+    }
+}
+
+/// The chart's own files are only a keepsake, so they give way when a record is too large.
+fn encode_within_limit(release: &mut Release) -> Result<Value> {
+    for dispensable in [&[][..], &["files", "templates", "schema"]] {
+        if let Some(chart) = release.chart.as_object_mut() {
+            chart.retain(|key, _| !dispensable.contains(&key.as_str()));
+        }
+        let secret =
+            release.encode(Timestamp::now()).map_err(|error| Halt::failed(Topic::Release, error.to_string()))?;
+        if text(&secret, "/data/release").len() <= ENCODED_LIMIT {
+            return Ok(secret);
+        }
+    }
+    let message =
+        "the release is too large: compressed, its manifests must fit in one Secret of 1 MiB; split the bundle";
+    Err(Halt::failed(Topic::Release, message))
+}
+
+fn lacks_namespace(error: &api::Error) -> bool {
+    let details = error.status().and_then(|status| status.details.as_ref());
+    error.is_not_found() && details.is_some_and(|details| details.kind == "namespaces")
+}

@@ -1,0 +1,140 @@
+//! Fetches a deployment's files and values from the hub, and has them rendered.
+
+use fleet_charts::{Access, Charts, Reference};
+use fleet_crds::{BundleDeployment, BundleResource, HelmOpOptions, Values, names};
+use fleet_render::{Files, Rendered, Request};
+use k8s_openapi::api::core::v1::Secret;
+
+use crate::deployment::Deployment;
+use crate::halt::{Halt, Result, Retry, Topic};
+use crate::inputs::Inputs;
+use crate::kubeconfig;
+use crate::pass::Pass;
+use crate::release::History;
+
+pub struct Output {
+    pub rendered: Rendered,
+    /// Something in it was decrypted.
+    pub confidential: bool,
+}
+
+/// Gives up as soon as the deployment asks for something else.
+pub async fn render(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    inputs: &Inputs,
+    history: &History,
+) -> Result<Output> {
+    tokio::select! {
+        output = fetch_and_render(pass, deployment, inputs, history) => output,
+        () = pass.agent.until_replaced(deployment) => Err(Halt::waiting(Topic::Render, "overtaken by a newer change")),
+    }
+}
+
+async fn fetch_and_render(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    inputs: &Inputs,
+    history: &History,
+) -> Result<Output> {
+    let (agent, key) = (pass.agent, deployment.release_key());
+    let content_id = names::content_of(&deployment.spec.deployment_id);
+    let files = async {
+        match &deployment.spec.helm_chart_options {
+            Some(access) => download_chart(pass, deployment, access).await,
+            None => read_content(pass, content_id).await,
+        }
+    };
+    let (files, values) = tokio::try_join!(files, read_values(pass, deployment))?;
+    let mut options = deployment.spec.options.clone();
+    if let Some(values) = values {
+        options.helm.get_or_insert_default().values = Some(values);
+    }
+    let confidential = false;
+    let kubeconfig = fleet_render::may_need_cluster(&files, &options)
+        .then(|| kubeconfig::for_helm(&agent.config, pass.api.user(), &key.namespace));
+    let request = Request {
+        files,
+        options,
+        values_from: inputs.values_from.clone(),
+        bundle_name: pass.name.to_owned(),
+        release_name: key.name,
+        namespace: key.namespace,
+        revision: history.next_version(),
+        is_upgrade: history.last_success().is_some(),
+        commit: deployment.commit().to_owned(),
+        content_id: content_id.to_owned(),
+        set_id: agent.set_id(pass.name),
+        kubeconfig,
+        age_keys: Some(if confidential { agent.age_keys() } else { Vec::new() }),
+        ..Request::default()
+    };
+    match fleet_render::render(request).await {
+        Ok(rendered) => Ok(Output { rendered, confidential }),
+        Err(error) if error.is_transient() => Err(Halt::interrupted(Topic::Render, error.to_string())),
+        Err(error) => Err(Halt::failed(Topic::Render, error.to_string()).retry(Retry::SlowBackoff)),
+    }
+}
+
+async fn read_content(pass: &Pass<'_>, content_id: &str) -> Result<Files> {
+    let content = pass.agent.hub.content(content_id).await?;
+    let content = content.ok_or_else(|| Halt::failed(Topic::Hub, format!("the hub has no Content {content_id}")))?;
+    let decode = || -> std::result::Result<Files, fleet_crds::DecodeError> {
+        let name = |index, file: &BundleResource| match file.name.as_str() {
+            "" => format!("manifests/file{index:03}.yaml"),
+            name => name.to_owned(),
+        };
+        let files = content.resources()?.into_iter().enumerate();
+        files.map(|(index, file)| Ok((name(index, &file), file.bytes()?.into_owned()))).collect()
+    };
+    decode().map_err(|error| Halt::failed(Topic::Render, error.to_string()))
+}
+
+/// The hub writes a deployment and its values one after the other; the digest tells whether they belong together.
+async fn read_values(pass: &Pass<'_>, deployment: &BundleDeployment) -> Result<Option<Values>> {
+    if deployment.spec.values_hash.is_empty() {
+        return Ok(None);
+    }
+    let data = pass.agent.hub.get::<Secret>(pass.name).await?.and_then(|secret| secret.data).unwrap_or_default();
+    let part = |key: &str| data.get(key).map_or(&[][..], |bytes| &bytes.0);
+    if names::sha256([part("values"), part("stagedValues")].concat()) != deployment.spec.values_hash {
+        return Err(waiting_for_values().retry(Retry::Backoff));
+    }
+    if part("values").is_empty() {
+        return Ok(None);
+    }
+    serde_json::from_slice(part("values")).map_err(|_| {
+        Halt::failed(Topic::Values, format!("the Secret {} on the hub holds no values in JSON", pass.name))
+    })
+}
+
+pub fn waiting_for_values() -> Halt {
+    Halt::waiting(Topic::Values, "waiting for the hub to write the Secret with this deployment's values")
+}
+
+/// A HelmOp's chart, laid out as the hub lays out a chart that it downloads for a GitRepo.
+async fn download_chart(pass: &Pass<'_>, deployment: &BundleDeployment, options: &HelmOpOptions) -> Result<Files> {
+    let failed = |problem: String| Halt::failed(Topic::Render, problem);
+    let mut access = Access::default();
+    if !options.helm_op_secret_name.is_empty() {
+        let name = &options.helm_op_secret_name;
+        let secret = pass.agent.hub.get::<Secret>(name).await?;
+        let secret =
+            secret.ok_or_else(|| failed(format!("the hub has not provided the Secret {name} for the chart")))?;
+        let data = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect();
+        access = Access::from_secret(&data).map_err(|error| failed(format!("the Secret {name}: {error}")))?;
+    }
+    access.tls.insecure |= options.helm_op_insecure_skip_tls_verify;
+    if !options.helm_op_ca_bundle.0.is_empty() {
+        access.tls.ca_bundle.push(b'\n');
+        access.tls.ca_bundle.extend(&options.helm_op_ca_bundle.0);
+    }
+
+    let helm = deployment.helm();
+    let folder = format!(".chart/{}", names::sha256(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)));
+    let reference = Reference { repo: helm.repo.clone(), chart: helm.chart.clone(), version: helm.version.clone() };
+    // The library's cache is for a hub that reads one chart many times; here it would only hold memory.
+    let chart = tokio::task::spawn_blocking(move || Charts::default().download(&reference, &access)).await;
+    let chart = chart.map_err(|error| failed(error.to_string()))?.map_err(|error| failed(error.to_string()))?;
+    Ok(chart.files.iter().map(|(name, bytes)| (format!("{folder}/{name}"), bytes.clone())).collect())
+}

@@ -1,0 +1,326 @@
+//! Starts the caches and routes each change to the work that it calls for.
+//!
+//! ```text
+//! deployments, orders, accounts, keys, followed objects ─► passes ─► conclusion ─┐
+//! monitor, deployments ──────────────────────────────────► reports ◄─────────────┘ ─► status on the hub
+//! ```
+//! Reports have their own queue, so that a change of health never waits behind a render.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleet_crds::condition::READY;
+use fleet_crds::{BundleDeployment, BundleDeploymentStatus, BundleRemoval, Condition};
+use fleet_runtime::process::Process;
+use fleet_runtime::{Cache, Queue, backoff};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::runtime::watcher::Config;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{Instrument, info, info_span, warn};
+
+use crate::agent::{self, AGE_KEYS_SECRET, Agent, Caches, Conclusion, Signals};
+use crate::api::Api;
+use crate::connection::HubConnection;
+use crate::deployment::Deployment;
+use crate::halt::{Halt, Result, Retry, Severity};
+use crate::hub::Hub;
+use crate::monitor::Monitor;
+use crate::pass::{Memory, Pass, Settled};
+use crate::release::Store;
+use crate::siblings::Source;
+use crate::status::{self, Health};
+use crate::watches::Watches;
+use crate::{reconcile, removal};
+
+const PASS_WORKERS: usize = 24;
+const REPORT_WORKERS: usize = 8;
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_SLOW_RETRY: Duration = Duration::from_secs(600);
+/// A slow backoff starts where the usual one is after this many failures.
+const SLOW_HEAD_START: u32 = 6;
+
+struct Workers {
+    agent: Agent,
+    passes: Queue<String>,
+    reports: Queue<String>,
+    memories: Mutex<HashMap<String, Memory>>,
+    /// The deployments that the monitor has spoken of since their last pass.
+    health_changes: Arc<Mutex<HashSet<String>>>,
+    /// Each status as last sent and as then stored, where the two differ: Fleet's CRDs drop the fields that we add.
+    pruned_reports: Mutex<HashMap<String, [BundleDeploymentStatus; 2]>>,
+}
+
+/// Works until it is dropped, or until the caches must be made anew.
+pub async fn run(process: &Process, connection: &HubConnection, scope: &str) {
+    let workers = Arc::new(Workers::start(process, connection, scope).await);
+    workers.subscribe();
+    tokio::select! {
+        _ = workers.passes.run(PASS_WORKERS, |name| workers.clone().pass(name)) => {}
+        _ = workers.reports.run(REPORT_WORKERS, |name| workers.clone().report(name)) => {}
+        _ = async { tokio::join!(workers.wake_the_unblocked(), workers.visit_known_releases()) } => {}
+        () = workers.agent.signals.restart.notified() => {}
+    }
+}
+
+impl Workers {
+    async fn start(process: &Process, connection: &HubConnection, scope: &str) -> Self {
+        let (client, api) = (process.client.clone(), Api::new(process.client.clone()));
+        let hub = Hub { client: connection.client.clone(), namespace: connection.deployment_namespace.clone() };
+        let (caches, releases) =
+            tokio::join!(start_caches(process, &hub), Store::open(&client, api.clone(), &process.namespace));
+        let (passes, reports) = (Queue::new("deployment"), Queue::new("report"));
+        let (signals, health_changes) = (Arc::<Signals>::default(), Arc::<Mutex<HashSet<String>>>::default());
+
+        let on_health = (reports.clone(), signals.clone(), health_changes.clone());
+        let monitor = Monitor::new(client.clone(), move |name| {
+            let (reports, signals, health_changes) = &on_health;
+            health_changes.lock().insert(name.to_owned());
+            reports.add(name.to_owned());
+            signals.recheck.notify_one();
+        });
+        let on_followed = passes.clone();
+        let watches = Watches::new(client.clone(), api.kinds().clone(), move |name| on_followed.add(name.to_owned()));
+        let agent = Agent {
+            namespace: process.namespace.clone(),
+            scope: scope.to_owned(),
+            config: process.config.clone(),
+            client,
+            api,
+            hub,
+            caches,
+            releases,
+            monitor,
+            watches,
+            claims: Mutex::default(),
+            conclusions: Mutex::default(),
+            signals,
+        };
+        Self { agent, passes, reports, memories: Mutex::default(), health_changes, pruned_reports: Mutex::default() }
+    }
+
+    fn subscribe(self: &Arc<Self>) {
+        let (caches, workers) = (&self.agent.caches, Arc::downgrade(self));
+        let with = move |act: &dyn Fn(&Self)| workers.upgrade().as_deref().into_iter().for_each(act);
+
+        let on = with.clone();
+        caches.deployments.subscribe(move |change| {
+            let Some(deployment) = change.new.as_ref().or(change.old.as_ref()) else { return };
+            let version = |side: &Option<Arc<BundleDeployment>>| side.as_deref().map(agent::version_of);
+            on(&|workers| workers.note_change(&deployment.metadata, version(&change.old) != version(&change.new)));
+        });
+        let on = with.clone();
+        caches.orders.iter().for_each(|orders| {
+            let on = on.clone();
+            orders.subscribe(move |change| {
+                let Some(order) = change.new.as_ref().or(change.old.as_ref()) else { return };
+                let is_new = change.new.is_some() && change.old.as_ref().is_none_or(|old| old.uid() != order.uid());
+                on(&|workers| workers.note_change(&order.metadata, is_new));
+            });
+        });
+        let on = with.clone();
+        caches.accounts.subscribe(move |_| on(&Self::wake_all));
+        let on = with.clone();
+        caches.age_keys.subscribe(move |_| on(&Self::wake_all));
+        self.agent.releases.on_deletion(move |name| {
+            with(&|workers| {
+                workers.agent.signals.recheck.notify_one();
+                let deployment = workers.agent.deployment(name);
+                if deployment.is_some_and(|deployment| !workers.agent.releases.exists(&deployment.release_key())) {
+                    workers.passes.add(name.to_owned());
+                }
+            });
+        });
+    }
+
+    fn note_change(&self, metadata: &kube::api::ObjectMeta, is_new_work: bool) {
+        let (name, signals) = (metadata.name.clone().unwrap_or_default(), &self.agent.signals);
+        if is_new_work {
+            signals.last_changes.send_modify(|changes| {
+                changes.retain(|_, time| time.elapsed() < LONGEST_RETRY);
+                changes.insert(Source::of(metadata), Instant::now());
+            });
+            self.passes.add(name.clone());
+        }
+        self.reports.add(name);
+        signals.recheck.notify_one();
+    }
+
+    fn wake_all(&self) {
+        self.agent.deployments().iter().for_each(|deployment| self.passes.add(deployment.name_any()));
+    }
+
+    async fn wake_the_unblocked(&self) {
+        loop {
+            self.agent.signals.recheck.notified().await;
+            let blocked = |(name, last): (&String, &Conclusion)| {
+                Some((name.clone(), last.outcome.as_ref().err()?.still_blocked.clone()?))
+            };
+            let checks: Vec<_> = self.agent.conclusions.lock().iter().filter_map(blocked).collect();
+            for (name, still_blocked) in checks.into_iter().filter(|(_, still_blocked)| !still_blocked(&self.agent)) {
+                // Each block wakes its deployment once.
+                if let Some(Conclusion { outcome: Err(halt), .. }) = self.agent.conclusions.lock().get_mut(&name) {
+                    halt.still_blocked.take_if(|now| Arc::ptr_eq(now, &still_blocked));
+                }
+                self.passes.add(name);
+            }
+        }
+    }
+
+    /// A release whose deployment went while no agent ran is in neither cache of the hub.
+    async fn visit_known_releases(&self) {
+        let ours = until_answered(|| self.agent.releases.ours()).await;
+        ours.into_iter()
+            .filter(|(_, name)| self.agent.deployment(name).is_none())
+            .for_each(|(_, name)| self.passes.add(name));
+    }
+
+    async fn pass(self: Arc<Self>, name: String) -> anyhow::Result<Option<Duration>> {
+        let deployment = self.agent.deployment(&name);
+        let about = deployment.as_deref().map(agent::version_of);
+        let mut pass = Pass::new(&self.agent, &name, self.memories.lock().remove(&name).unwrap_or_default());
+        let outcome = work(&mut pass, deployment).instrument(info_span!("bundle", name)).await;
+
+        let mut memory = pass.memory;
+        let conclusion = Conclusion { about, outcome, wants_readiness: std::mem::take(&mut memory.wants_readiness) };
+        let previous = self.agent.conclusions.lock().insert(name.clone(), conclusion.clone());
+        log_news(&name, previous.as_ref(), &conclusion);
+        let is_repeat =
+            previous.is_some_and(|previous| previous.about == conclusion.about && previous.outcome.is_err());
+        memory.failures = if is_repeat { memory.failures.saturating_add(1) } else { 1 };
+        let again = conclusion.outcome.as_ref().err().and_then(|halt| match halt.retry {
+            Retry::Backoff => Some(backoff(memory.failures, LONGEST_RETRY)),
+            Retry::SlowBackoff => Some(backoff(memory.failures.saturating_add(SLOW_HEAD_START), LONGEST_SLOW_RETRY)),
+            Retry::After(delay) => Some(delay),
+            Retry::WhenWoken => None,
+        });
+        if conclusion.about.is_none()
+            && conclusion.outcome.is_ok()
+            && self.agent.caches.deployments.get(&self.agent.key(&name)).is_none()
+        {
+            self.agent.conclusions.lock().remove(&name);
+            self.health_changes.lock().remove(&name);
+            self.pruned_reports.lock().remove(&name);
+        } else {
+            self.memories.lock().insert(name.clone(), memory);
+            self.reports.add(name);
+        }
+        self.agent.signals.recheck.notify_one();
+        Ok(again)
+    }
+
+    async fn report(self: Arc<Self>, name: String) -> anyhow::Result<Option<Duration>> {
+        match (self.agent.deployment(&name), self.agent.order(&name)) {
+            (Some(deployment), _) => self.report_deployment(&deployment).await?,
+            (None, Some(order)) => self.report_order(&order).await?,
+            (None, None) => {}
+        }
+        Ok(None)
+    }
+
+    async fn report_deployment(&self, deployment: &BundleDeployment) -> anyhow::Result<()> {
+        let (agent, name) = (&self.agent, deployment.name());
+        let Some(outcome) = agent.outcome(deployment) else { return Ok(()) };
+        let health = match agent.monitor.observation(name) {
+            Some(observation) => Health::Observed(Box::new(observation)),
+            None if outcome.is_ok() || agent.monitor.is_tracking(name) => Health::Pending,
+            None => Health::Unwatched,
+        };
+        if outcome.is_ok() {
+            let may_need_repair = self.health_changes.lock().remove(name) && deployment.correct_drift().is_some();
+            let wants_readiness = agent.conclusions.lock().get(name).is_some_and(|last| last.wants_readiness);
+            if may_need_repair || (wants_readiness && matches!(&health, Health::Observed(seen) if seen.ready)) {
+                self.passes.add(name.to_owned());
+            }
+        }
+
+        let compose = |deployment| status::compose(deployment, &outcome, &health, Timestamp::now());
+        let status = match self.pruned_reports.lock().get(name).filter(|[_, stored]| *stored == deployment.status) {
+            Some([sent, _]) => Some(compose(&BundleDeployment { status: sent.clone(), ..deployment.clone() }))
+                .filter(|new| new != sent),
+            None => Some(compose(deployment)).filter(|new| *new != deployment.status),
+        };
+        let Some(status) = status else { return Ok(()) };
+        let Some(written) = agent.hub.write_status(deployment, &status).await? else { return Ok(()) };
+        match written.status == status {
+            true => self.pruned_reports.lock().remove(name),
+            false => self.pruned_reports.lock().insert(name.to_owned(), [status, written.status.clone()]),
+        };
+        agent.caches.deployments.remember(written);
+        Ok(())
+    }
+
+    async fn report_order(&self, order: &BundleRemoval) -> anyhow::Result<()> {
+        let conclusion = self.agent.conclusions.lock().get(&order.name_any()).cloned();
+        let Some(Conclusion { about: None, outcome: Err(halt), .. }) = conclusion else { return Ok(()) };
+        let mut status = order.status.clone();
+        status
+            .conditions
+            .set(Condition::new(READY, false).because(status::reason_of(&halt), &halt.message), Timestamp::now());
+        if status != order.status
+            && let (Some(written), Some(orders)) =
+                (self.agent.hub.write_status(order, &status).await?, &self.agent.caches.orders)
+        {
+            orders.remember(written);
+        }
+        Ok(())
+    }
+}
+
+/// `Ok(None)` means that there is nothing to report.
+async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) -> Result<Option<Settled>> {
+    let Some(deployment) = deployment else {
+        pass.let_go();
+        return removal::remove(pass).await.map(|()| None);
+    };
+    pass.memory.last_seen = (!pass.agent.takes_orders()).then(|| deployment.clone());
+    removal::close_cancelled_order(pass, &deployment).await?;
+    // The hub has only staged it so far.
+    if deployment.spec.deployment_id.is_empty() {
+        return Ok(None);
+    }
+    reconcile::deploy(pass, &deployment).await.map(Some)
+}
+
+async fn start_caches(process: &Process, hub: &Hub) -> Caches {
+    let (here, there) = (Some(process.namespace.as_str()), Some(hub.namespace.as_str()));
+    let deployments = Cache::start(&hub.client, there, Config::default());
+    let accounts = Cache::start_with_view(&process.client, here, Config::default(), drop);
+    let age_keys =
+        Cache::start(&process.client, here, Config::default().fields(&format!("metadata.name={AGE_KEYS_SECRET}")));
+    // Only once the credential is known to work does a refusal say that the hub has no orders.
+    tokio::join!(deployments.ready(), accounts.ready(), age_keys.ready());
+    let orders =
+        until_answered(|| hub.issues_orders()).await.then(|| Cache::start(&hub.client, there, Config::default()));
+    match &orders {
+        Some(orders) => orders.ready().await,
+        None => info!("the hub issues no removal orders, so a deleted BundleDeployment is uninstalled"),
+    }
+    Caches { deployments, orders, accounts, age_keys }
+}
+
+async fn until_answered<T, F: Future<Output = Result<T>>>(ask: impl Fn() -> F) -> T {
+    let mut failures = 0;
+    loop {
+        match ask().await {
+            Ok(answer) => return answer,
+            Err(halt) => warn!("{}", halt.message),
+        }
+        failures += 1;
+        tokio::time::sleep(backoff(failures, LONGEST_RETRY)).await;
+    }
+}
+
+fn log_news(name: &str, previous: Option<&Conclusion>, conclusion: &Conclusion) {
+    let gist = |conclusion: &Conclusion| match &conclusion.outcome {
+        Ok(settled) => settled.as_ref().map(|settled| format!("release {} is deployed", settled.revision_name)),
+        Err(halt) => Some(halt.message.clone()),
+    };
+    let Some(news) = gist(conclusion).filter(|news| previous.and_then(gist).as_ref() != Some(news)) else { return };
+    match &conclusion.outcome {
+        Ok(_) | Err(Halt { severity: Severity::Waiting, .. }) => info!(bundle = name, "{news}"),
+        Err(_) => warn!(bundle = name, "{news}"),
+    }
+}
