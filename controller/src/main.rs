@@ -5,6 +5,7 @@ mod hub;
 mod notes;
 mod registration;
 mod settings;
+mod sources;
 mod sync_report;
 
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use fleet_runtime::process::{self, Process};
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -24,6 +26,9 @@ use crate::hub::Hub;
 struct Arguments {
     #[command(flatten)]
     process: process::Flags,
+
+    #[command(flatten)]
+    sources: sources::Options,
 
     /// Take webhooks at this address.
     #[arg(long, value_name = "IP:PORT")]
@@ -42,7 +47,12 @@ fn main() -> ExitCode {
         // A standby is ready too, or a rolling update could never replace the leader.
         process.readiness.set(Ok(()));
         let lease = format!("fleet-controller-leader-election-shard{}", arguments.shard_id);
-        process.lead(&lease, work(&process, arguments)).await
+        // A Service sends webhooks to standbys too.
+        let webhooks = sources::webhooks::router(process.client.clone(), process.namespace.clone());
+        tokio::select! {
+            Some(ended) = OptionFuture::from(arguments.listen.map(|address| serve(address, webhooks))) => ended,
+            ended = process.lead(&lease, work(&process, arguments)) => ended,
+        }
     })
 }
 
@@ -51,10 +61,7 @@ async fn work(process: &Process, arguments: Arguments) -> Result<()> {
     let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await?;
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
 
-    let webhooks = axum::Router::new();
-    if let Some(address) = arguments.listen {
-        parts.spawn(serve(address, webhooks));
-    }
+    parts.spawn(sources::run(hub.clone(), arguments.sources));
 
     if hub.is_default_shard() {
         let registry = registration::Registry::start(hub.clone()).await;

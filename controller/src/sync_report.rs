@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use fleet_crds::{CommitDetails, Key, Problem, labels};
-use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SourceKind {
@@ -54,6 +53,4 @@ pub struct SyncReport {
     pub warnings: Vec<String>,
     /// The name of each Bundle that this version makes, with the generation that holds it.
     pub bundles: BTreeMap<String, i64>,
-    /// The commit that the latest webhook announced, and when.
-    pub webhook: Option<(String, Timestamp)>,
 }

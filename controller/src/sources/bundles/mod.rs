@@ -1,0 +1,207 @@
+//! Writes and deletes the Bundles of one source, and their values Secrets.
+
+mod plan;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleet_crds::condition::reason::WRITE_FAILED;
+use fleet_crds::labels::{self, secret_type};
+use fleet_crds::{Bundle, BundleSpec, Key};
+use fleet_runtime::describe;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
+use tracing::info;
+
+use super::secrets::SecretData;
+use super::{Fault, Findings, Sources};
+use crate::sync_report::SourceKey;
+use plan::Terms;
+
+/// A Bundle's status is written often, so a lost race is routine.
+const ATTEMPTS: usize = 5;
+
+/// A source as the owner of its Bundles.
+pub struct Owner<'a> {
+    sources: &'a Sources,
+    terms: Terms,
+}
+
+impl<'a> Owner<'a> {
+    pub fn new(
+        sources: &'a Sources,
+        key: &SourceKey,
+        source: &impl Resource,
+        paused: bool,
+        keep_resources: bool,
+    ) -> Self {
+        let shard = labels::get(source, labels::SHARD).map(str::to_owned);
+        Self { sources, terms: Terms { source: key.clone(), shard, paused, keep_resources } }
+    }
+
+    /// Its Bundles by name, those that are being deleted included.
+    pub fn bundles(&self) -> BTreeMap<String, Arc<Bundle>> {
+        let all = self.sources.hub.bundles.in_namespace(&self.terms.source.key.namespace).into_iter();
+        all.filter(|bundle| self.terms.owns(bundle)).map(|bundle| (bundle.name_any(), bundle)).collect()
+    }
+
+    /// Whether the Bundle and its values are as we wrote them.
+    pub async fn is_intact(&self, bundle: &Bundle) -> Result<bool, Fault> {
+        let secret = self.values_secret(&bundle.name_any()).await?;
+        let mut probe = BundleSpec { values_hash: bundle.spec.values_hash.clone(), ..BundleSpec::default() };
+        let has_values = match secret.as_ref().filter(|secret| holds_values(secret)) {
+            None => probe.values_hash.is_empty(),
+            Some(secret) => {
+                let data = secret.data.clone().unwrap_or_default();
+                !probe.values_hash.is_empty() && fleet_bundle::values::restore(&mut probe, &data).is_ok()
+            }
+        };
+        Ok(has_values && plan::is_intact(bundle))
+    }
+
+    /// Stores a freshly read Bundle, if it differs.
+    pub async fn write(&self, read: &Bundle, values: SecretData) -> Result<(), Fault> {
+        let name = read.name_any();
+        let secret = self.values_secret(&name).await?;
+        if !values.is_empty() && secret.as_ref().is_some_and(|secret| !holds_values(secret)) {
+            let message = format!(
+                "the Helm values need a Secret named {name}, and another one is in the way; rename it or the bundle"
+            );
+            return Err(Fault::new(WRITE_FAILED, message));
+        }
+        let decide = |stored: Option<&Bundle>| {
+            let updated = self.terms.updated(read, stored)?;
+            Ok(Some(updated).filter(|updated| !stored.is_some_and(|stored| plan::is_same(stored, updated))))
+        };
+        let Some(bundle) = self.store(&name, decide).await? else { return Ok(()) };
+        let secret = secret.filter(|secret| holds_values(secret));
+        self.write_values(&bundle, secret, values).await.map_err(|error| failure("store the values of", &name, &error))
+    }
+
+    /// Brings the source's pause and `keepResources` to a Bundle that is not read again.
+    pub async fn keep(&self, bundle: &Bundle) -> Result<(), Fault> {
+        let decide = |stored: Option<&Bundle>| {
+            Ok(stored.filter(|stored| self.terms.owns(stored)).and_then(|stored| self.terms.kept(stored)))
+        };
+        self.store(&bundle.name_any(), decide).await.map(drop)
+    }
+
+    /// Keeps all Bundles, before anything is fetched or read.
+    pub async fn keep_all(&self, findings: &mut Findings) {
+        for bundle in self.bundles().values() {
+            if let Err(fault) = self.keep(bundle).await {
+                findings.add(fault);
+            }
+        }
+    }
+
+    /// The generations of the Bundles that stay, for the report.
+    pub fn generations(&self) -> BTreeMap<String, i64> {
+        let staying = self.bundles().into_iter().filter(|(_, bundle)| bundle.metadata.deletion_timestamp.is_none());
+        staying.map(|(name, bundle)| (name, bundle.metadata.generation.unwrap_or_default())).collect()
+    }
+
+    /// Deletes a Bundle if the live object is still ours, and its spec the one on which that was decided.
+    pub async fn delete(&self, bundle: &Bundle) -> Result<(), Fault> {
+        let (name, api) = (bundle.name_any(), self.api::<Bundle>());
+        let failed = |error| failure("delete", &name, &error);
+        if bundle.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        let (cache, key) = (&self.sources.hub.bundles, Key::of(bundle));
+        let mut attempts = 0;
+        // A change of owner or spec wakes the source again, so nothing is lost by giving up on it.
+        let is_unchanged =
+            |live: &Bundle| self.terms.owns(live) && live.metadata.generation == bundle.metadata.generation;
+        while let Some(live) = api.get_opt(&name).await.map_err(failed)?.filter(is_unchanged) {
+            attempts += 1;
+            match api.delete(&name, &only_this(&live)).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) && attempts < ATTEMPTS => continue,
+                outcome => match outcome.map_err(failed)?.left() {
+                    Some(terminating) if !terminating.finalizers().is_empty() => cache.remember(terminating),
+                    _ => cache.forget(&key, &live.uid().unwrap_or_default()),
+                },
+            }
+            info!(source = %self.terms.source, bundle = name, "deleted the Bundle");
+            break;
+        }
+        Ok(())
+    }
+
+    /// Writes what `decide` makes of the stored Bundle, and returns the Bundle as it then is.
+    async fn store(
+        &self,
+        name: &str,
+        decide: impl Fn(Option<&Bundle>) -> Result<Option<Bundle>, Fault>,
+    ) -> Result<Option<Arc<Bundle>>, Fault> {
+        let (api, cache) = (self.api::<Bundle>(), &self.sources.hub.bundles);
+        let mut stored = cache.get(&Key::new(&self.terms.source.key.namespace, name));
+        let mut attempts = 0;
+        while let Some(wanted) = decide(stored.as_deref())? {
+            attempts += 1;
+            let response = match stored {
+                Some(_) => api.replace(name, &PostParams::default(), &wanted).await,
+                None => api.create(&PostParams::default(), &wanted).await,
+            };
+            match response {
+                Ok(written) => {
+                    info!(source = %self.terms.source, bundle = name, "wrote the Bundle");
+                    cache.remember(written.clone());
+                    return Ok(Some(Arc::new(written)));
+                }
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) && attempts < ATTEMPTS => {
+                    stored = api.get_opt(name).await.map_err(|error| failure("read", name, &error))?.map(Arc::new);
+                }
+                Err(error) => return Err(failure("store", name, &error)),
+            }
+        }
+        Ok(stored)
+    }
+
+    async fn write_values(&self, bundle: &Bundle, stored: Option<Arc<Secret>>, values: SecretData) -> kube::Result<()> {
+        let (name, api) = (bundle.name_any(), self.api::<Secret>());
+        let is_needed = !values.is_empty();
+        let mut wanted = fleet_bundle::values::secret(bundle, values);
+        let written = match stored {
+            None if !is_needed => return Ok(()),
+            None => api.create(&PostParams::default(), &wanted).await?,
+            Some(stored) if !is_needed => {
+                api.delete(&name, &only_this(&*stored)).await?;
+                self.sources.hub.secrets.forget(&Key::of(bundle), &stored.uid().unwrap_or_default());
+                return Ok(());
+            }
+            Some(stored) if (&stored.data, stored.owner_references()) == (&wanted.data, wanted.owner_references()) => {
+                return Ok(());
+            }
+            Some(stored) => {
+                wanted.metadata.resource_version = stored.resource_version();
+                api.replace(&name, &PostParams::default(), &wanted).await?
+            }
+        };
+        self.sources.secrets.remember(written);
+        Ok(())
+    }
+
+    async fn values_secret(&self, name: &str) -> Result<Option<Arc<Secret>>, Fault> {
+        self.sources.secrets.get(&self.terms.source, &Key::new(&self.terms.source.key.namespace, name)).await
+    }
+
+    fn api<K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.sources.hub.client.clone(), &self.terms.source.key.namespace)
+    }
+}
+
+/// A user's own Secret may have a Bundle's name, and is never touched.
+fn holds_values(secret: &Secret) -> bool {
+    secret.type_.as_deref() == Some(secret_type::BUNDLE_VALUES)
+}
+
+fn only_this(object: &impl Resource) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: object.uid(), resource_version: object.resource_version() })
+}
+
+fn failure(action: &str, name: &str, error: &kube::Error) -> Fault {
+    Fault::new(WRITE_FAILED, format!("cannot {action} the Bundle {name}: {}", describe(error))).transient()
+}

@@ -1,0 +1,215 @@
+//! What a source's Bundle should be, given what is stored.
+
+use fleet_crds::condition::reason::WRITE_FAILED;
+use fleet_crds::{Bundle, labels, names::sha256};
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::sources::Fault;
+use crate::sync_report::{SourceKey, SourceKind};
+
+/// The digest of the spec and labels as they were written, by which an edit by hand is noticed.
+const WRITTEN: &str = "fleet.cattle.io/written";
+/// Who paused the Bundle: `source` or `options`. A pause without it was set by hand, and only a person lifts it.
+const PAUSED_BY: &str = "fleet.cattle.io/paused-by";
+/// `fleetctl force-update` sets it on one Bundle. Dropping it would deploy once more.
+const FORCE_SYNC: &str = "fleet.cattle.io/force-sync";
+
+/// What a source imposes on all its Bundles, also on those that it cannot read at present.
+#[derive(Clone)]
+pub struct Terms {
+    pub source: SourceKey,
+    pub shard: Option<String>,
+    pub paused: bool,
+    pub keep_resources: bool,
+}
+
+impl Terms {
+    pub fn owns(&self, bundle: &Bundle) -> bool {
+        SourceKey::of(bundle, &self.source.key.namespace).as_ref() == Some(&self.source)
+    }
+
+    /// The Bundle to store for a fresh read, in which `paused` is what its own options say.
+    pub fn updated(&self, read: &Bundle, stored: Option<&Bundle>) -> Result<Bundle, Fault> {
+        stored.map_or(Ok(()), |stored| self.check_writable(stored))?;
+        let mut bundle = read.clone();
+        self.claim(&mut bundle);
+        bundle.spec.target_customization_mode.get_or_insert_default();
+        bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
+        if let Some(stored) = stored {
+            fleet_bundle::adopt(&mut bundle, stored);
+            if let Some(value) = stored.annotations().get(FORCE_SYNC) {
+                bundle.annotations_mut().insert(FORCE_SYNC.into(), value.clone());
+            }
+            keep_commit_if_same(&mut bundle, stored);
+            let (labels, annotations) = (bundle.metadata.labels, bundle.metadata.annotations);
+            bundle.metadata = kube::api::ObjectMeta { labels, annotations, ..stored.metadata.clone() };
+            bundle.status = stored.status.clone();
+        }
+        self.pause(&mut bundle, read.spec.paused, stored.is_some_and(is_paused_by_hand));
+        let digest = digest(&bundle);
+        bundle.annotations_mut().insert(WRITTEN.into(), digest);
+        Ok(bundle)
+    }
+
+    /// A Bundle that stays as it is but for the safeguards, which must not wait for a repository or a mended folder.
+    /// `None` if it has them already.
+    pub fn kept(&self, stored: &Bundle) -> Option<Bundle> {
+        // Who paused a Bundle that Fleet wrote is known only once it has been read.
+        let unknown = stored.spec.paused && !stored.annotations().contains_key(WRITTEN);
+        let paused_by = stored.annotations().get(PAUSED_BY).map(String::as_str);
+        let by_options = paused_by == Some("options") || unknown;
+        let paused = self.paused || by_options || is_paused_by_hand(stored);
+        let is_stale = stored.spec.paused != paused || (!paused && paused_by.is_some());
+        let lacks_keep = self.keep_resources && !stored.spec.options.keep_resources;
+        (stored.metadata.deletion_timestamp.is_none() && (is_stale || lacks_keep)).then(|| {
+            let mut bundle = stored.clone();
+            bundle.spec.options.keep_resources |= self.keep_resources;
+            self.pause(&mut bundle, by_options, is_paused_by_hand(stored));
+            bundle
+        })
+    }
+
+    fn check_writable(&self, stored: &Bundle) -> Result<(), Fault> {
+        let obstacle = match SourceKey::of(stored, &self.source.key.namespace) {
+            _ if stored.metadata.deletion_timestamp.is_some() => "is being deleted, and is made anew afterwards".into(),
+            Some(owner) if owner == self.source => return Ok(()),
+            Some(owner) => format!("belongs to {owner}; give one of the two another name"),
+            None => "exists and was not made from this source; delete it or choose another name".into(),
+        };
+        Err(Fault::new(WRITE_FAILED, format!("the Bundle {} {obstacle}", stored.name_any())).transient())
+    }
+
+    /// Sets the labels that decide whose Bundle it is, whatever the source's own labels say.
+    fn claim(&self, bundle: &mut Bundle) {
+        let owner_label = match self.source.kind {
+            SourceKind::GitRepo => labels::REPO_NAME,
+            SourceKind::HelmOp => labels::HELM_OP_NAME,
+        };
+        let all = bundle.labels_mut();
+        all.retain(|label, _| ![labels::REPO_NAME, labels::HELM_OP_NAME, labels::SHARD].contains(&label.as_str()));
+        all.insert(owner_label.into(), self.source.key.name.to_string());
+        all.extend(self.shard.clone().map(|shard| (labels::SHARD.into(), shard)));
+    }
+
+    fn pause(&self, bundle: &mut Bundle, by_options: bool, by_hand: bool) {
+        bundle.spec.paused = self.paused || by_options || by_hand;
+        bundle.annotations_mut().remove(PAUSED_BY);
+        if bundle.spec.paused && !by_hand {
+            bundle.annotations_mut().insert(PAUSED_BY.into(), if by_options { "options" } else { "source" }.into());
+        }
+    }
+}
+
+/// Whether spec and labels are as we wrote them.
+pub fn is_intact(stored: &Bundle) -> bool {
+    stored.metadata.deletion_timestamp.is_none() && stored.annotations().get(WRITTEN) == Some(&digest(stored))
+}
+
+pub fn is_same(a: &Bundle, b: &Bundle) -> bool {
+    (&a.spec, a.labels(), a.annotations()) == (&b.spec, b.labels(), b.annotations())
+}
+
+fn is_paused_by_hand(stored: &Bundle) -> bool {
+    stored.spec.paused && stored.annotations().contains_key(WRITTEN) && !stored.annotations().contains_key(PAUSED_BY)
+}
+
+/// The label names the commit that last changed the Bundle, which a commit to an ignored file does not.
+fn keep_commit_if_same(bundle: &mut Bundle, stored: &Bundle) {
+    let Some(commit) = labels::get(stored, labels::COMMIT) else { return };
+    let mut candidate = bundle.clone();
+    candidate.labels_mut().insert(labels::COMMIT.into(), commit.into());
+    if digest(&candidate) == digest(stored) {
+        *bundle = candidate;
+    }
+}
+
+/// Leaves out the pause, which comes and goes without a read.
+fn digest(bundle: &Bundle) -> String {
+    let mut spec = json!(bundle.spec);
+    spec.as_object_mut().and_then(|spec| spec.remove("paused"));
+    sha256(json!([spec, bundle.labels()]).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_crds::Key;
+    use rstest::rstest;
+
+    use super::*;
+
+    fn terms(paused: bool) -> Terms {
+        let source = SourceKey { kind: SourceKind::GitRepo, key: Key::new("team", "app") };
+        Terms { source, shard: None, paused, keep_resources: false }
+    }
+
+    fn read(commit: &str, namespace: &str) -> Bundle {
+        let metadata = json!({"name": "app", "labels": {labels::COMMIT: commit, labels::HELM_OP_NAME: "forged"}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"namespace": namespace}})).unwrap()
+    }
+
+    fn stored() -> Bundle {
+        terms(false).updated(&read("first", "a"), None).unwrap()
+    }
+
+    #[test]
+    fn a_settled_bundle_needs_no_write() {
+        let stored = stored();
+        assert!(terms(false).owns(&stored) && is_intact(&stored) && terms(false).kept(&stored).is_none());
+        assert_eq!(labels::get(&stored, labels::HELM_OP_NAME), None);
+        assert!(is_same(&terms(false).updated(&read("second", "a"), Some(&stored)).unwrap(), &stored));
+    }
+
+    #[test]
+    fn a_change_takes_the_new_commit_and_keeps_a_forced_update() {
+        let mut stored = stored();
+        stored.annotations_mut().insert(FORCE_SYNC.into(), "3".into());
+        let updated = terms(false).updated(&read("second", "b"), Some(&stored)).unwrap();
+        assert_eq!(
+            (labels::get(&updated, labels::COMMIT), updated.annotations()[FORCE_SYNC].as_str()),
+            (Some("second"), "3")
+        );
+    }
+
+    #[rstest]
+    #[case::spec(|bundle: &mut Bundle| bundle.spec.options.namespace.push('x'))]
+    #[case::label(|bundle: &mut Bundle| drop(bundle.labels_mut().insert("a".into(), "b".into())))]
+    fn an_edit_by_hand_is_noticed_and_undone(#[case] edit: fn(&mut Bundle)) {
+        let mut edited = stored();
+        edit(&mut edited);
+        assert!(!is_intact(&edited));
+        assert!(is_same(&terms(false).updated(&read("first", "a"), Some(&edited)).unwrap(), &stored()));
+    }
+
+    #[rstest]
+    #[case(json!({labels::REPO_NAME: "other"}), "belongs to GitRepo team/other")]
+    #[case(json!({labels::HELM_OP_NAME: "app"}), "belongs to HelmOp team/app")]
+    #[case(json!({}), "was not made from this source")]
+    fn the_bundle_of_another_is_not_overwritten(#[case] labels: serde_json::Value, #[case] expected: &str) {
+        let theirs = serde_json::from_value(json!({"metadata": {"name": "app", "labels": labels}})).unwrap();
+        let message = terms(false).updated(&read("first", "a"), Some(&theirs)).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+
+    #[test]
+    fn the_sources_pause_comes_and_goes_without_a_read() {
+        let paused = terms(true).kept(&stored()).unwrap();
+        assert!(paused.spec.paused && is_intact(&paused) && terms(true).kept(&paused).is_none());
+        assert!(is_same(&terms(false).kept(&paused).unwrap(), &stored()));
+    }
+
+    #[test]
+    fn a_pause_set_by_hand_outlasts_commits_and_the_sources_own() {
+        let mut paused = stored();
+        paused.spec.paused = true;
+        let during = terms(true).updated(&read("second", "b"), Some(&paused)).unwrap();
+        assert!(terms(false).kept(&during).is_none());
+        assert!(terms(false).updated(&read("third", "c"), Some(&during)).unwrap().spec.paused);
+    }
+
+    #[test]
+    fn keep_resources_reaches_a_bundle_that_cannot_be_read() {
+        let kept = Terms { keep_resources: true, ..terms(false) }.kept(&stored()).unwrap();
+        assert!(kept.spec.options.keep_resources && !is_intact(&kept));
+    }
+}

@@ -1,0 +1,218 @@
+//! One pass over a GitRepo: admit it, learn its commit, write its Bundles, prune.
+
+mod access;
+mod folders;
+mod pruning;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fleet_crds::condition::reason::{DISALLOWED, INVALID_SPEC};
+use fleet_crds::{CommitDetails, GitRepo, GitRepoSpec, Key, duration, labels::finalizer};
+use fleet_git::{Reference, Snapshot};
+use fleet_runtime::Cache;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::bundles::Owner;
+use super::life_cycle::{self, Source};
+use super::polling::{Announcement, Wish};
+use super::{Fault, Findings, Sources};
+use crate::sync_report::{SourceKey, SourceKind, SyncReport};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
+/// Once webhooks arrive, polling only catches those that get lost.
+const DEFAULT_INTERVAL_WITH_WEBHOOKS: Duration = Duration::from_secs(3600);
+
+impl Source for GitRepo {
+    const SOURCE_KIND: SourceKind = SourceKind::GitRepo;
+    const FINALIZER: &str = finalizer::GIT_REPO;
+
+    fn cache(sources: &Sources) -> &Cache<Self> {
+        &sources.hub.git_repos
+    }
+}
+
+/// What the steps of a pass share.
+struct Pass<'a> {
+    sources: &'a Sources,
+    source: &'a SourceKey,
+    git_repo: &'a Arc<GitRepo>,
+    owner: Owner<'a>,
+}
+
+pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<Duration>> {
+    let Some(git_repo) = sources.hub.git_repos.get(&source.key) else {
+        sources.poller.forget(&source.key);
+        sources.secrets.forget_reader(source);
+        return Ok(None);
+    };
+    let spec = &git_repo.spec;
+    let owner = Owner::new(sources, source, &*git_repo, spec.paused, spec.keep_resources);
+    if git_repo.metadata.deletion_timestamp.is_some() {
+        sources.poller.forget(&source.key);
+        return life_cycle::finalize(sources, &*git_repo, &owner).await.map(|()| None);
+    }
+    let admitted = sources.rules(&source.key.namespace).admit_git_repo(spec);
+    let defaults = admitted.as_ref().unwrap_or(spec);
+    let fields = [
+        ("serviceAccount", &*spec.service_account, &*defaults.service_account),
+        ("clientSecretName", &*spec.client_secret_name, &*defaults.client_secret_name),
+    ];
+    if !life_cycle::is_prepared(sources, &*git_repo, &fields).await? {
+        return Ok(None);
+    }
+
+    let pass = Pass { sources, source, git_repo: &git_repo, owner };
+    let mut findings = Findings::new(&*git_repo, spec.force_sync_generation);
+    findings.report.warnings = pass.warnings();
+    let observed = match admitted {
+        Ok(_) => pass.observe().await,
+        Err(violation) => {
+            sources.poller.forget(&source.key);
+            Err(Fault::new(DISALLOWED, violation))
+        }
+    };
+    pass.owner.keep_all(&mut findings).await;
+    match observed {
+        Ok(Some(snapshot)) => pass.sync(snapshot, &mut findings).await,
+        // The poller wakes us. After a restart or with a new credential, the status stands until then.
+        Ok(None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
+        Ok(None) => findings.report.in_progress = true,
+        Err(fault) => findings.stop(fault),
+    }
+    if pass.is_superseded() {
+        return Ok(None);
+    }
+    findings.report.bundles = pass.owner.generations();
+    findings.publish(&sources.hub, source).map(|()| None)
+}
+
+pub fn announcement(git_repo: &GitRepo) -> Announcement {
+    let status = &git_repo.status;
+    Announcement { commit: status.webhook_commit.clone(), time: status.last_webhook_time.as_ref().map(|time| time.0) }
+}
+
+impl Pass<'_> {
+    /// The commit to deploy, once a poll has found it.
+    async fn observe(&self) -> Result<Option<Snapshot>, Fault> {
+        let asked = async { Ok((wish(self.git_repo)?, self.remote().await?)) }.await;
+        let (wish, (remote, secret_name)) = asked.inspect_err(|fault: &Fault| {
+            if !fault.transient {
+                self.sources.poller.forget(&self.source.key);
+            }
+        })?;
+        let address = remote.address.clone();
+        let fetched = self.sources.poller.observe(&self.source.key, remote, wish).transpose();
+        fetched.map_err(|error| access::explain(&error, &address, secret_name.as_deref()))
+    }
+
+    async fn sync(&self, snapshot: Snapshot, findings: &mut Findings) {
+        let commit = snapshot.commit();
+        findings.report.version.clone_from(&commit.id);
+        findings.report.commit_details = Some(CommitDetails {
+            subject: commit.subject.clone(),
+            author: commit.author.clone(),
+            time: Some(Time(commit.time)),
+        });
+        let Some(accounted) = self.write_folders(snapshot, findings).await else { return };
+        let leftovers: Vec<_> = (self.owner.bundles().into_iter())
+            .filter(|(name, bundle)| !accounted.contains(name) && bundle.metadata.deletion_timestamp.is_none())
+            .map(|(_, bundle)| bundle)
+            .collect();
+        let pruning = pruning::plan(leftovers, self.git_repo.spec.paused, !findings.report.problems.is_empty());
+        for bundle in pruning.removals.iter().take_while(|_| !self.is_superseded()) {
+            if let Err(fault) = self.owner.delete(bundle).await {
+                findings.add(fault);
+            }
+        }
+        pruning.hold.into_iter().for_each(|hold| findings.add(hold));
+    }
+
+    /// Whether this generation, or the report's commit, has not been reported yet.
+    fn is_news(&self, report: &SyncReport) -> bool {
+        let (status, last) = (&self.git_repo.status, self.sources.hub.sync_reports.get(self.source));
+        let last = last.filter(|last| last.uid == report.uid);
+        let generation = last.as_ref().map_or(status.common.observed_generation, |last| last.generation);
+        let commit =
+            last.as_ref().map(|last| &last.version).filter(|commit| !commit.is_empty()).unwrap_or(&status.commit);
+        generation != report.generation || (!report.version.is_empty() && *commit != report.version)
+    }
+
+    /// A read can take minutes, and must not act after a pause or any other edit.
+    fn is_superseded(&self) -> bool {
+        let version = |git_repo: &GitRepo| (git_repo.metadata.uid.clone(), git_repo.metadata.generation);
+        self.sources.hub.git_repos.get(&self.source.key).map(|current| version(&current))
+            != Some(version(self.git_repo))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let has_storage = self.sources.hub.secrets.get(&Key::new(&self.source.key.namespace, "ocistorage")).is_some();
+        spec_warnings(&self.git_repo.spec, has_storage)
+    }
+}
+
+fn wish(git_repo: &GitRepo) -> Result<Wish, Fault> {
+    let spec = &git_repo.spec;
+    let reference = match (spec.revision.trim(), spec.branch.trim()) {
+        ("", "") => Reference::MasterOrDefault,
+        ("", branch) => Reference::Branch(branch.into()),
+        (revision, _) => Reference::Revision(revision.into()),
+    };
+    let announcement = announcement(git_repo);
+    let interval = duration::parse(&spec.polling_interval)
+        .map_err(|error| Fault::new(INVALID_SPEC, format!("pollingInterval: {error}")))?
+        .unwrap_or(if announcement.time.is_some() { DEFAULT_INTERVAL_WITH_WEBHOOKS } else { DEFAULT_INTERVAL });
+    Ok(Wish {
+        interval: Some(interval).filter(|_| !spec.disable_polling && reference.pinned().is_none()),
+        version: (git_repo.metadata.uid.clone().unwrap_or_default(), git_repo.metadata.generation.unwrap_or_default()),
+        reference,
+        announcement,
+    })
+}
+
+fn spec_warnings(spec: &GitRepoSpec, has_default_storage: bool) -> Vec<String> {
+    let has_helm_secret = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();
+    let warnings = [
+        (
+            !spec.image_scan_interval.is_empty() || spec.image_scan_commit.is_some(),
+            "imageScanInterval and imageScanCommit are unsupported: no image is scanned",
+        ),
+        (
+            !spec.oci_registry_secret.is_empty() || has_default_storage,
+            "OCI storage (ociRegistrySecret, or the Secret ocistorage) is unsupported: bundles are stored in the hub",
+        ),
+        (
+            has_helm_secret && spec.helm_repo_url_regex.is_empty(),
+            "helmRepoURLRegex is empty, so the Helm Secret's password and key are sent nowhere",
+        ),
+        (!spec.revision.is_empty() && !spec.branch.is_empty(), "branch has no effect beside revision"),
+        (!spec.bundles.is_empty() && !spec.paths.is_empty(), "paths has no effect beside bundles"),
+    ];
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[rstest]
+    #[case::default(json!({}), Some(15))]
+    #[case::zero(json!({"spec": {"pollingInterval": "0s"}}), Some(15))]
+    #[case::off(json!({"spec": {"disablePolling": true}}), None)]
+    #[case::tags_can_move(json!({"spec": {"revision": "v1"}}), Some(15))]
+    #[case::commits_cannot(json!({"spec": {"revision": "a".repeat(40)}}), None)]
+    #[case::webhooks(json!({"status": {"lastWebhookTime": "2026-01-01T00:00:00Z"}}), Some(3600))]
+    #[case::chosen(json!({"spec": {"pollingInterval": "1m"}, "status": {"lastWebhookTime": "2026-01-01T00:00:00Z"}}), Some(60))]
+    fn polling_intervals(#[case] patch: Value, #[case] seconds: Option<u64>) {
+        let mut git_repo = json!({"spec": {"repo": "https://example.com/app"}});
+        json_patch::merge(&mut git_repo, &patch);
+        assert_eq!(
+            wish(&serde_json::from_value(git_repo).unwrap()).unwrap().interval,
+            seconds.map(Duration::from_secs)
+        );
+    }
+}

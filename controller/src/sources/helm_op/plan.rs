@@ -1,0 +1,164 @@
+//! The Bundle that a HelmOp stands for.
+
+use std::iter;
+
+use fleet_charts::Reference;
+use fleet_crds::labels::annotation;
+use fleet_crds::{Bundle, BundleSpec, BundleTarget, ClusterMatcher, HelmOp, HelmOpOptions, HelmOptions};
+use fleet_gocompat::version::{Constraint, Version};
+use k8s_openapi::ByteString;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+/// The versions that ranges were resolved to, kept in an annotation of the Bundle so that neither a restart nor an
+/// edit of the values moves them.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resolution {
+    /// Of the charts as written, and of `forceSyncGeneration`.
+    pub digest: String,
+    /// For the top level, and then each target with a `helm` block.
+    pub versions: Vec<String>,
+}
+
+/// The versions that the stored Bundle settled on for these charts.
+pub fn known_versions(stored: &Bundle, digest: &str, references: &[Reference]) -> Option<Vec<String>> {
+    if let Some(record) = stored.annotations().get(annotation::INPUTS) {
+        let resolution: Resolution = serde_json::from_str(record).ok()?;
+        return Some(resolution.versions)
+            .filter(|versions| resolution.digest == digest && versions.len() == references.len());
+    }
+    // Fleet wrote it. Taking it over must not upgrade the chart.
+    let mut spec = stored.spec.clone();
+    let deployed: Vec<_> = charts(&mut spec).map(|helm| reference(helm)).collect();
+    let fits = |(deployed, wanted): (&Reference, &Reference)| {
+        let range = if wanted.version.is_empty() { "*" } else { &wanted.version }.parse::<Constraint>().ok();
+        let version = Version::parse_strict(deployed.version.trim_start_matches('v')).ok();
+        (&deployed.repo, &deployed.chart) == (&wanted.repo, &wanted.chart)
+            && range.zip(version).is_some_and(|(range, version)| range.matches(&version))
+    };
+    let all_fit = deployed.len() == references.len() && deployed.iter().zip(references).all(fits);
+    all_fit.then(|| deployed.into_iter().map(|reference| reference.version).collect())
+}
+
+/// The Bundle, with versions still as they are written.
+pub fn bundle(helm_op: &HelmOp, authorities: Vec<u8>) -> Bundle {
+    let helm_op_options = Some(HelmOpOptions {
+        helm_op_secret_name: helm_op.spec.helm_secret_name.clone(),
+        helm_op_insecure_skip_tls_verify: helm_op.spec.insecure_skip_tls_verify,
+        helm_op_ca_bundle: ByteString(authorities),
+    });
+    let mut spec = BundleSpec {
+        helm_op_options,
+        paused: false,
+        resources: Vec::new(),
+        contents_id: String::new(),
+        values_hash: String::new(),
+        ..helm_op.spec.bundle.clone()
+    };
+    let root = spec.options.helm.clone().unwrap_or_default();
+    for helm in charts(&mut spec) {
+        for (own, inherited) in
+            [(&mut helm.repo, &root.repo), (&mut helm.chart, &root.chart), (&mut helm.version, &root.version)]
+        {
+            if own.is_empty() {
+                own.clone_from(inherited);
+            }
+        }
+    }
+    for (index, target) in spec.targets.iter_mut().enumerate().filter(|(_, target)| target.matcher.name.is_empty()) {
+        target.matcher.name = format!("target{index:03}");
+    }
+    if spec.targets.is_empty() {
+        let matcher = ClusterMatcher { name: "default".into(), cluster_group: "default".into(), ..<_>::default() };
+        spec.targets.push(BundleTarget { matcher, ..BundleTarget::default() });
+    }
+    let mut bundle = Bundle { spec, ..Bundle::default() };
+    (bundle.metadata.name, bundle.metadata.namespace) = (Some(helm_op.name_any()), helm_op.namespace());
+    bundle.labels_mut().clone_from(&helm_op.spec.labels);
+    bundle
+}
+
+pub fn charts(spec: &mut BundleSpec) -> impl Iterator<Item = &mut HelmOptions> {
+    let all = iter::once(&mut spec.options).chain(spec.targets.iter_mut().map(|target| &mut target.options));
+    all.filter_map(|options| options.helm.as_mut())
+}
+
+pub fn reference(helm: &HelmOptions) -> Reference {
+    Reference { repo: helm.repo.clone(), chart: helm.chart.clone(), version: helm.version.clone() }
+}
+
+pub fn is_range(reference: &Reference) -> bool {
+    !reference.repo.is_empty() && Version::parse_strict(reference.version.trim_start_matches('v')).is_err()
+}
+
+pub fn validate(helm: Option<&HelmOptions>) -> Result<(), &'static str> {
+    let HelmOptions { repo, chart, version, .. } = helm.ok_or("helm must name a chart")?;
+    let is_url = chart.starts_with("https://") || chart.starts_with("http://");
+    match (repo.as_str(), chart.as_str()) {
+        ("", _) if is_url && version.is_empty() => Ok(()),
+        (_, _) if is_url => Err("helm.chart is the URL of an archive, so helm.repo and helm.version must be empty"),
+        (_, chart) if chart.starts_with("oci://") => {
+            Err("put the oci:// address into helm.repo, and leave helm.chart empty")
+        }
+        (repo, "") if repo.starts_with("oci://") => Ok(()),
+        (repo, _) if repo.starts_with("oci://") => {
+            Err("an oci:// address ends in the chart's name, so helm.chart must be empty")
+        }
+        ("", _) | (_, "") => {
+            Err("set helm.repo and helm.chart, or an oci:// address as helm.repo, or an archive's URL as helm.chart")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn warnings(spec: &BundleSpec) -> Vec<String> {
+    let all = || iter::once(&spec.options).chain(spec.targets.iter().map(|target| &target.options));
+    let fields = [
+        ("resources", !spec.resources.is_empty()),
+        ("contentsId", !spec.contents_id.is_empty()),
+        ("valuesHash", !spec.values_hash.is_empty()),
+        ("helmOpOptions", spec.helm_op_options.is_some()),
+        (
+            "helm.valuesFiles",
+            all().filter_map(|options| options.helm.as_ref()).any(|helm| !helm.values_files.is_empty()),
+        ),
+    ];
+    fields
+        .iter()
+        .filter(|(_, is_set)| *is_set)
+        .map(|(field, _)| format!("{field} is unsupported in a HelmOp, and has no effect"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[rstest]
+    #[case(json!({"repo": "https://h", "chart": "web"}), true)]
+    #[case(json!({"repo": "oci://h/web", "version": "1.x"}), true)]
+    #[case(json!({"chart": "https://h/web.tgz?token=1"}), true)]
+    #[case(json!({"chart": "https://h/web.tgz", "version": "1.0.0"}), false)]
+    #[case(json!({"repo": "oci://h", "chart": "web"}), false)]
+    #[case(json!({"chart": "oci://h/web"}), false)]
+    #[case(json!({"repo": "https://h"}), false)]
+    #[case(json!(null), false)]
+    fn forms(#[case] helm: Value, #[case] is_valid: bool) {
+        assert_eq!(validate(serde_json::from_value::<Option<HelmOptions>>(helm).unwrap().as_ref()).is_ok(), is_valid);
+    }
+
+    #[rstest]
+    #[case("1.x", true)]
+    #[case("", true)]
+    #[case("2.x", false)]
+    fn the_version_that_fleet_deployed_is_kept_while_it_fits(#[case] range: &str, #[case] is_kept: bool) {
+        let stored = json!({"spec": {"helm": {"repo": "https://h", "chart": "web", "version": "1.2.0"}}});
+        let wanted = Reference { repo: "https://h".into(), chart: "web".into(), version: range.into() };
+        let known = known_versions(&serde_json::from_value(stored).unwrap(), "", &[wanted]);
+        assert_eq!(known, is_kept.then(|| vec!["1.2.0".into()]));
+    }
+}

@@ -1,0 +1,278 @@
+//! When one repository is polled, and which of its GitRepos learn the result.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use fleet_crds::Key;
+use fleet_git::Reference;
+use tokio::time::Instant;
+
+/// The least time between two polls, which folds a burst of requests into one.
+const GAP: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LAST_RETRY: Duration = Duration::from_secs(300);
+/// A host may announce a commit before all its replicas serve it.
+const ANNOUNCEMENT_RETRY: Duration = Duration::from_secs(2);
+const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a GitRepo asks of its repository.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wish {
+    pub reference: Reference,
+    /// `None` if it is not polled.
+    pub interval: Option<Duration>,
+    /// The GitRepo's UID and generation. A new one waits for a poll that starts after it.
+    pub version: (String, i64),
+    pub announcement: Announcement,
+}
+
+/// The latest webhook.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Announcement {
+    pub commit: String,
+    pub time: Option<jiff::Timestamp>,
+}
+
+/// The result of a poll for one reference.
+pub trait Outcome: Clone {
+    /// `None` if it failed.
+    fn commit(&self) -> Option<&str>;
+    fn is_same(&self, other: &Self) -> bool;
+}
+
+/// What one poll is to find out.
+pub struct Round {
+    pub references: HashSet<Reference>,
+    started: Instant,
+}
+
+pub struct Schedule<O> {
+    subscribers: HashMap<Key, Subscriber<O>>,
+    /// The results of the last poll alone, so that none is older than what a subscriber has.
+    latest: HashMap<Reference, O>,
+    last_ended: Option<Instant>,
+    failures: u32,
+    /// The server's own wish to be left alone.
+    quiet_until: Option<Instant>,
+}
+
+struct Subscriber<O> {
+    wish: Wish,
+    outcome: Option<O>,
+    /// It wants a poll that starts after this.
+    demand: Option<Instant>,
+    /// Until when it waits for the announced commit.
+    patience: Option<Instant>,
+}
+
+impl<O> Default for Schedule<O> {
+    fn default() -> Self {
+        Self { subscribers: HashMap::new(), latest: HashMap::new(), last_ended: None, failures: 0, quiet_until: None }
+    }
+}
+
+impl<O: Outcome> Schedule<O> {
+    /// Records a wish and returns its outcome, if a poll has answered it.
+    pub fn subscribe(&mut self, key: &Key, wish: Wish, now: Instant) -> Option<O> {
+        match self.subscribers.get_mut(key) {
+            Some(subscriber) if subscriber.wish.version == wish.version => {
+                if subscriber.wish.announcement != wish.announcement {
+                    let latest = self.latest.get(&wish.reference);
+                    match latest.filter(|latest| latest.commit() == Some(&wish.announcement.commit)) {
+                        Some(latest) => subscriber.outcome = Some(latest.clone()),
+                        None => {
+                            (subscriber.demand, subscriber.patience) = (Some(now), Some(now + ANNOUNCEMENT_PATIENCE))
+                        }
+                    }
+                }
+                subscriber.wish = wish;
+                subscriber.outcome.clone()
+            }
+            _ => {
+                self.subscribers
+                    .insert(key.clone(), Subscriber { wish, outcome: None, demand: Some(now), patience: None });
+                None
+            }
+        }
+    }
+
+    pub fn unsubscribe(&mut self, key: &Key) {
+        self.subscribers.remove(key);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.subscribers.is_empty()
+    }
+
+    /// When the next poll is due. Intervals are stretched by `jitter`, so that repositories drift apart.
+    pub fn next(&self, now: Instant, jitter: f64) -> Option<Instant> {
+        let Some(last) = self.last_ended else { return Some(now) };
+        let retry = FIRST_RETRY.saturating_mul(1 << self.failures.saturating_sub(1).min(10)).min(LAST_RETRY);
+        let due = |subscriber: &Subscriber<O>| {
+            // A person who edits the GitRepo may know better than the rate limit.
+            if subscriber.outcome.is_none() {
+                return Some(last + GAP);
+            }
+            let waits = [
+                subscriber.demand.map(|_| GAP),
+                subscriber.patience.map(|_| ANNOUNCEMENT_RETRY),
+                subscriber.has_failed().then_some(retry),
+                subscriber.wish.interval.map(|interval| interval.mul_f64(1.0 + jitter).max(GAP)),
+            ];
+            Some(last.checked_add(waits.into_iter().flatten().min()?)?).max(self.quiet_until)
+        };
+        self.subscribers.values().filter_map(due).min()
+    }
+
+    pub fn begin(&self, now: Instant) -> Round {
+        let listeners = self.subscribers.values().filter(|subscriber| subscriber.listens());
+        Round { references: listeners.map(|subscriber| subscriber.wish.reference.clone()).collect(), started: now }
+    }
+
+    /// Hands the results out, and returns the GitRepos for which they are news.
+    pub fn finish(
+        &mut self,
+        round: &Round,
+        results: HashMap<Reference, O>,
+        server_has: impl Fn(&str) -> bool,
+        retry_after: Option<Duration>,
+        now: Instant,
+    ) -> Vec<Key> {
+        let mut changed = Vec::new();
+        for (key, subscriber) in &mut self.subscribers {
+            let is_fresh = subscriber.listens() && subscriber.demand.is_none_or(|demand| demand <= round.started);
+            let Some(outcome) = results.get(&subscriber.wish.reference).filter(|_| is_fresh) else { continue };
+            let is_news = !subscriber.outcome.as_ref().is_some_and(|old| old.is_same(outcome));
+            let announced = &subscriber.wish.announcement.commit;
+            subscriber.patience = subscriber.patience.filter(|until| now < *until && !server_has(announced));
+            (subscriber.outcome, subscriber.demand) = (Some(outcome.clone()), None);
+            changed.extend(is_news.then(|| key.clone()));
+        }
+        self.failures = if self.subscribers.values().any(Subscriber::has_failed) { self.failures + 1 } else { 0 };
+        self.quiet_until = retry_after.map(|wait| now + wait);
+        (self.latest, self.last_ended) = (results, Some(now));
+        changed
+    }
+}
+
+impl<O: Outcome> Subscriber<O> {
+    fn has_failed(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| outcome.commit().is_none())
+    }
+
+    fn listens(&self) -> bool {
+        self.wish.interval.is_some() || self.demand.is_some() || self.patience.is_some() || self.has_failed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A commit, or the empty text for a failure.
+    impl Outcome for &'static str {
+        fn commit(&self) -> Option<&str> {
+            Some(*self).filter(|commit| !commit.is_empty())
+        }
+
+        fn is_same(&self, other: &Self) -> bool {
+            self == other
+        }
+    }
+
+    struct Clocked {
+        schedule: Schedule<&'static str>,
+        now: Instant,
+    }
+
+    fn wish(seconds: Option<u64>, generation: i64, announced: &str) -> Wish {
+        Wish {
+            reference: Reference::Head,
+            interval: seconds.map(Duration::from_secs),
+            version: (String::new(), generation),
+            announcement: Announcement { commit: announced.into(), time: None },
+        }
+    }
+
+    impl Clocked {
+        fn new() -> Self {
+            Self { schedule: Schedule::default(), now: Instant::now() }
+        }
+
+        fn ask(&mut self, name: &str, wish: Wish) -> Option<&'static str> {
+            self.schedule.subscribe(&Key::new("", name), wish, self.now)
+        }
+
+        /// Runs the next poll, and gives the milliseconds that it waited and how many GitRepos it woke.
+        fn poll(&mut self, head: &'static str, retry_after: Option<Duration>) -> Option<(u128, usize)> {
+            let due = self.schedule.next(self.now, 0.0)?;
+            let waited = due - std::mem::replace(&mut self.now, due);
+            let round = self.schedule.begin(due);
+            let woken = self.schedule.finish(
+                &round,
+                [(Reference::Head, head)].into(),
+                |commit| commit == head,
+                retry_after,
+                due,
+            );
+            Some((waited.as_millis(), woken.len()))
+        }
+    }
+
+    #[test]
+    fn many_git_repos_share_one_poll_and_are_woken_only_by_news() {
+        let mut clocked = Clocked::new();
+        for index in 0..500 {
+            clocked.ask(&index.to_string(), wish(Some(15 + index), 1, ""));
+        }
+        let polls = ["a", "a", "b"].map(|head| clocked.poll(head, None).unwrap());
+        assert_eq!(polls, [(0, 500), (15_000, 0), (15_000, 500)]);
+    }
+
+    #[test]
+    fn a_git_repo_without_polling_does_not_follow_the_polls_of_others() {
+        let mut clocked = Clocked::new();
+        clocked.ask("still", wish(None, 1, ""));
+        assert_eq!([clocked.poll("a", None), clocked.poll("a", None)], [Some((0, 1)), None]);
+        clocked.ask("polled", wish(Some(15), 1, ""));
+        clocked.poll("b", None);
+        assert_eq!(clocked.ask("still", wish(None, 1, "")), Some("a"));
+        assert_eq!(
+            clocked.ask("still", wish(None, 1, "b")),
+            Some("b"),
+            "an announced commit that is known needs no poll"
+        );
+    }
+
+    #[test]
+    fn a_new_generation_is_not_answered_by_a_poll_that_began_before_it() {
+        let mut clocked = Clocked::new();
+        clocked.ask("app", wish(Some(3600), 1, ""));
+        let round = clocked.schedule.begin(clocked.now);
+        clocked.now += Duration::from_secs(1);
+        clocked.ask("app", wish(Some(3600), 2, ""));
+        clocked.schedule.finish(&round, [(Reference::Head, "old")].into(), |_| false, None, clocked.now);
+        assert_eq!(clocked.ask("app", wish(Some(3600), 2, "")), None);
+        assert_eq!(clocked.poll("new", None), Some((100, 1)));
+    }
+
+    #[test]
+    fn an_announced_commit_is_waited_for_but_not_for_ever() {
+        let mut clocked = Clocked::new();
+        clocked.ask("app", wish(None, 1, ""));
+        clocked.poll("a", None);
+        clocked.ask("app", wish(None, 1, "b"));
+        assert_eq!(["a", "b", "b"].map(|head| clocked.poll(head, None)), [Some((100, 0)), Some((2000, 1)), None]);
+        clocked.ask("app", wish(None, 1, "never"));
+        assert_eq!(std::iter::from_fn(|| clocked.poll("b", None)).take(100).count(), 16);
+    }
+
+    #[test]
+    fn failures_are_retried_ever_more_slowly_and_a_rate_limit_is_obeyed() {
+        let mut clocked = Clocked::new();
+        clocked.ask("app", wish(None, 1, ""));
+        assert_eq!(["", "", ""].map(|head| clocked.poll(head, None).unwrap().0), [0, 5000, 10_000]);
+        clocked.poll("", Some(Duration::from_secs(900)));
+        assert_eq!([clocked.poll("a", None), clocked.poll("a", None)], [Some((900_000, 1)), None]);
+    }
+}

@@ -1,0 +1,95 @@
+//! Remote repositories and charts, as `fleet-bundle` reads them.
+//!
+//! This is apart from `fleet-charts` so that the agent, which downloads charts too, links no git.
+
+mod credentials;
+mod git_chart;
+mod tree;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use fleet_bundle::{ChartArchive, ChartError, ChartRequest, ChartSource};
+use fleet_charts::{Charts, Files, Reference};
+use fleet_git::{Git, Snapshot};
+use fleet_http::Http;
+
+pub use credentials::{ChartCredential, ChartCredentials};
+use git_chart::GitChart;
+pub use tree::GitTree;
+
+/// The charts of one read of a repository. Each server is asked once, also if it fails.
+pub struct RemoteCharts {
+    git: Git,
+    charts: Charts,
+    credentials: ChartCredentials,
+    snapshots: RefCell<HashMap<(fleet_git::Remote, fleet_git::Reference), Result<Snapshot, fleet_git::Error>>>,
+}
+
+impl RemoteCharts {
+    pub fn new(git: Git, charts: &Charts, credentials: ChartCredentials) -> Self {
+        Self { git, charts: charts.session(), credentials, snapshots: RefCell::default() }
+    }
+
+    /// For commands that have no hub to take credentials from.
+    pub fn anonymous() -> Self {
+        let http = Http::default();
+        Self::new(Git::new(http.clone(), false), &Charts::new(http), ChartCredentials::default())
+    }
+
+    fn git_files(&self, chart: GitChart, credential: ChartCredential) -> Result<Files, ChartError> {
+        let mut snapshots = self.snapshots.borrow_mut();
+        let snapshot = snapshots
+            .entry((chart.remote(credential), chart.reference.clone()))
+            .or_insert_with_key(|(remote, reference)| self.git.snapshot(remote, reference))
+            .clone()?;
+        snapshot.keep_cache();
+        chart.files(&snapshot)
+    }
+
+    /// Adds the remedy to a failure that the GitRepo's settings can mend.
+    fn explain(&self, request: &ChartRequest, error: ChartError) -> ChartError {
+        let transfer = match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(fleet_charts::Error::Transfer(transfer)), _) | (_, Some(fleet_git::Error::Transfer(transfer))) => {
+                Some(transfer)
+            }
+            _ => None,
+        };
+        let needs_credential = matches!(transfer, Some(fleet_http::Error::CredentialNeeded { .. }))
+            || error.downcast_ref() == Some(&fleet_git::Error::KeyNeeded);
+        let remedy = match transfer {
+            _ if needs_credential => self.credentials.why_none(request),
+            Some(fleet_http::Error::CredentialRefused { .. }) => "check the GitRepo's Helm Secret",
+            Some(fleet_http::Error::Untrusted { .. }) => "put its authority into the key cacerts of helmSecretName",
+            _ => return error,
+        };
+        format!("{error}; {remedy}").into()
+    }
+}
+
+impl ChartSource for RemoteCharts {
+    fn files(&self, request: &ChartRequest) -> Result<Files, ChartError> {
+        let credential = self.credentials.select(request);
+        let files = match GitChart::parse(request.chart).filter(|_| request.repo.is_empty()) {
+            Some(chart) => chart.and_then(|chart| self.git_files(chart, credential)),
+            None => (self.charts.download(&reference(request), &credential.access))
+                .map(|chart| std::sync::Arc::unwrap_or_clone(chart.files))
+                .map_err(ChartError::from),
+        };
+        files.map_err(|error| self.explain(request, error))
+    }
+
+    fn dependency(&self, request: &ChartRequest) -> Result<ChartArchive, ChartError> {
+        let mut reference = reference(request);
+        if reference.repo.starts_with("oci://") {
+            reference.repo = format!("{}/{}", reference.repo.trim_end_matches('/'), reference.chart);
+        }
+        let archive = (self.charts.archive(&reference, &self.credentials.select(request).access))
+            .map_err(|error| self.explain(request, error.into()))?;
+        Ok(ChartArchive { version: archive.version, bytes: archive.bytes.to_vec() })
+    }
+}
+
+fn reference(request: &ChartRequest) -> Reference {
+    Reference { repo: request.repo.into(), chart: request.chart.into(), version: request.version.into() }
+}
