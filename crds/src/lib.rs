@@ -23,6 +23,7 @@ mod summary;
 mod tenancy;
 
 pub mod carried;
+pub mod cause;
 pub mod condition;
 pub mod definitions;
 pub mod duration;

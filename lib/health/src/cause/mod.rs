@@ -6,30 +6,11 @@
 mod pods;
 
 use fleet_crds::Cause;
+pub use fleet_crds::cause as reason;
 use serde_json::Value;
 
 use crate::json::{Fields, quote};
 pub use pods::{UnreadyPod, of_pod};
-
-/// The values of `Cause::reason`.
-pub mod reason {
-    pub const IMAGE_PULL: &str = "ImagePull";
-    pub const CRASH_LOOP: &str = "CrashLoop";
-    pub const OUT_OF_MEMORY: &str = "OutOfMemory";
-    pub const FAILED: &str = "Failed";
-    pub const UNSCHEDULABLE: &str = "Unschedulable";
-    pub const QUOTA: &str = "Quota";
-    pub const CREATE_REFUSED: &str = "CreateRefused";
-    pub const MISSING_CONFIGURATION: &str = "MissingConfiguration";
-    pub const VOLUME: &str = "Volume";
-    pub const PROBE: &str = "Probe";
-    pub const PENDING_CLAIM: &str = "PendingClaim";
-    pub const NO_ADDRESS: &str = "NoAddress";
-    /// Nothing is known to be wrong yet.
-    pub const STARTING: &str = "Starting";
-    /// Any other warning event.
-    pub const WARNING: &str = "Warning";
-}
 
 /// Finds the cause among the unready pods and the warnings of the object's namespace.
 pub fn find(subject: &Subject, pods: &[&UnreadyPod], warnings: &[&Warning]) -> Option<Cause> {
