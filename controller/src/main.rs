@@ -64,7 +64,9 @@ async fn work(process: &Process, arguments: Arguments) -> Result<()> {
     parts.spawn(sources::run(hub.clone(), arguments.sources));
 
     if hub.is_default_shard() {
-        let registry = registration::Registry::start(hub.clone()).await;
+        let registry = registration::Registry::start(hub.clone(), process.config.cluster_url.to_string()).await;
+        let shared = registry.clone();
+        parts.spawn(async move { agents::run(shared).await });
         parts.spawn(async move { registration::run(registry).await });
     }
 

@@ -25,7 +25,7 @@ use kube::ResourceExt;
 
 pub use self::{
     cluster::is_managed_elsewhere,
-    registry::{Registry, on_cluster_change, on_kubeconfig_change},
+    registry::{Registry, Route, on_cluster_change, on_kubeconfig_change},
     rights::{MANAGER, account_token},
 };
 use crate::settings;

@@ -26,6 +26,8 @@ use crate::hub::Hub;
 
 pub struct Registry {
     pub hub: Arc<Hub>,
+    /// The address at which this process reaches the hub's API server.
+    pub own_address: String,
     pub tokens: Cache<ClusterRegistrationToken>,
     pub requests: Cache<ClusterRegistration>,
     pub(super) namespaces: Cache<PartialObjectMeta<Namespace>, ClusterNamespace>,
@@ -55,7 +57,7 @@ pub struct Route {
 }
 
 impl Registry {
-    pub async fn start(hub: Arc<Hub>) -> Arc<Self> {
+    pub async fn start(hub: Arc<Hub>, own_address: String) -> Arc<Self> {
         let client = &hub.client;
         let all = watcher::Config::default;
         let managed = || all().labels(&format!("{}=true", labels::MANAGED));
@@ -76,6 +78,7 @@ impl Registry {
             grant_namespace: registration_namespace(&hub.namespace),
             by_cluster: Arc::default(),
             hub,
+            own_address,
         };
         tokio::join!(
             registry.tokens.ready(),

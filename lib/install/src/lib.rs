@@ -36,6 +36,9 @@ pub const TOKEN_CLUSTER: &str = "fleet.cattle.io/only-cluster";
 /// An annotation of a Cluster. The value `fleet-rs` lets the hub replace Fleet's agent with ours.
 pub const AGENT_CHOICE: &str = "fleet.cattle.io/agent-implementation";
 
+/// The condition of a Cluster that says whether its agent is as the hub wants it.
+pub const AGENT_MANAGED: &str = "AgentManaged";
+
 /// The namespace in which the hub leaves Grants.
 pub fn registration_namespace(system_namespace: &str) -> String {
     if system_namespace.contains("-system") {
