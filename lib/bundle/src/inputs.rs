@@ -16,15 +16,27 @@ const MAX_WARNINGS: usize = 50;
 #[serde(default)]
 struct Record {
     digest: String,
+    folder: String,
     /// The files and folders that were read, or found absent.
     paths: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<Problem>,
 }
 
+impl Record {
+    fn of(bundle: &Bundle) -> Option<Self> {
+        serde_json::from_str(bundle.metadata.annotations.as_ref()?.get(annotation::INPUTS)?).ok()
+    }
+}
+
+/// The folder in git that a Bundle was read from, `.` for the root.
+pub fn folder_of(bundle: &Bundle) -> Option<String> {
+    Record::of(bundle).map(|record| record.folder).filter(|folder| !folder.is_empty())
+}
+
 /// The warnings of `stored`, if reading `folder` again would start from the same files and the same GitRepo.
 pub fn unchanged(tree: &dyn Tree, gitrepo: &GitRepo, folder: &Folder, stored: &Bundle) -> Option<Vec<Problem>> {
-    let record: Record = serde_json::from_str(stored.metadata.annotations.as_ref()?.get(annotation::INPUTS)?).ok()?;
+    let record = Record::of(stored)?;
     let digest = digest(&Repository::new(tree), gitrepo, folder, &record.paths).ok()??;
     (digest == record.digest).then_some(record.warnings)
 }
@@ -60,7 +72,12 @@ pub(crate) fn record(
         paths = vec![String::new()];
     }
     if let Some(digest) = digest(repository, gitrepo, folder, &paths)? {
-        let record = Record { digest, paths, warnings: warnings.iter().take(MAX_WARNINGS).cloned().collect() };
+        let record = Record {
+            digest,
+            folder: path::shown(&folder.path).to_owned(),
+            paths,
+            warnings: warnings.iter().take(MAX_WARNINGS).cloned().collect(),
+        };
         bundle
             .metadata
             .annotations

@@ -23,13 +23,15 @@ mod problem;
 mod read;
 mod repository;
 pub mod targeting;
+#[cfg(test)]
+mod tests;
 mod tree;
 pub mod values;
 
 pub use charts::{ChartArchive, ChartError, ChartRequest, ChartSource};
 pub use collect::Files;
 pub use discovery::{Discovery, Folder, discover};
-pub use inputs::{adopt, unchanged};
+pub use inputs::{adopt, folder_of, unchanged};
 pub use problem::Problem;
 pub use read::{ReadBundle, origin, read};
 pub use tree::{Entry, EntryKind, MemoryTree, Tree, WorkingFolder};

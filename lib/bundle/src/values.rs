@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fleet_crds::{Bundle, BundleDeploymentOptions, BundleSpec, labels::secret_type, names::sha256};
+use fleet_crds::{
+    Bundle, BundleDeploymentOptions, BundleSpec, carried::ENCRYPTED_VALUES, labels::secret_type, names::sha256,
+};
 use fleet_gocompat::json;
 use k8s_openapi::{
     ByteString,
@@ -11,8 +13,6 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use serde_json::{Map, Value};
-
-use crate::{path, read::ENCRYPTED_FOLDER};
 
 /// The key of the top-level values. A target's are under its name.
 pub(crate) const ROOT_KEY: &str = "values.yaml";
@@ -101,7 +101,7 @@ pub(crate) fn has_values(options: &BundleDeploymentOptions) -> bool {
 }
 
 pub(crate) fn is_encrypted_file(entry: &str) -> bool {
-    path::within(entry, ENCRYPTED_FOLDER).is_some()
+    entry.starts_with(ENCRYPTED_VALUES)
 }
 
 fn keyed_options(spec: &mut BundleSpec) -> impl Iterator<Item = (&str, &mut BundleDeploymentOptions)> {

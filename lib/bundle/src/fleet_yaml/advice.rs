@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fleet_crds::{ClusterMatcher, LabelSelector, TargetCustomizationMode};
+use fleet_crds::TargetCustomizationMode;
 
 use super::{FleetYaml, Places, shape::escape};
-use crate::{Problem, targeting::has_criteria};
+use crate::{
+    Problem,
+    targeting::{covers, impossibility},
+};
 
 /// Options that a customization can hold but not change.
 const TOP_LEVEL_ONLY: [&str; 7] = [
@@ -161,83 +164,5 @@ impl Advice<'_> {
                 self.warn(at, format!("this customization can never match: the one at line {line} takes all its clusters first; {remedy}"));
             }
         }
-    }
-}
-
-fn impossibility(matcher: &ClusterMatcher) -> Option<String> {
-    if !has_criteria(matcher) {
-        return Some("it names no clusterName, clusterSelector, clusterGroup or clusterGroupSelector (`clusterSelector: {}` matches all)".into());
-    }
-    let selectors = [&matcher.cluster_selector, &matcher.cluster_group_selector].into_iter().flatten();
-    let contradicted = selectors.flat_map(Demand::all).find(|(_, demand)| demand.is_impossible());
-    contradicted.map(|(key, _)| format!("its selector contradicts itself about the label {key:?}"))
-}
-
-/// Whether `wide` matches every cluster that `narrow` does.
-fn covers(wide: &ClusterMatcher, narrow: &ClusterMatcher) -> bool {
-    let name = |wide: &String, narrow: &String| wide.is_empty() || wide == narrow;
-    let selector = |wide: &Option<LabelSelector>, narrow: &Option<LabelSelector>| {
-        let narrow = narrow.as_ref().map(Demand::all).unwrap_or_default();
-        wide.iter()
-            .flat_map(Demand::all)
-            .all(|(key, demand)| narrow.get(key).is_some_and(|other| demand.follows_from(other)))
-    };
-    has_criteria(wide)
-        && name(&wide.cluster_name, &narrow.cluster_name)
-        && name(&wide.cluster_group, &narrow.cluster_group)
-        && selector(&wide.cluster_selector, &narrow.cluster_selector)
-        && selector(&wide.cluster_group_selector, &narrow.cluster_group_selector)
-}
-
-/// All that a selector asks of one label.
-#[derive(Default)]
-struct Demand<'a> {
-    present: bool,
-    absent: bool,
-    one_of: Option<Vec<&'a String>>,
-    none_of: Vec<&'a String>,
-}
-
-impl<'a> Demand<'a> {
-    fn all(selector: &'a LabelSelector) -> BTreeMap<&'a String, Self> {
-        let mut demands = BTreeMap::<_, Self>::new();
-        for (key, value) in &selector.match_labels {
-            demands.entry(key).or_default().narrow(vec![value]);
-        }
-        for expression in &selector.match_expressions {
-            let (demand, values) = (demands.entry(&expression.key).or_default(), expression.values.iter());
-            match expression.operator.as_str() {
-                "In" => demand.narrow(values.collect()),
-                "NotIn" => demand.none_of.extend(values),
-                "Exists" => demand.present = true,
-                _ => demand.absent = true,
-            }
-        }
-        demands
-    }
-
-    fn narrow(&mut self, values: Vec<&'a String>) {
-        self.present = true;
-        self.one_of.get_or_insert_with(|| values.clone()).retain(|value| values.contains(value));
-    }
-
-    fn allows(&self, value: &String) -> bool {
-        !self.absent
-            && !self.none_of.contains(&value)
-            && self.one_of.as_ref().is_none_or(|values| values.contains(&value))
-    }
-
-    fn is_impossible(&self) -> bool {
-        (self.present && self.absent)
-            || self.one_of.as_ref().is_some_and(|values| !values.iter().any(|value| self.allows(value)))
-    }
-
-    fn follows_from(&self, other: &Self) -> bool {
-        let values_fit = match &other.one_of {
-            _ if other.absent => true,
-            Some(values) => values.iter().all(|value| !other.allows(value) || self.allows(value)),
-            None => !self.absent && self.one_of.is_none() && self.none_of.iter().all(|value| !other.allows(value)),
-        };
-        values_fit && (other.present || !self.present)
     }
 }

@@ -88,7 +88,15 @@ impl Places {
         Problem::new(&self.file, message).at(ancestors.find_map(|pointer| self.lines.get(pointer).copied()))
     }
 
-    pub(crate) fn has(&self, pointer: &str) -> bool {
+    /// The JSON pointer of the customization at an index of the Bundle's `targets`.
+    pub fn customization(&self, index: usize) -> String {
+        match (0..=index).find(|position| !self.has(&format!("/targets/{position}"))) {
+            Some(older) => format!("/targetCustomizations/{}", index - older),
+            None => format!("/targets/{index}"),
+        }
+    }
+
+    pub fn has(&self, pointer: &str) -> bool {
         self.lines.contains_key(pointer)
     }
 }

@@ -60,7 +60,7 @@ impl Fitter<'_> {
             _ if types.is_empty() => value.clone(),
             Value::Object(entries) if allows("object") => Value::Object(self.fit_entries(entries, schema, at)?),
             Value::Array(items) if allows("array") => {
-                let items = items.iter().enumerate().filter(|(_, item)| !item.is_null());
+                let items = items.iter().enumerate();
                 items
                     .map(|(index, item)| self.fit(item, &schema["items"], &at.item(index)))
                     .collect::<Result<_, _>>()?
@@ -69,6 +69,7 @@ impl Fitter<'_> {
             Value::Number(number) if allows("integer") && number.is_i64() => value.clone(),
             Value::String(_) if allows("string") => value.clone(),
             Value::Null if allows("string") => "".into(),
+            Value::Null if allows("object") => Value::Object(self.fit_entries(&Map::new(), schema, at)?),
             Value::Bool(_) | Value::Number(_) if allows("string") && !allows("integer") => {
                 self.spell(value, at)?.into()
             }

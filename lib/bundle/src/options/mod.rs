@@ -7,6 +7,8 @@ mod usage;
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, names::sha256};
 pub(crate) use merge::overlay;
 use serde_json::json;
+pub use templating::check;
+pub use usage::{reads_cluster, with_placeholders};
 
 use crate::{
     content::json_line,

@@ -2,7 +2,7 @@
 //! result takes the type that YAML sees in it.
 
 use fleet_crds::{BundleDeploymentOptions, HelmOptions};
-use fleet_gocompat::{json, yaml};
+use fleet_gocompat::{json, template, yaml};
 use serde_json::{Map, Value, json};
 
 use super::Error;
@@ -44,6 +44,39 @@ pub(super) fn apply(options: &mut BundleDeploymentOptions, cluster: &ClusterFact
     Ok(templates.warnings)
 }
 
+/// Finds the faults of templates that no cluster can mend: bad syntax and unknown functions.
+pub fn check(options: &BundleDeploymentOptions) -> Result<(), Error> {
+    let Some(helm) = options.helm.as_ref().filter(|helm| !helm.disable_pre_process) else { return Ok(()) };
+    for (key, source) in &helm.template_values {
+        template::check(source).map_err(|failure| entry_error(key, failure.message))?;
+    }
+    let Some(values) = &helm.values else { return Ok(()) };
+    template::check(&yaml::to_string(&json!(values))).map_err(|failure| {
+        values_error(sources(values).iter().find(|(_, source)| template::check(source).is_err()), failure.message)
+    })
+}
+
+/// A template among the values, with the keys that lead to it.
+type Source = (Vec<String>, String);
+
+fn sources(values: &Map<String, Value>) -> Vec<Source> {
+    let mut sources = Vec::new();
+    texts_of_map(values, &mut Vec::new(), &mut |path, text| {
+        sources.extend(text.contains(OPENING).then(|| (path.to_vec(), text.to_owned())));
+    });
+    sources
+}
+
+/// A line of the YAML that we wrote would mean nothing to the user, so a failure is traced to its value.
+fn values_error(culprit: Option<&Source>, message: String) -> Error {
+    let path = culprit.map(|(path, _)| path.as_slice()).unwrap_or_default();
+    Error { path: [&["helm".to_owned(), "values".to_owned()], path].concat(), message }
+}
+
+fn entry_error(key: &str, message: String) -> Error {
+    Error { path: ["helm", "templateValues", key].map(str::to_owned).into(), message }
+}
+
 fn substitute_labels(values: &mut Map<String, Value>, labels: &Value) {
     for value in values.values_mut() {
         match value {
@@ -62,7 +95,7 @@ fn substitute_labels(values: &mut Map<String, Value>, labels: &Value) {
 }
 
 /// Calls `found` with each text among `value`, keys too, and the path to it.
-pub(super) fn texts<'a>(value: &'a Value, path: &mut Vec<String>, found: &mut impl FnMut(&[String], &'a str)) {
+fn texts<'a>(value: &'a Value, path: &mut Vec<String>, found: &mut impl FnMut(&[String], &'a str)) {
     match value {
         Value::String(text) => found(path, text),
         Value::Object(entries) => texts_of_map(entries, path, found),
@@ -90,12 +123,6 @@ pub(super) fn texts_of_map<'a>(
     }
 }
 
-mod template {
-    pub fn render(_: &str, _: &serde_json::Value) -> fleet_gocompat::Result<String> {
-        Err(fleet_gocompat::Error { line: None, message: "templates are not supported yet".into() })
-    }
-}
-
 struct Templates {
     context: Value,
     warnings: Vec<String>,
@@ -103,31 +130,26 @@ struct Templates {
 
 impl Templates {
     fn render_values(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, Error> {
-        let mut sources = Vec::new();
-        texts_of_map(&values, &mut Vec::new(), &mut |path, text| {
-            sources.extend(text.contains(OPENING).then(|| (path.to_vec(), text.to_owned())));
-        });
+        let sources = sources(&values);
         if sources.is_empty() {
             return Ok(values);
         }
-        // A line of the YAML that we wrote means nothing to the user, so a failure is traced to its value.
-        let error = |culprit: Option<&(Vec<String>, String)>, message: String| {
-            let path = culprit.map(|(path, _)| path.as_slice()).unwrap_or_default();
-            Error { path: [&["helm".to_owned(), "values".to_owned()], path].concat(), message }
-        };
         let rendered =
             template::render(&yaml::to_string(&Value::Object(values)), &self.context).map_err(|failure| {
                 let alone = |source: &str| template::render(source, &self.context).err();
                 let culprit =
                     sources.iter().find(|(_, source)| alone(source).is_some_and(|own| own.message == failure.message));
-                error(culprit.or_else(|| sources.iter().find(|(_, source)| alone(source).is_some())), failure.message)
+                values_error(
+                    culprit.or_else(|| sources.iter().find(|(_, source)| alone(source).is_some())),
+                    failure.message,
+                )
             })?;
         let values = yaml::parse(&rendered).map_err(|failure| {
             let breaks_alone = |source: &str| {
                 template::render(&yaml::to_string(&json!({"key": source})), &self.context)
                     .is_ok_and(|text| yaml::parse(&text).is_err())
             };
-            error(sources.iter().find(|(_, source)| breaks_alone(source)), not_yaml(&failure))
+            values_error(sources.iter().find(|(_, source)| breaks_alone(source)), not_yaml(&failure))
         })?;
         for (path, source) in &sources {
             let result = path
@@ -142,12 +164,12 @@ impl Templates {
         match values {
             Value::Object(values) => Ok(values),
             Value::Null => Ok(Map::new()),
-            _ => Err(error(None, "the result is not a map of keys to values".into())),
+            _ => Err(values_error(None, "the result is not a map of keys to values".into())),
         }
     }
 
     fn render_entry(&mut self, key: &str, source: &str) -> Result<Value, Error> {
-        let error = |message| Error { path: ["helm", "templateValues", key].map(str::to_owned).into(), message };
+        let error = |message| entry_error(key, message);
         let text = template::render(source, &self.context).map_err(|failure| error(failure.message))?;
         let value = yaml::parse(&text).map_err(|failure| error(not_yaml(&failure)))?;
         if source.contains(OPENING) && matches!(value, Value::Bool(_) | Value::Number(_)) {

@@ -1,15 +1,27 @@
 //! Which facts of a cluster the templates in some options can read. In doubt, the answer is more.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
-use fleet_crds::HelmOptions;
-use serde_json::{Value, json};
+use fleet_crds::{BundleDeploymentOptions, HelmOptions};
+use regex::Regex;
+use serde_json::{Map, Value, json};
 
 use super::templating::{LABEL_PREFIX, OPENING, context, texts_of_map};
-use crate::targeting::ClusterFacts;
+use crate::{
+    targeting::{ClusterFacts, EXAMPLE},
+    values,
+};
 
-/// The parts of the template context that `helm` refers to, with their values on this cluster.
-pub(super) fn read_from(helm: &HelmOptions, cluster: &ClusterFacts) -> Value {
+static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"Cluster(Labels|Annotations|Values)((?:\.[A-Za-z0-9_]+){0,20})")
+        .expect("the pattern is a valid constant")
+});
+
+/// The labels that values stand for, and each template from its first action on.
+fn mentions(helm: &HelmOptions) -> (Vec<&str>, Vec<&str>) {
     let (mut labels, mut actions) = (Vec::new(), Vec::new());
     let mut note = |text| {
         labels.extend(str::strip_prefix(text, LABEL_PREFIX));
@@ -17,6 +29,42 @@ pub(super) fn read_from(helm: &HelmOptions, cluster: &ClusterFacts) -> Value {
     };
     helm.values.iter().for_each(|values| texts_of_map(values, &mut Vec::new(), &mut |_, text| note(text)));
     helm.template_values.values().for_each(|text| note(text));
+    (labels, actions)
+}
+
+/// Whether the values depend on more of a cluster than its name and namespace.
+pub fn reads_cluster(options: &BundleDeploymentOptions) -> bool {
+    let (labels, actions) = options.helm.as_ref().map(mentions).unwrap_or_default();
+    !labels.is_empty() || actions.iter().any(|text| FIELD.is_match(text) || passes_whole_context(text))
+}
+
+/// `cluster` with a made-up value for each label, annotation and template value that templates name and it lacks.
+pub fn with_placeholders(options: &BundleDeploymentOptions, cluster: &ClusterFacts) -> ClusterFacts {
+    let (_, actions) = options.helm.as_ref().map(mentions).unwrap_or_default();
+    let mut cluster = cluster.clone();
+    let mut made_up = Map::new();
+    // In this order `.a.b` comes after `.a`, and makes a map of it.
+    let fields: BTreeSet<_> =
+        actions.iter().flat_map(|text| FIELD.captures_iter(text)).map(|found| found.extract().1).collect();
+    for [map, keys] in fields {
+        let Some(first) = keys.split('.').nth(1).map(str::to_owned) else { continue };
+        match map {
+            "Labels" => drop(cluster.labels.entry(first).or_insert(EXAMPLE.into())),
+            "Annotations" => drop(cluster.annotations.entry(first).or_insert(EXAMPLE.into())),
+            _ => {
+                let inner = keys.split('.').skip(2).collect::<Vec<_>>();
+                let value = inner.iter().rfold(json!(EXAMPLE), |value, key| json!({*key: value}));
+                values::merge(&mut made_up, &Map::from_iter([(first, value)]));
+            }
+        }
+    }
+    values::merge(&mut made_up, &cluster.template_values);
+    ClusterFacts { template_values: made_up, ..cluster }
+}
+
+/// The parts of the template context that `helm` refers to, with their values on this cluster.
+pub(super) fn read_from(helm: &HelmOptions, cluster: &ClusterFacts) -> Value {
+    let (labels, actions) = mentions(helm);
     if labels.is_empty() && actions.is_empty() {
         return json!({});
     }

@@ -5,24 +5,23 @@
 
 use std::collections::BTreeSet;
 
+use fleet_crds::carried::{ENCRYPTED_VALUES, REPOSITORY, REPOSITORY_PATH};
 use fleet_gocompat::kustomization;
 
-use super::{ENCRYPTED_FOLDER, Reader};
+use super::Reader;
 use crate::{Files, Problem, charts, fleet_yaml::FleetYaml, path, repository};
 
-const CARRIED_FOLDER: &str = ".repository";
-const OWN_PATH_RESOURCE: &str = ".repository-path";
 pub(super) const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// The path in the repository of a resource of the bundle in `folder`.
 pub fn origin(folder: &str, resource: &str) -> String {
-    let carried = [CARRIED_FOLDER, ENCRYPTED_FOLDER].into_iter().find_map(|prefix| path::within(resource, prefix));
+    let carried = [REPOSITORY, ENCRYPTED_VALUES].into_iter().find_map(|prefix| resource.strip_prefix(prefix));
     carried.map_or_else(|| path::join(folder, resource), str::to_owned)
 }
 
 /// The name among the resources of the bundle in `folder` of a path in the repository.
 pub(super) fn resource_name(folder: &str, file: &str) -> String {
-    path::within(file, folder).map_or_else(|| path::join(CARRIED_FOLDER, file), str::to_owned)
+    path::within(file, folder).map_or_else(|| format!("{REPOSITORY}{file}"), str::to_owned)
 }
 
 impl Reader<'_> {
@@ -101,8 +100,8 @@ impl Reader<'_> {
 
     pub(super) fn as_resources(&self, carried: Files) -> Files {
         let own_path =
-            (!carried.is_empty()).then(|| (OWN_PATH_RESOURCE.to_owned(), self.folder.path.clone().into_bytes()));
-        carried.into_iter().map(|(file, bytes)| (path::join(CARRIED_FOLDER, &file), bytes)).chain(own_path).collect()
+            (!carried.is_empty()).then(|| (REPOSITORY_PATH.to_owned(), self.folder.path.clone().into_bytes()));
+        carried.into_iter().map(|(file, bytes)| (format!("{REPOSITORY}{file}"), bytes)).chain(own_path).collect()
     }
 }
 

@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 pub use elsewhere::origin;
 use fleet_crds::{Bundle, BundleSpec, BundleTarget, ClusterMatcher, GitRepo, GitRepoSpec, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-pub(crate) use values_files::ENCRYPTED_FOLDER;
 
 use crate::{
     ChartSource, Folder, Problem, Tree,

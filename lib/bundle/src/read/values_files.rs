@@ -1,5 +1,6 @@
 //! `helm.valuesFiles`: plain files are merged into the values here; encrypted ones travel on for the agent to open.
 
+use fleet_crds::carried::ENCRYPTED_VALUES;
 use serde_json::{Map, Value};
 
 use super::Reader;
@@ -8,9 +9,6 @@ use crate::{
     fleet_yaml::{self, FleetYaml},
     path, repository, values,
 };
-
-/// Holds encrypted values files by their path in the repository. `helm.valuesFiles` then lists these resource names.
-pub(crate) const ENCRYPTED_FOLDER: &str = ".encrypted-values";
 
 impl Reader<'_> {
     /// Returns the encrypted files as further resources.
@@ -26,7 +24,7 @@ impl Reader<'_> {
                 let (file, bytes) = self.values_file(&format!("{at}/helm/valuesFiles/{index}"), written)?;
                 let values = self.parse_values(&file, &bytes)?;
                 if values.get("sops").is_some_and(|sops| sops.get("mac").is_some()) {
-                    *written = path::join(ENCRYPTED_FOLDER, &file);
+                    *written = format!("{ENCRYPTED_VALUES}{file}");
                     encrypted.insert(written.clone(), bytes);
                 } else {
                     values::merge(&mut merged, &values);

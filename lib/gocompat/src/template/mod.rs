@@ -22,9 +22,17 @@ pub fn render(source: &str, context: &serde_json::Value) -> Result<String> {
     if !source.contains("${") {
         return Ok(source.to_owned());
     }
-    // Parser and evaluator recurse within limits that this stack holds, whatever the caller's is.
+    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context))
+}
+
+/// Finds bad syntax and unknown functions, without running the template.
+pub fn check(source: &str) -> Result<()> {
+    if source.contains("${") { on_deep_stack(|| syntax::parse(source).map(drop)) } else { Ok(()) }
+}
+
+/// Parser and evaluator recurse within limits that this stack holds, whatever the caller's is.
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let thread = std::thread::Builder::new().name("template".into()).stack_size(64 << 20);
-    let work = || evaluator::run(&syntax::parse(source)?, context);
     std::thread::scope(|scope| match thread.spawn_scoped(scope, work) {
         Ok(running) => running.join().unwrap_or_else(|_| Err(Error::new("the template is malformed"))),
         Err(error) => Err(Error::new(format!("failed to start a thread for the template: {error}"))),

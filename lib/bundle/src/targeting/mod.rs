@@ -1,5 +1,9 @@
 //! Which clusters get a Bundle, and with which of its customizations.
 
+mod reasoning;
+
+pub use reasoning::{EXAMPLE, example};
+pub(crate) use reasoning::{covers, impossibility};
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_crds::{
@@ -176,7 +180,7 @@ pub fn validate(spec: &BundleSpec) -> Result<(), String> {
     matchers.try_for_each(|matcher| matcher.validate().map_err(|fault| format!("target {:?}: {fault}", matcher.name)))
 }
 
-pub(crate) fn has_criteria(matcher: &ClusterMatcher) -> bool {
+fn has_criteria(matcher: &ClusterMatcher) -> bool {
     let ClusterMatcher { name: _, cluster_name, cluster_selector, cluster_group, cluster_group_selector } = matcher;
     !cluster_name.is_empty()
         || !cluster_group.is_empty()

@@ -1,0 +1,201 @@
+use rstest::rstest;
+use serde_json::json;
+
+use super::*;
+
+/// Reads `options` beside a chart.
+fn with_chart(options: &str) -> Result<ReadBundle, Problem> {
+    try_read(&[("fleet.yaml", options), ("Chart.yaml", CHART), ("v.yaml", "a: 1"), ("list.yaml", "\n- a")], "")
+}
+
+#[rstest]
+#[case::plain(b"defaultNamespace: shop\n".to_vec())]
+#[case::windows("\u{feff}defaultNamespace: shop\r\n".into())]
+#[case::utf16("\u{feff}defaultNamespace: shop\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect())]
+#[case::late(b"---\n# note\n---\ndefaultNamespace: shop".to_vec())]
+#[case::any_case(b"DefaultNAMESPACE: shop\nhelm:\n".to_vec())]
+#[case::anchors(b"x-common: &common {defaultNamespace: shop}\n<<: *common\n".to_vec())]
+#[case::json(b"{\n\t\"defaultNamespace\": \"shop\"\n}".to_vec())]
+fn options_are_read_as_saved(#[case] bytes: Vec<u8>) {
+    let read = read_with(&MemoryTree::new([("fleet.yaml", bytes), ("a.yaml", vec![])]), &Shelf::default(), "").unwrap();
+    assert_eq!((json!(read.bundle.spec.options), read.warnings), (json!({"defaultNamespace": "shop"}), vec![]));
+}
+
+#[rstest]
+#[case("a: 1\nhelm: [unclosed\n", "fleet.yaml:")]
+#[case("- a", "fleet.yaml:1: the file must be a map of keys to values, not a list")]
+#[case("helm:\n  valuesFiles: v.yaml", "fleet.yaml:2: helm.valuesFiles must be a list, not text")]
+#[case("helm:\n  values: [a]", "fleet.yaml:2: helm.values must be a map")]
+#[case("targets:\n- paused: 1\n  doNotDeploy: 'true'", "fleet.yaml:3: targets[0].doNotDeploy must be true or false")]
+#[case("helm:\n  version: 1.10", "fleet.yaml:2: helm.version is read as 1.1; put it in quotes")]
+#[case("\ntargetCustomizationMode: All", "fleet.yaml:2: targetCustomizationMode must be one of FirstMatch, AllMatches")]
+#[case(
+    "rolloutStrategy:\n  maxUnavailable: [1]",
+    "fleet.yaml:2: rolloutStrategy.maxUnavailable must be a whole number or text"
+)]
+#[case("\nname: My App", "fleet.yaml:2: name must be at most 63")]
+#[case("labels:\n  team: a b", "fleet.yaml:2: the label \"team\"")]
+#[case("dependsOn:\n- name: a\n- {}", "fleet.yaml:3: dependsOn[1] needs a name or a selector")]
+#[case("dependsOn:\n- name: a\n  acceptedStates: [Fine]", "fleet.yaml:3: \"Fine\" is not one of the states")]
+#[case(
+    "overrideTargets:\n- clusterSelector: {matchExpressions: [{key: a, operator: Is}]}",
+    "fleet.yaml:2: the operator \"Is\""
+)]
+#[case(
+    "helm:\n  chart: .\n  valuesFiles:\n  - v.yml",
+    "fleet.yaml:4: the values file \"v.yml\" does not exist; did you mean \"v.yaml\"?"
+)]
+#[case("helm: {chart: ., valuesFiles: [../v.yaml]}", "fleet.yaml:1: the values file \"../v.yaml\" lies outside")]
+#[case("helm: {chart: ., valuesFiles: [list.yaml]}", "list.yaml:2: a values file must be a map")]
+#[case("helm:\n  chart: chrat", "fleet.yaml:2: helm.chart is no folder of the repository")]
+#[case("targets:\n- name: a b\n  helm: {values: {a: 1}}", "fleet.yaml:2: \"a b\" cannot name a customization")]
+fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
+    assert_finding(&[with_chart(options).unwrap_err()], expected);
+}
+
+#[rstest]
+#[case(
+    "helm:\n  relaseName: a",
+    "fleet.yaml:2: the unknown key \"helm.relaseName\" has no effect; did you mean \"releaseName\"?"
+)]
+#[case("valuesFrom: []", "fleet.yaml:1: the unknown key \"valuesFrom\" has no effect; it belongs under helm")]
+#[case(
+    "helm:\n  keepResources: true",
+    "fleet.yaml:2: the unknown key \"helm.keepResources\" has no effect; it belongs at the top"
+)]
+#[case("namespace: a\nnamespace: b", "fleet.yaml:2: \"namespace\" is set again, so line 1 has no effect")]
+#[case("namespace: a\n---\npaused: true", "fleet.yaml:3: only the first YAML document is read")]
+#[case("labels: {a: 7, b: true}", "")]
+#[case("labels:\n  site: 0042", "fleet.yaml:2: labels.site is read as 34")]
+#[case("imageScans: [{image: web}]", "fleet.yaml:1: imageScans is unsupported")]
+#[case("forceSyncGeneration: 2", "fleet.yaml:1: forceSyncGeneration has no effect")]
+#[case("namespace: a\ndefaultNamespace: b", "fleet.yaml:2: defaultNamespace has no effect")]
+#[case("namespace: a-${ .ClusterName }", "fleet.yaml:1: `${ }` has no effect here")]
+#[case("helm:\n  valuesFiles: [v.yaml]", "fleet.yaml:2: helm.valuesFiles has no effect without helm.chart")]
+#[case("helm:\n  version: 1.0.0", "fleet.yaml:2: helm.version has no effect")]
+#[case("yaml:\n  overlays: [a]", "fleet.yaml:2: yaml.overlays has no effect on a Helm chart")]
+#[case("kustomize:\n  dir: a", "fleet.yaml:2: kustomize.dir has no effect")]
+#[case(
+    "targets:\n- clusterName: a\n  helm: {maxHistory: 1}",
+    "fleet.yaml:3: helm.maxHistory has no effect in a customization"
+)]
+#[case("keepResources: true\ntargets:\n- clusterName: a\n  keepResources: false", "fleet.yaml:4: false has no effect")]
+#[case(
+    "namespaceLabels: {a: b}\ntargets:\n- clusterName: a\n  namespaceLabels: {a: c}",
+    "fleet.yaml:4: \"a\" gets this value on every cluster"
+)]
+#[case(
+    "targets:\n- name: default\n  clusterName: a\n  helm: {values: {a: 1}}",
+    "fleet.yaml:2: another target is named \"default\""
+)]
+#[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name has no effect")]
+fn slips_deploy_with_a_warning(#[case] options: &str, #[case] expected: &str) {
+    assert_finding(&with_chart(options).unwrap().warnings, expected);
+}
+
+#[rstest]
+#[case("helm: {values: {a: 1}}", "fleet.yaml:1: Helm values have no effect")]
+#[case("helm: {chart: overlays}", "fleet.yaml:1: helm.chart has no effect")]
+#[case("yaml: {overlays: [prod]}", "")]
+#[case(
+    "yaml: {overlays: [prd]}",
+    "fleet.yaml:1: this overlay has no effect, since overlays/prd holds no files; did you mean \"prod\"?"
+)]
+#[case("kustomize: {dir: k}", "k/kustomization.yml: kustomize is not run")]
+#[case("helm: {chart: k, valuesFiles: [overlays/prod/a.yaml]}", "fleet.yaml:1: a.yaml is left out of the bundle")]
+fn options_that_the_files_leave_idle(#[case] options: &str, #[case] expected: &str) {
+    let files = [
+        ("fleet.yaml", options),
+        ("a.yaml", ""),
+        ("overlays/prod/a.yaml", ""),
+        ("k/kustomization.yml", ""),
+        ("k/Chart.yaml", CHART),
+    ];
+    assert_finding(&try_read(&files, "").unwrap().warnings, expected);
+}
+
+#[rstest]
+#[case("name: a", "clusterName: b", "fleet.yaml:2: this customization can never match: it names no")]
+#[case("clusterSelector: {}", "clusterName: b", "fleet.yaml:3: this customization can never match: the one at line 2")]
+#[case("clusterName: b", "clusterSelector: {}", "")]
+#[case("clusterSelector: {matchLabels: {a: b}}", "clusterSelector: {matchLabels: {a: b, c: d}}", "fleet.yaml:3:")]
+#[case("clusterSelector: {matchLabels: {a: b, c: d}}", "clusterSelector: {matchLabels: {a: b}}", "")]
+#[case(
+    "clusterSelector: {matchExpressions: [{key: a, operator: NotIn, values: [c]}]}",
+    "clusterSelector: {matchLabels: {a: b}}",
+    "fleet.yaml:3:"
+)]
+#[case(
+    "clusterSelector: {matchExpressions: [{key: a, operator: NotIn, values: [b]}]}",
+    "clusterSelector: {matchLabels: {a: b}}",
+    ""
+)]
+#[case(
+    "clusterName: a",
+    "clusterSelector: {matchLabels: {a: b}, matchExpressions: [{key: a, operator: DoesNotExist}]}",
+    "fleet.yaml:3:"
+)]
+fn customizations_that_can_never_match(#[case] first: &str, #[case] second: &str, #[case] expected: &str) {
+    assert_finding(&with_chart(&format!("targetCustomizations:\n- {first}\n- {second}")).unwrap().warnings, expected);
+}
+
+#[test]
+fn the_gitrepo_overrules_the_folder() {
+    let options = "name: own\nlabels: {tier: web}\nserviceAccount: a\npaused: true\ncorrectDrift: {force: true}\n\
+                   targets: [{clusterName: a}]\ntargetCustomizations: [{clusterName: b, namespace: b, serviceAccount: b}]";
+    let spec = "targetNamespace: shop, serviceAccount: deployer, forceSyncGeneration: 3, keepResources: true, \
+                correctDrift: {keepFailHistory: true}, targets: [{clusterGroup: all}]";
+    let mut bundle = try_read(&[("fleet.yaml", options), ("a.yaml", "")], spec).unwrap().bundle;
+    bundle.metadata.annotations = None;
+    let expected = json!({
+        "apiVersion": "fleet.cattle.io/v1alpha1",
+        "kind": "Bundle",
+        "metadata": {
+            "name": "own",
+            "namespace": "team",
+            "labels": {"tier": "web", "fleet.cattle.io/repo-name": "app", "fleet.cattle.io/commit": "c0ffee"},
+        },
+        "spec": {
+            "namespace": "shop",
+            "serviceAccount": "deployer",
+            "forceSyncGeneration": 3,
+            "keepResources": true,
+            "paused": true,
+            "correctDrift": {"force": true},
+            "resources": [{"name": "a.yaml"}],
+            "targets": [
+                {"name": "target000", "clusterName": "a", "namespace": "shop"},
+                {"name": "target001", "clusterName": "b", "namespace": "shop", "serviceAccount": "b"},
+                {"clusterGroup": "all", "namespace": "shop"},
+            ],
+            "targetRestrictions": [{"clusterGroup": "all"}],
+        },
+    });
+    assert_eq!(json!(bundle), expected);
+}
+
+#[rstest]
+#[case("", "", json!([{"name": "default", "clusterGroup": "default"}]))]
+#[case("overrideTargets: [{clusterName: b}]", "targets: [{clusterName: a}]", json!([{"clusterName": "b"}]))]
+#[case("overrideTargets: []", "targets: [{clusterName: a}]", json!([{"name": "default", "clusterGroup": "default"}]))]
+fn targets_have_a_default_and_can_be_overridden(
+    #[case] options: &str,
+    #[case] spec: &str,
+    #[case] expected: serde_json::Value,
+) {
+    assert_eq!(
+        json!(try_read(&[("fleet.yaml", options), ("a.yaml", "")], spec).unwrap().bundle.spec.targets),
+        expected
+    );
+}
+
+#[test]
+fn the_published_schema_is_that_of_the_types() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../schemas/fleet-yaml.json");
+    let generated = serde_json::to_string_pretty(&crate::fleet_yaml::schema()).unwrap() + "\n";
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        std::fs::write(file, &generated).unwrap();
+    }
+    let is_current = std::fs::read_to_string(file).unwrap() == generated;
+    assert!(is_current, "schemas/fleet-yaml.json is out of date: run UPDATE_SCHEMA=1 cargo test -p fleet-bundle");
+}
