@@ -1,0 +1,13 @@
+//! Reads and changes a hub with a user's own rights, for the command line and the dashboard.
+
+mod actions;
+mod errors;
+mod live;
+mod load;
+mod names;
+
+pub use actions::{Action, act};
+pub use errors::describe;
+pub use live::{Live, Lost, Scope};
+pub use load::{Depth, load, load_about};
+pub use names::{api_resource, dynamic_api, resolve, select};

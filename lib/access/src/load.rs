@@ -1,0 +1,196 @@
+//! One reading of the hub, with no more objects than the question needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use fleet_crds::{Bundle, BundleDeployment, Key, labels};
+use fleet_explain::{Detail, Kind, Objects, Snapshot, Subject};
+use futures::future::try_join_all;
+use kube::api::ListParams;
+use kube::core::Request;
+use kube::{Client, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::errors::is_refusal;
+
+/// How many BundleDeployments are read for a quick answer. The hub's summaries stand in for the rest.
+const QUICK_DEPLOYMENTS: i64 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// The deployments of bundles that are not Ready, up to a limit.
+    Quick,
+    Full,
+}
+
+/// Every source, bundle, cluster and open removal in one namespace or in all, without deployments.
+pub async fn load(client: &Client, namespace: Option<&str>) -> Result<Snapshot> {
+    let reader = Reader::new(client);
+    let snapshot = reader.objects(namespace, "").await?;
+    Ok(reader.finish(snapshot))
+}
+
+/// What it takes to explain one subject, on every cluster or on one.
+pub async fn load_about(client: &Client, subject: &Subject, cluster: Option<&Key>, depth: Depth) -> Result<Snapshot> {
+    let reader = Reader::new(client);
+    let namespace = Some(&*subject.key.namespace);
+    let own = subject.kind.bundle_label().map(|label| format!("{label}={}", subject.key.name)).unwrap_or_default();
+    let mut snapshot = reader.objects(namespace, &own).await?;
+    if !own.is_empty() && snapshot.bundles.values().any(|bundle| !bundle.spec.depends_on.is_empty()) {
+        snapshot.bundles = reader.optional(namespace, ListParams::default()).await?;
+    }
+    match cluster.or((subject.kind == Kind::Cluster).then_some(&subject.key)) {
+        Some(cluster) => reader.deployments_on(cluster, &mut snapshot).await?,
+        None => reader.deployments_of(wanted_bundles(&snapshot, subject, depth), &mut snapshot).await?,
+    }
+    Ok(reader.finish(snapshot))
+}
+
+/// The subject's bundles and those that they depend on, as far as the depth allows.
+fn wanted_bundles(snapshot: &Snapshot, subject: &Subject, depth: Depth) -> BTreeSet<Key> {
+    let mut bundles = snapshot.bundles_of(subject);
+    let dependencies: Vec<_> = bundles.iter().flat_map(|(key, bundle)| snapshot.dependencies(key, bundle)).collect();
+    bundles.extend(dependencies);
+    // Those whose summaries leave most out come first.
+    bundles.sort_by_key(|(_, bundle)| bundle.status.summary.ready.saturating_sub(bundle.status.summary.desired_ready));
+    let mut left = QUICK_DEPLOYMENTS;
+    let small =
+        bundles.iter().map(|(_, bundle)| bundle.status.summary.desired_ready).fold(0, i64::saturating_add) <= left / 10;
+    let mut is_affordable = |bundle: &Bundle| {
+        let summary = &bundle.status.summary;
+        let affordable = summary.ready < summary.desired_ready && summary.desired_ready <= left;
+        left -= if affordable { summary.desired_ready } else { 0 };
+        affordable
+    };
+    let wanted = bundles.into_iter().filter(|(_, bundle)| depth == Depth::Full || small || is_affordable(bundle));
+    wanted.map(|(key, _)| key.clone()).collect()
+}
+
+struct Reader<'a> {
+    client: &'a Client,
+    hidden: Mutex<BTreeSet<String>>,
+    unreadable: Mutex<Vec<String>>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(client: &'a Client) -> Self {
+        Self { client, hidden: Mutex::default(), unreadable: Mutex::default() }
+    }
+
+    fn finish(self, snapshot: Snapshot) -> Snapshot {
+        Snapshot { hidden: self.hidden.into_inner(), unreadable: self.unreadable.into_inner(), ..snapshot }
+    }
+
+    async fn objects(&self, namespace: Option<&str>, bundle_selector: &str) -> Result<Snapshot> {
+        let all = ListParams::default;
+        let (git_repos, helm_ops, bundles, clusters, groups, removals) = tokio::join!(
+            self.list(namespace, all()),
+            self.optional(namespace, all()),
+            self.optional(namespace, all().labels(bundle_selector)),
+            self.optional(namespace, all()),
+            self.optional(namespace, all()),
+            self.optional(None, all().labels(&bundles_in(namespace))),
+        );
+        Ok(Snapshot {
+            git_repos: git_repos.context("cannot list gitrepos")?,
+            helm_ops: helm_ops?,
+            bundles: bundles?,
+            clusters: clusters?,
+            groups: groups?,
+            removals: removals?,
+            ..Snapshot::default()
+        })
+    }
+
+    async fn deployments_on(&self, cluster: &Key, snapshot: &mut Snapshot) -> Result<()> {
+        let namespace = fleet_crds::names::cluster_namespace(&cluster.namespace, &cluster.name);
+        let found: Objects<BundleDeployment> = self.optional(Some(&namespace), ListParams::default()).await?;
+        found.into_values().for_each(|deployment| snapshot.add_deployment(deployment));
+        // A BundleNamespaceMapping brings bundles from other namespaces.
+        let foreign = snapshot.deployments.keys().filter(|bundle| !snapshot.bundles.contains_key(*bundle));
+        let foreign = foreign.filter(|bundle| bundle.namespace != cluster.namespace).map(|bundle| {
+            self.optional::<Bundle>(
+                Some(&bundle.namespace),
+                ListParams::default().fields(&format!("metadata.name={}", bundle.name)),
+            )
+        });
+        let foreign = try_join_all(foreign).await?;
+        snapshot.bundles.extend(foreign.into_iter().flatten());
+        if !snapshot.clusters.contains_key(cluster) {
+            snapshot.clusters.extend(self.optional(Some(&cluster.namespace), ListParams::default()).await?);
+        }
+        Ok(())
+    }
+
+    async fn deployments_of(&self, bundles: BTreeSet<Key>, snapshot: &mut Snapshot) -> Result<()> {
+        let Some(first) = bundles.first() else { return Ok(()) };
+        let names: Vec<&str> = bundles.iter().map(|key| &*key.name).collect();
+        let lists = names.chunks(100).map(|names| {
+            let selector =
+                format!("{},{} in ({})", bundles_in(Some(&first.namespace)), labels::BUNDLE_NAME, names.join(","));
+            // From the API server's cache: on an older etcd it would otherwise decode every deployment to pick these.
+            self.optional::<BundleDeployment>(None, ListParams::default().labels(&selector).match_any())
+        });
+        try_join_all(lists)
+            .await?
+            .into_iter()
+            .flat_map(BTreeMap::into_values)
+            .for_each(|found| snapshot.add_deployment(found));
+        if !self.hidden.lock().contains(&*BundleDeployment::kind(&())) {
+            snapshot.detail = Detail::Bundles(bundles);
+        }
+        Ok(())
+    }
+
+    /// A kind that this user may not list, or that this hub lacks, is empty.
+    async fn optional<K: Stored>(&self, namespace: Option<&str>, parameters: ListParams) -> Result<Objects<K>> {
+        match self.list(namespace, parameters).await {
+            Err(error) if is_refusal(&error) => {
+                self.hidden.lock().insert(K::kind(&()).into_owned());
+                Ok(Objects::new())
+            }
+            listed => listed.with_context(|| format!("cannot list {}", K::plural(&()))),
+        }
+    }
+
+    /// Each object is parsed by itself, so that a bad one hides no other.
+    async fn list<K: Stored>(&self, namespace: Option<&str>, parameters: ListParams) -> kube::Result<Objects<K>> {
+        #[derive(serde::Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
+        }
+        let request = Request::new(K::url_path(&(), namespace)).list(&parameters).map_err(kube::Error::BuildRequest)?;
+        let text = self.client.request_text(request).await?;
+        let mut objects = Objects::new();
+        for item in serde_json::from_str::<List<'_>>(&text).map_err(kube::Error::SerdeError)?.items {
+            match serde_json::from_str::<K>(item.get()) {
+                Ok(object) => drop(objects.insert(Key::of(&object), Arc::new(object))),
+                Err(error) => {
+                    let named = serde_json::from_str::<kube::core::PartialObjectMeta<K>>(item.get());
+                    let key = named.map(|object| Key::of(&object)).unwrap_or_default();
+                    self.unreadable.lock().push(format!("{} {key} cannot be read: {error}", K::kind(&())));
+                }
+            }
+        }
+        Ok(objects)
+    }
+}
+
+pub(crate) trait Stored:
+    Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Stored for K where
+    K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// The selector of the deployments and removals of a namespace's bundles, which lie in the clusters' namespaces.
+pub(crate) fn bundles_in(namespace: Option<&str>) -> String {
+    namespace.map(|namespace| format!("{}={namespace}", labels::BUNDLE_NAMESPACE)).unwrap_or_default()
+}

@@ -1,0 +1,92 @@
+//! Drift, field by field.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use fleet_crds::ModifiedStatus;
+use serde_json::Value;
+
+/// A value is JSON, and `None` where the field is unset. Both are `None` where the values are secret or not reported.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldChange {
+    pub path: String,
+    pub desired: Option<String>,
+    pub live: Option<String>,
+}
+
+impl FieldChange {
+    /// Empty if the agent reports only a patch, as Fleet's does.
+    pub fn all(status: &ModifiedStatus) -> Vec<Self> {
+        let mut changes = Vec::new();
+        if let (Ok(desired), Ok(live)) = (serde_json::from_str(&status.patch), serde_json::from_str(&status.live)) {
+            compare("", &desired, &live, &mut changes);
+        }
+        if changes.is_empty() {
+            changes.extend(status.fields.iter().map(|path| Self { path: path.clone(), desired: None, live: None }));
+        }
+        changes
+    }
+}
+
+fn compare(path: &str, desired: &Value, live: &Value, changes: &mut Vec<FieldChange>) {
+    match (desired, live) {
+        _ if desired == live => {}
+        (Value::Object(wanted), Value::Object(found)) => {
+            for key in wanted.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+                compare(format!("{path}.{key}").trim_start_matches('.'), &desired[key], &live[key], changes);
+            }
+        }
+        (Value::Array(wanted), Value::Array(found)) if wanted.len() == found.len() => {
+            for (index, (desired, live)) in wanted.iter().zip(found).enumerate() {
+                compare(&format!("{path}[{index}]"), desired, live, changes);
+            }
+        }
+        _ => {
+            let shown = |value: &Value| (!value.is_null()).then(|| value.to_string());
+            changes.push(FieldChange { path: path.to_owned(), desired: shown(desired), live: shown(live) });
+        }
+    }
+}
+
+impl fmt::Display for FieldChange {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (live, desired) = (self.live.as_deref(), self.desired.as_deref());
+        match live.or(desired) {
+            None => write!(formatter, "{} was changed", self.path),
+            Some(_) => write!(
+                formatter,
+                "{} is {}, and should be {}",
+                self.path,
+                live.unwrap_or("unset"),
+                desired.unwrap_or("unset")
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::a_number(r#"{"spec":{"replicas":2}}"#, r#"{"spec":{"replicas":5}}"#, "spec.replicas is 5, and should be 2")]
+    #[case::in_a_list(
+        r#"{"c":[{"name":"a","image":"x"}]}"#,
+        r#"{"c":[{"name":"a","image":"y"}]}"#,
+        r#"c[0].image is "y", and should be "x""#
+    )]
+    #[case::removed(r#"{"data":{"a":"1"}}"#, r#"{"data":{"a":null}}"#, r#"data.a is unset, and should be "1""#)]
+    #[case::masked(r#"{"data":{"a":"***"}}"#, r#"{"data":{"a":"***"}}"#, "data.a was changed")]
+    #[case::cut_short(r#"{"data":{"a":"#, "", "data.a was changed")]
+    fn a_change_names_its_field_and_both_values(#[case] patch: &str, #[case] live: &str, #[case] expected: &str) {
+        let status = ModifiedStatus {
+            patch: patch.into(),
+            live: live.into(),
+            fields: vec!["data.a".into()],
+            ..Default::default()
+        };
+        assert_eq!(FieldChange::all(&status).iter().map(ToString::to_string).collect::<Vec<_>>(), [expected]);
+    }
+}

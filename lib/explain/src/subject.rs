@@ -1,0 +1,75 @@
+//! What can be asked about.
+
+use std::fmt;
+
+use fleet_crds::Key;
+use serde::ser::SerializeStruct;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+pub enum Kind {
+    GitRepo,
+    HelmOp,
+    Bundle,
+    Cluster,
+}
+
+impl Kind {
+    /// In the order in which a bare name is looked up.
+    pub const ALL: [Self; 4] = [Self::GitRepo, Self::HelmOp, Self::Bundle, Self::Cluster];
+
+    /// As it is typed in commands and addresses.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::GitRepo => "gitrepo",
+            Self::HelmOp => "helmop",
+            Self::Bundle => "bundle",
+            Self::Cluster => "cluster",
+        }
+    }
+
+    /// Reads [`Kind::word`], also in the plural and in any case.
+    pub fn from_word(word: &str) -> Option<Self> {
+        let word = word.to_lowercase();
+        Self::ALL.into_iter().find(|kind| kind.word() == word.strip_suffix('s').unwrap_or(&word))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl Subject {
+    pub fn new(kind: Kind, key: &Key) -> Self {
+        Self { kind, key: key.clone() }
+    }
+
+    /// The `fleetctl` command that does something to it.
+    pub fn command(&self, verb: &str) -> String {
+        let name = format!("{}/{}", self.kind.word(), self.key.name);
+        crate::words::command(&["fleetctl", verb, &name, "-n", &self.key.namespace])
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind, self.key)
+    }
+}
+
+impl serde::Serialize for Subject {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Subject", 3)?;
+        fields.serialize_field("kind", &self.kind)?;
+        fields.serialize_field("namespace", &*self.key.namespace)?;
+        fields.serialize_field("name", &*self.key.name)?;
+        fields.end()
+    }
+}
