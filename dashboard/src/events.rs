@@ -1,0 +1,30 @@
+//! Tells browsers when to fetch their page again.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, Sse};
+use futures::{StreamExt, stream};
+use tokio::time::{sleep, timeout};
+
+use crate::Site;
+
+/// However busy the fleet is, a page is rendered no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(400);
+/// Ages move on with no change, and the browser takes a longer silence for a lost connection.
+const LONGEST_GAP: Duration = Duration::from_secs(5);
+
+pub async fn stream(State(site): State<Arc<Site>>) -> impl IntoResponse {
+    let later = stream::unfold(site.live.changes(), async |mut changes| {
+        sleep(SHORTEST_GAP).await;
+        let _ = timeout(LONGEST_GAP, changes.changed()).await;
+        Some(((), changes))
+    });
+    // The first covers whatever changed between the page and this request.
+    let events = stream::iter([()]).chain(later).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
+    // Without this header nginx would hold the events back.
+    ([("x-accel-buffering", "no")], Sse::new(events.take_until(site.stop.clone().cancelled_owned())))
+}

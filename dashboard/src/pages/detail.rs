@@ -1,0 +1,125 @@
+//! The page of one source, bundle, cluster or deployment: the explanation on the left, the facts on the right.
+
+use std::sync::Arc;
+
+use fleet_crds::Key;
+use fleet_explain::{Explanation, Kind, Subject, Targeting};
+use maud::{Markup, html};
+
+use crate::parts::frame::{Page, actions, heading};
+use crate::parts::{View, findings, legend, link, panels, progress, section, tables};
+
+const ROLLOUTS_SHOWN: usize = 10;
+
+/// `None` if there is no such subject.
+pub fn page(view: &View<'_>, subject: &Subject) -> Option<Page> {
+    let explanation = view.snapshot.explain(subject)?;
+    let (tab, (main, side)) = match subject.kind {
+        Kind::GitRepo | Kind::HelmOp => ("/sources", source(view, subject, &explanation)),
+        Kind::Bundle => ("/bundles", bundle(view, subject, &explanation)?),
+        Kind::Cluster => ("/clusters", cluster(view, subject, &explanation)?),
+    };
+    let standing = &explanation.standing;
+    let body = html! {
+        (heading(html! { a href=(tab) { (subject.kind) } " in " (subject.key.namespace) }, html! { (subject.key.name) }, standing, actions(view, standing, "")))
+        div.columns {
+            div.stack { (findings::explanation(view, &explanation)) (main) }
+            div.stack { (side) (panels::recent_changes(view, Some(subject))) }
+        }
+    };
+    Some(Page { title: format!("{}: {}", subject.key.name, standing.verdict), tab, body })
+}
+
+fn tally_facts(explanation: &Explanation) -> Markup {
+    let tally = &explanation.standing.tally;
+    html! { @if tally.total() > 0 { dt { "Ready" } dd { (progress(tally)) @if tally.ready() < tally.total() { (legend(tally)) } } } }
+}
+
+fn source(view: &View<'_>, subject: &Subject, explanation: &Explanation) -> (Markup, Markup) {
+    let bundles = view.snapshot.bundles_of(subject);
+    let standings =
+        view.snapshot.standings_of(&bundles.iter().map(|(key, _)| Subject::new(Kind::Bundle, key)).collect::<Vec<_>>());
+    let in_order = standings.iter().filter_map(|standing| view.snapshot.bundles.get_key_value(&standing.subject.key));
+    let staged: Vec<_> =
+        in_order.filter(|(_, bundle)| bundle.status.partitions.len() > 1).take(ROLLOUTS_SHOWN).collect();
+    let main = html! {
+        @if !staged.is_empty() {
+            (section("Rollout by partition", None, html! {
+                ul.card.rows { @for (key, bundle) in staged { li { strong { (link(Kind::Bundle, key)) } (panels::partitions(bundle)) } } }
+            }))
+        }
+        @if !standings.is_empty() { (section("Bundles", Some(standings.len()), tables::bundles_of_source(view, &standings))) }
+    };
+    let facts = html! {
+        (tally_facts(explanation))
+        @if let Some(origin) = &explanation.origin { (panels::origin_facts(view, origin)) }
+        (panels::label_facts(view, subject, "/sources"))
+    };
+    (main, panels::facts("Details", facts))
+}
+
+fn bundle(view: &View<'_>, subject: &Subject, explanation: &Explanation) -> Option<(Markup, Markup)> {
+    let (key, bundle) = view.snapshot.bundles.get_key_value(&subject.key)?;
+    let placements = Targeting::new(view.snapshot).placements(key, bundle);
+    let main = html! {
+        (panels::drift(&placements))
+        @if bundle.status.partitions.len() > 1 { (section("Rollout by partition", None, html! { div.card.padded { (panels::partitions(bundle)) } })) }
+        (tables::placements(view, &placements, Kind::Cluster))
+        (tables::objects(view, &placements))
+    };
+    let facts = html! { (tally_facts(explanation)) (panels::bundle_facts(view, key, bundle)) (panels::label_facts(view, subject, "/bundles")) };
+    Some((main, html! { (panels::facts("Details", facts)) (panels::dependencies(view, key, bundle, None)) }))
+}
+
+fn cluster(view: &View<'_>, subject: &Subject, explanation: &Explanation) -> Option<(Markup, Markup)> {
+    let cluster = view.snapshot.clusters.get(&subject.key)?;
+    let (placements, _) = Targeting::new(view.snapshot).on_cluster(&view.snapshot.bundles_of(subject), &subject.key);
+    let main = html! {
+        (panels::drift(&placements))
+        (tables::placements(view, &placements, Kind::Bundle))
+        (tables::objects(view, &placements))
+        (findings::exclusions(explanation))
+    };
+    let facts = html! { (tally_facts(explanation)) (panels::agent_facts(view, cluster)) (panels::label_facts(view, subject, "/clusters")) };
+    Some((main, panels::facts("Details", facts)))
+}
+
+/// One bundle on one cluster; or why that cluster does not get it.
+pub fn deployment(view: &View<'_>, bundle_key: &Key, cluster_key: &Key) -> Option<Page> {
+    let snapshot = view.snapshot;
+    let (key, bundle) = snapshot.bundles.get_key_value(bundle_key)?;
+    let explanation = snapshot.explain_on(&Subject::new(Kind::Bundle, key), cluster_key)?;
+    let placements = Vec::from_iter(Targeting::new(snapshot).placement(key, bundle, cluster_key));
+    let cluster = snapshot.clusters.get(cluster_key).map(Arc::as_ref);
+    if placements.is_empty() && cluster.is_none() {
+        return None;
+    }
+    let standing = &explanation.standing;
+    let facts = html! {
+        @if let Some(deployment) = snapshot.deployment(key, cluster_key) {
+            @if let Some((release, revision)) = deployment.status.release.rsplit_once(':') {
+                dt { "Release" } dd { (release) br; span #revision { "revision " (revision) } }
+            }
+            dt { "Fleet state" } dd { (deployment.state()) }
+        }
+        (panels::bundle_facts(view, key, bundle))
+    };
+    let trail = html! { "Bundle " (link(Kind::Bundle, key)) " on cluster " (link(Kind::Cluster, cluster_key)) };
+    let body = html! {
+        (heading(trail, html! { (key.name) span.muted { " on " } (cluster_key.name) }, standing, actions(view, standing, "bundle")))
+        div.columns {
+            div.stack {
+                (findings::explanation(view, &explanation))
+                (findings::exclusions(&explanation))
+                (panels::drift(&placements))
+                (tables::objects(view, &placements))
+            }
+            div.stack {
+                (panels::facts("Details", facts))
+                (panels::dependencies(view, key, bundle, Some(cluster_key)))
+                @if let Some(cluster) = cluster { (panels::facts("Cluster", panels::agent_facts(view, cluster))) }
+            }
+        }
+    };
+    Some(Page { title: format!("{} on {}: {}", key.name, cluster_key.name, standing.verdict), tab: "/bundles", body })
+}

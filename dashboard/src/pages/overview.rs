@@ -1,0 +1,137 @@
+//! The first page: is all well, and if not, what needs attention first.
+
+use fleet_explain::words::number;
+use fleet_explain::{Kind, Standing, Tally, Verdict};
+use maud::{Markup, html};
+
+use super::lists::source_standings;
+use crate::parts::frame::Page;
+use crate::parts::{View, badge, bar, brief, findings, legend, link, panels, progress, section};
+
+const LISTED: usize = 8;
+
+pub fn page(view: &View<'_>) -> Page {
+    let snapshot = view.snapshot;
+    let (sources, bundles, clusters) =
+        (source_standings(view), snapshot.standings(Kind::Bundle), snapshot.standings(Kind::Cluster));
+    let removals = findings::removals(view, &snapshot.removals_of(None, None));
+    let only_agents =
+        bundles.iter().all(|bundle| bundle.subject.key.name.starts_with(fleet_crds::names::AGENT_BUNDLE_PREFIX));
+    let mut attention = snapshot.attention();
+    attention.retain(|finding| finding.verdict != Verdict::Progressing || finding.subject.is_some());
+    if sources.is_empty() && only_agents {
+        let body = html! { (welcome(clusters.is_empty())) (findings::cards(view, &attention)) (removals) };
+        return Page { title: "Welcome".into(), tab: "/", body };
+    }
+
+    let mut deployments = Tally::default();
+    bundles.iter().for_each(|bundle| deployments.merge(&bundle.tally));
+    let rolling: Vec<_> = bundles.iter().filter(|bundle| is_rolling(view, bundle)).collect();
+    let body = html! {
+        div.summary {
+            div.card {
+                h1 #ready { strong { (number(deployments.ready())) } " of " strong { (number(deployments.total())) } " bundle deployments are ready" }
+                (bar(&deployments))
+                (legend(&deployments))
+            }
+            div.card.totals { (total("Sources", "/sources", &sources)) (total("Bundles", "/bundles", &bundles)) (total("Clusters", "/clusters", &clusters)) }
+        }
+        div.columns {
+            div.stack {
+                @if !attention.is_empty() { (section("Needs attention", Some(attention.len()), findings::cards(view, &attention))) }
+                @if !rolling.is_empty() { (section("Rollouts in progress", Some(rolling.len()), rollouts(view, &rolling))) }
+                (removals)
+                @if !sources.is_empty() { (section("Sources", Some(sources.len()), source_rows(view, &sources))) }
+            }
+            div.stack {
+                @if !clusters.is_empty() { (section("Clusters", Some(clusters.len()), cluster_rows(&clusters))) }
+                (panels::recent_changes(view, None))
+            }
+        }
+    };
+    Page { title: format!("{deployments} ready"), tab: "/", body }
+}
+
+fn is_rolling(view: &View<'_>, standing: &Standing) -> bool {
+    let summary = view.snapshot.bundles.get(&standing.subject.key).map(|bundle| &bundle.status.summary);
+    let behind =
+        summary.is_some_and(|summary| summary.wait_applied > 0 || summary.out_of_sync > 0 || summary.pending > 0);
+    standing.tally.count(Verdict::Progressing) > 0 || (behind && standing.verdict != Verdict::Paused)
+}
+
+fn total(name: &str, path: &str, standings: &[Standing]) -> Markup {
+    let tally: Tally = standings.iter().map(|standing| standing.verdict).collect();
+    html! { a href=(path) { (name) (progress(&tally)) } }
+}
+
+fn rollouts(view: &View<'_>, bundles: &[&Standing]) -> Markup {
+    html! {
+        ul.card.rows {
+            @for Standing { subject, tally, .. } in bundles.iter().take(LISTED) {
+                li {
+                    div.between { (link(Kind::Bundle, &subject.key)) (progress(tally)) }
+                    (legend(tally))
+                    @if let Some(bundle) = view.snapshot.bundles.get(&subject.key) { (panels::partitions(bundle)) }
+                }
+            }
+            (rest(bundles.len(), "/bundles?state=unready"))
+        }
+    }
+}
+
+fn source_rows(view: &View<'_>, sources: &[Standing]) -> Markup {
+    html! {
+        ul.card.rows {
+            @for Standing { subject, verdict, tally, paused } in sources.iter().take(LISTED) {
+                li {
+                    div.between {
+                        span {
+                            strong { (link(subject.kind, &subject.key)) } " " (badge(*verdict))
+                            @if *paused && *verdict != Verdict::Paused { " " (badge(Verdict::Paused)) }
+                        }
+                        (progress(tally))
+                    }
+                    @if let Some(origin) = view.snapshot.source(subject).map(|source| source.origin()) {
+                        p.muted {
+                            code { (origin.short_version) } " "
+                            @if origin.author.is_empty() { (origin.address) } @else { (brief(&origin.subject, 120)) " · " (brief(&origin.author, 60)) }
+                            @if let Some(time) = origin.time { ", " (view.ago(time)) }
+                        }
+                    }
+                }
+            }
+            (rest(sources.len(), "/sources"))
+        }
+    }
+}
+
+fn cluster_rows(clusters: &[Standing]) -> Markup {
+    html! {
+        ul.card.rows {
+            @for Standing { subject, verdict, tally, .. } in clusters.iter().take(LISTED) {
+                li { div.between { (link(Kind::Cluster, &subject.key)) span { span.muted { (tally) } " " (badge(*verdict)) } } }
+            }
+            (rest(clusters.len(), "/clusters"))
+        }
+    }
+}
+
+fn rest(count: usize, path: &str) -> Markup {
+    html! { @if count > LISTED { li { a href=(path) { "See all " (number(count)) } } } }
+}
+
+fn welcome(no_clusters: bool) -> Markup {
+    html! {
+        section.card.welcome {
+            h1 { "Add your first repository" }
+            p.muted { "fleet-rs deploys the folders of a git repository to your clusters: plain YAML, Helm charts and kustomizations. Nothing is deployed from here yet." }
+            @if no_clusters {
+                h2 { "Join a cluster" }
+                pre.evidence { "fleetctl cluster add NAME --context KUBECONFIG_CONTEXT" }
+            }
+            h2 { "Name a repository" }
+            pre.evidence { "fleetctl repo add NAME https://git.example.com/team/app.git --all-clusters" }
+            p.muted { "This page changes by itself as soon as you have." }
+        }
+    }
+}

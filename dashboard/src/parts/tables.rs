@@ -1,0 +1,131 @@
+//! Tables of sources, bundles, clusters, deployments and deployed objects.
+
+use std::cmp::Reverse;
+
+use fleet_explain::{Kind, ObjectHealth, Placement, Standing, Subject, Verdict};
+use maud::{Markup, html};
+
+use super::{View, badge, brief, link, progress, section};
+use crate::address::{self, is_found};
+
+const ROWS: usize = 100;
+const CAUSE_BYTES: usize = 200;
+
+fn table(headings: &[&str], rows: Markup, pager: Markup) -> Markup {
+    html! {
+        @if rows.0.is_empty() {
+            p.card.empty { "Nothing matches." }
+        } @else {
+            div.card.scroll { table.list {
+                thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
+                tbody { (rows) }
+            } }
+        }
+        (pager)
+    }
+}
+
+/// Standings of one kind, or of both kinds of source.
+pub fn standings(view: &View<'_>, standings: &[Standing]) -> Markup {
+    standing_table(view, standings, true)
+}
+
+pub fn bundles_of_source(view: &View<'_>, standings: &[Standing]) -> Markup {
+    standing_table(view, standings, false)
+}
+
+fn standing_table(view: &View<'_>, standings: &[Standing], with_detail: bool) -> Markup {
+    let (name, detail) = match standings.first().map(|standing| standing.subject.kind) {
+        Some(Kind::Cluster) => ("Cluster", "Last seen"),
+        Some(Kind::Bundle) => ("Bundle", "Source"),
+        _ => ("Source", "Version"),
+    };
+    let namespace = standings.first().map(|standing| &standing.subject.key.namespace);
+    let namespaces = standings.iter().any(|standing| Some(&standing.subject.key.namespace) != namespace);
+    let (shown, pager) = view.paged(standings, ROWS, "rows", |filters| &mut filters.page);
+    let rows = html! {
+        @for Standing { subject, verdict, tally, paused } in shown {
+            tr {
+                td { @if namespaces { span.muted { (subject.key.namespace) "/" } } (link(subject.kind, &subject.key)) }
+                td.state { (badge(*verdict)) @if *paused && *verdict != Verdict::Paused { " " (badge(Verdict::Paused)) } }
+                td { (progress(tally)) }
+                @if with_detail { td { (detail_of(view, subject)) } }
+                td.words { @if *verdict != Verdict::Ready { (brief(&view.snapshot.headline(subject), CAUSE_BYTES)) } }
+            }
+        }
+    };
+    let headings = [name, "State", "Ready"].into_iter().chain(with_detail.then_some(detail)).chain(["Why"]);
+    table(&headings.collect::<Vec<_>>(), rows, pager)
+}
+
+fn detail_of(view: &View<'_>, subject: &Subject) -> Markup {
+    let snapshot = view.snapshot;
+    match subject.kind {
+        Kind::GitRepo | Kind::HelmOp => {
+            html! { @if let Some(source) = snapshot.source(subject) { code.short { (source.origin().short_version) } } }
+        }
+        Kind::Bundle => {
+            html! { @if let Some(source) = snapshot.source_of(&subject.key) { (link(source.kind, &source.key)) } }
+        }
+        Kind::Cluster => {
+            let seen = snapshot.clusters.get(&subject.key).and_then(|cluster| cluster.status.agent.last_seen.as_ref());
+            html! { @if let Some(seen) = seen { (view.ago(seen.0)) } @else { "never" } }
+        }
+    }
+}
+
+/// The clusters of a bundle or the bundles of a cluster, as `by` says, worst first.
+pub fn placements(view: &View<'_>, placements: &[Placement<'_>], by: Kind) -> Markup {
+    let subject = |placement: &Placement<'_>| {
+        Subject::new(by, if by == Kind::Cluster { &placement.cluster_key } else { placement.bundle_key })
+    };
+    let wanted = |placement: &&Placement<'_>| {
+        view.filters.admits(placement.verdict) && is_found(view.snapshot, &subject(placement), &view.filters.q)
+    };
+    let mut found: Vec<_> = placements.iter().filter(wanted).collect();
+    found.sort_by_key(|placement| (Reverse(placement.verdict), placement.bundle_key, &placement.cluster_key));
+    let (shown, pager) = view.paged(&found, ROWS / 2, "deployments", |filters| &mut filters.page);
+    let rows = html! {
+        @for placement in shown {
+            tr {
+                td { a href=(address::of_deployment(placement.bundle_key, &placement.cluster_key)) { (subject(placement).key.name) } }
+                td { (badge(placement.verdict)) }
+                td.short { @if let Some((_, revision)) = placement.deployment.and_then(|found| found.status.release.rsplit_once(':')) { "revision " (revision) } }
+                td.words { @if let Some(cause) = view.snapshot.cause_of(placement) { (brief(&cause.headline(), CAUSE_BYTES)) } }
+            }
+        }
+    };
+    html! {
+        @if !placements.is_empty() {
+            (section(&format!("{by}s"), Some(placements.len()), html! {
+                @if placements.len() > 10 || found.len() < placements.len() { (view.filter_form("Name or label", html! {})) }
+                (table(&[&by.to_string(), "State", "Release", "Why"], rows, pager))
+            }))
+        }
+    }
+}
+
+/// The objects that these placements deployed, with their health.
+pub fn objects(view: &View<'_>, placements: &[Placement<'_>]) -> Markup {
+    let objects = ObjectHealth::of(placements);
+    let (shown, pager) = view.paged(&objects, ROWS / 2, "resources", |filters| &mut filters.objects);
+    let rows = html! {
+        @for ObjectHealth { object, tally, note } in shown {
+            @let worst = tally.worst().unwrap_or_default();
+            tr {
+                td.named { span.muted { (object.kind) } " " (object.id()) }
+                td.state {
+                    (badge(worst))
+                    @if tally.total() > 1 { span.muted { " on " (tally.count(worst)) " of " (tally.total()) } }
+                }
+                td.words { (brief(note, CAUSE_BYTES)) }
+            }
+        }
+    };
+    html! {
+        @if !objects.is_empty() { (section("Resources", Some(objects.len()), table(&["Resource", "Health", "Note"], rows, pager))) }
+        @if view.snapshot.hidden.contains("BundleDeployment") {
+            p.muted { "You may not list BundleDeployments, so healthy resources and releases are not shown." }
+        }
+    }
+}
