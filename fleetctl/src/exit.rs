@@ -47,19 +47,6 @@ pub fn report(error: &anyhow::Error) -> Exit {
     if let Some(exit) = error.downcast_ref::<Exit>() {
         return *exit;
     }
-    note!("{} {}", paint(Tone::Bad, "error:"), clean_lines(&describe(error)));
+    note!("{} {}", paint(Tone::Bad, "error:"), clean_lines(&fleet_access::describe(error)));
     Exit::Failed
-}
-
-/// The chain of causes on one line. The Kubernetes client's errors, which repeat their causes, end it in plain words.
-fn describe(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        if let Some(error) = cause.downcast_ref::<kube::Error>() {
-            parts.push(crate::hub::advice(error));
-            break;
-        }
-        parts.push(cause.to_string());
-    }
-    parts.join(": ")
 }

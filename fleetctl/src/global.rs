@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,7 +91,10 @@ impl Global {
             None if named || usual => Kubeconfig::read(),
             None => return Ok(None),
         };
-        // The error's text holds its cause already.
-        kubeconfig.map(Some).map_err(|error| anyhow!("{error}; check --kubeconfig or KUBECONFIG"))
+        kubeconfig.map(Some).map_err(|error| match error {
+            // The parser's own text quotes the file, credentials included.
+            KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid: check it with `kubectl config view`"),
+            error => anyhow!("{error}; check --kubeconfig or KUBECONFIG"),
+        })
     }
 }

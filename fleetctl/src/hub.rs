@@ -41,18 +41,5 @@ pub async fn find<K: Kind>(client: &Client, global: &Global, name: &str) -> Resu
 
 /// The end of a message about an unknown name: the nearest known one, if any is near.
 pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    known
-        .map(|candidate| (strsim::jaro_winkler(name, candidate), candidate))
-        .filter(|(likeness, _)| *likeness > 0.7)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, nearest)| format!("; did you mean {nearest:?}?"))
-        .unwrap_or_default()
-}
-
-/// A client error in plain words, with what to do about it.
-pub fn advice(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
-    }
+    fleet_explain::words::suggestion(name, known).unwrap_or_default()
 }

@@ -7,6 +7,9 @@ mod commands;
 mod exit;
 mod global;
 mod hub;
+mod selection;
+mod views;
+mod waiting;
 
 use std::process::ExitCode;
 
@@ -26,9 +29,7 @@ struct Cli {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that kube is built with")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    fleet_runtime::process::install_tls();
     match cli.command.run(&cli.global).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error).into(),

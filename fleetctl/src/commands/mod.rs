@@ -1,14 +1,31 @@
 //! One module per command, each with `Args` and `run`. The doc comment of `Args` is the command's help.
 
 mod completion;
+mod dashboard;
+mod force_update;
+mod get;
+mod pause;
+mod repo;
+mod status;
+mod wait;
+mod why;
 
 use crate::global::Global;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     // Looking.
+    Status(status::Args),
+    Why(why::Args),
+    Get(get::Args),
+    Wait(wait::Args),
+    Dashboard(dashboard::Args),
 
     // Changing.
+    Repo(repo::Args),
+    ForceUpdate(force_update::Args),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
 
     // Working on a repository.
 
@@ -22,8 +39,17 @@ impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
             // Looking.
+            Self::Status(args) => status::run(args, global).await,
+            Self::Why(args) => why::run(args, global).await,
+            Self::Get(args) => get::run(args, global).await,
+            Self::Wait(args) => wait::run(args, global).await,
+            Self::Dashboard(args) => dashboard::run(args, global).await,
 
             // Changing.
+            Self::Repo(args) => repo::run(args, global).await,
+            Self::ForceUpdate(args) => force_update::run(args, global).await,
+            Self::Pause(args) => pause::pause(args, global).await,
+            Self::Resume(args) => pause::resume(args, global).await,
 
             // Working on a repository.
 

@@ -20,7 +20,7 @@ impl Format {
         let text = match self {
             Self::Text | Self::Wide => return Ok(false),
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
-            Self::Yaml => serde_yaml::to_string(value)?,
+            Self::Yaml => fleet_gocompat::yaml::to_string(&serde_json::to_value(value)?),
         };
         super::raw(&text);
         Ok(true)

@@ -21,7 +21,7 @@ use std::io::{ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use format::Format;
-pub use table::Table;
+pub use table::{Cell, Table};
 pub use text::{Tone, clean, clean_lines, paint};
 
 static CLOSED: AtomicBool = AtomicBool::new(false);

@@ -1,0 +1,284 @@
+//! `fleetctl get`
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+use fleet_access::{Live, Scope};
+use fleet_crds::Key;
+use fleet_explain::{Kind, Snapshot, Subject};
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::core::Request;
+use kube::discovery::{self, Scope as ResourceScope};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::global::Global;
+use crate::hub::suggestion;
+use crate::output::{self, Format, Table, Tone, clean, paint};
+use crate::views::{self, standings::Layout};
+
+/// List objects of one of Fleet's kinds
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl get gitrepos
+  fleetctl get clusters -l env=prod -o wide
+  fleetctl get bundles --watch
+  fleetctl get bundledeployments -A -l fleet.cattle.io/cluster=edge-7
+  fleetctl get gitrepo shop -o yaml")]
+pub struct Args {
+    /// Such as gitrepos, helmops, bundles, bundledeployments, clusters or clustergroups; also KIND/NAME
+    kind: String,
+
+    /// Only the object of this name
+    name: Option<String>,
+
+    /// Only objects whose labels fit, such as env=prod
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "name")]
+    selector: Option<String>,
+
+    /// After the list, print each object that changes
+    #[arg(short, long)]
+    watch: bool,
+
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT", help = "The form of the output")]
+    output: Format,
+}
+
+struct Query {
+    client: Client,
+    resource: ApiResource,
+    namespace: Option<String>,
+    /// Whether the objects may be from several namespaces.
+    namespaces: bool,
+    name: Option<String>,
+    parameters: ListParams,
+    format: Format,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<()> {
+    let client = global.client().await?;
+    let (word, name) = match (args.kind.split_once('/'), &args.name) {
+        (Some((word, name)), None) => (word, Some(name.to_owned())),
+        _ => (args.kind.as_str(), args.name.clone()),
+    };
+    let (resource, namespaced) = find_kind(&client, word).await?;
+    // These two lie in the clusters' namespaces, never in the one that a context names.
+    let per_cluster = ["BundleDeployment", "BundleRemoval"].contains(&resource.kind.as_str());
+    let namespace = global.scope().filter(|_| namespaced && (!per_cluster || global.namespace.is_some()));
+    let parameters = ListParams {
+        label_selector: args.selector,
+        field_selector: name.as_ref().map(|name| format!("metadata.name={name}")),
+        ..ListParams::default()
+    };
+    let query = Query {
+        client,
+        resource,
+        namespaces: namespaced && namespace.is_none(),
+        namespace,
+        name,
+        parameters,
+        format: args.output,
+    };
+
+    let found = query.keys().await?;
+    if found.is_empty() && !args.watch {
+        query.explain_absence().await?;
+    }
+    match (args.output, Kind::from_word(&query.resource.kind)) {
+        (Format::Json | Format::Yaml, _) if args.watch => query.watch_objects().await,
+        (Format::Json | Format::Yaml, _) => query.print_objects().await,
+        _ if found.is_empty() && !args.watch => Ok(()),
+        (_, Some(kind)) => query.print_standings(kind, found, args.watch).await,
+        (_, None) => query.print_columns(args.watch).await,
+    }
+}
+
+/// The kind that the hub serves under this name, and whether it is namespaced.
+async fn find_kind(client: &Client, word: &str) -> Result<(ApiResource, bool)> {
+    let version = kube::core::GroupVersion::gv(fleet_crds::GROUP, fleet_crds::VERSION);
+    let kinds =
+        discovery::pinned_group(client, &version).await.context("cannot list the hub's kinds")?.recommended_resources();
+    let word = word.to_lowercase();
+    match kinds.iter().find(|(resource, _)| resource.plural == word || resource.kind.to_lowercase() == word) {
+        Some((resource, capabilities)) => Ok((resource.clone(), capabilities.scope == ResourceScope::Namespaced)),
+        None => {
+            let plurals = || kinds.iter().map(|(resource, _)| resource.plural.as_str());
+            let nearest = fleet_explain::words::suggestion(&word, plurals());
+            bail!(
+                "there is no kind {word:?}{}",
+                nearest.unwrap_or_else(|| format!("; there are {}", plurals().collect::<Vec<_>>().join(", ")))
+            )
+        }
+    }
+}
+
+impl Query {
+    fn api(&self) -> Api<DynamicObject> {
+        fleet_access::dynamic_api(&self.client, self.namespace.as_deref(), &self.resource)
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot list {}", self.resource.plural)
+    }
+
+    async fn keys(&self) -> Result<Vec<Key>> {
+        Ok(self
+            .api()
+            .list_metadata(&self.parameters)
+            .await
+            .with_context(|| self.failure())?
+            .iter()
+            .map(Key::of)
+            .collect())
+    }
+
+    async fn explain_absence(&self) -> Result<()> {
+        let place = self.namespace.as_ref().map(|name| format!(" in the namespace {name}")).unwrap_or_default();
+        let Some(name) = &self.name else {
+            note!("No {} found{}.", self.resource.plural, clean(place));
+            return Ok(());
+        };
+        let all = self.api().list_metadata(&ListParams::default()).await.with_context(|| self.failure())?;
+        let names = all.iter().filter_map(|object| object.metadata.name.as_deref());
+        Err(anyhow!("no {} is named {name:?}{place}{}", self.resource.kind, suggestion(name, names)))
+    }
+
+    async fn print_objects(&self) -> Result<()> {
+        let mut objects = self.api().list(&self.parameters).await.with_context(|| self.failure())?.items;
+        objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+        match &objects[..] {
+            [object] if self.name.is_some() => self.format.print(object).map(drop),
+            _ => self.format.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects})).map(drop),
+        }
+    }
+
+    /// Each object as it is added, changed or deleted. An outage is announced, and the watch goes on after it.
+    fn changes(&self) -> impl futures::Stream<Item = DynamicObject> + Unpin {
+        let ListParams { label_selector, field_selector, .. } = self.parameters.clone();
+        let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
+        let changes = watcher(self.api(), config).default_backoff().touched_objects();
+        let changes = changes
+            .inspect_err(|error| note!("{} {}", paint(Tone::Warning, "cannot watch:"), clean(error.to_string())));
+        changes.filter_map(async |change| change.ok()).boxed()
+    }
+
+    async fn watch_objects(&self) -> Result<()> {
+        let mut changes = self.changes();
+        while let Some(mut object) = changes.next().await.filter(|_| !output::is_closed()) {
+            object.managed_fields_mut().clear();
+            if self.format == Format::Yaml {
+                say!("---");
+            }
+            self.format.print(&object)?;
+        }
+        Ok(())
+    }
+
+    /// The four kinds that can be explained get a verdict and a cause, worst first.
+    async fn print_standings(&self, kind: Kind, found: Vec<Key>, watch: bool) -> Result<()> {
+        let mut printed = Printed::default();
+        let mut show = |snapshot: &Snapshot, keys: &[Key]| {
+            let standings = snapshot.standings_of(&keys.iter().map(|key| Subject::new(kind, key)).collect::<Vec<_>>());
+            let lines = |now| {
+                let layout = Layout { namespaces: self.namespaces, wide: self.format == Format::Wide, now };
+                views::standings::table(snapshot, kind, &standings, layout).lines()
+            };
+            // Seen from long ago every age is zero, so that a heartbeat alone is no change.
+            let contents =
+                lines(Timestamp::UNIX_EPOCH).into_iter().skip(1).map(|line| line.split_whitespace().collect());
+            printed.update(
+                lines(Timestamp::now()),
+                standings.iter().map(|standing| standing.subject.key.clone()).zip(contents),
+            );
+        };
+        if !watch {
+            let snapshot = fleet_access::load(&self.client, self.namespace.as_deref()).await?;
+            views::note_gaps(&snapshot);
+            show(&snapshot, &found);
+            return Ok(());
+        }
+        let live =
+            Live::start(self.client.clone(), Scope { namespace: self.namespace.clone(), detailed: false }).await?;
+        // The API server, which knows every form of selector, says which objects are meant.
+        let keys = std::sync::Mutex::new(std::collections::BTreeSet::from_iter(found));
+        let join = self.changes().for_each(async |object| {
+            keys.lock().unwrap_or_else(std::sync::PoisonError::into_inner).insert(Key::of(&object));
+        });
+        let follow = views::follow(&live, |snapshot| {
+            let keys = Vec::from_iter(keys.lock().unwrap_or_else(std::sync::PoisonError::into_inner).iter().cloned());
+            show(snapshot, &keys);
+            Ok(())
+        });
+        tokio::select! {
+            followed = follow => followed,
+            () = join => Ok(()),
+        }
+    }
+
+    /// Other kinds get the columns that their CRD defines, as with kubectl.
+    async fn print_columns(&self, watch: bool) -> Result<()> {
+        let mut printed = Printed::default();
+        let mut changes = self.changes().ready_chunks(usize::from(u16::MAX));
+        loop {
+            let mut request = Request::new(self.api().resource_url()).list(&self.parameters)?;
+            request
+                .headers_mut()
+                .insert("accept", http::HeaderValue::from_static("application/json;as=Table;v=v1;g=meta.k8s.io"));
+            let answer: Value = self.client.request(request).await.with_context(|| self.failure())?;
+            let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+            let text = |value: &Value| {
+                value
+                    .as_str()
+                    .map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, str::to_owned)
+            };
+            let headings: Vec<_> =
+                list(&answer["columnDefinitions"]).iter().map(|column| text(&column["name"]).to_uppercase()).collect();
+            let mut table = Table::new(
+                self.namespaces.then_some("NAMESPACE").into_iter().chain(headings.iter().map(String::as_str)),
+            );
+            let mut versions = Vec::new();
+            for row in list(&answer["rows"]) {
+                let metadata = &row["object"]["metadata"];
+                let key = Key::new(&text(&metadata["namespace"]), &text(&metadata["name"]));
+                table.row(
+                    self.namespaces
+                        .then(|| key.namespace.to_string())
+                        .into_iter()
+                        .chain(list(&row["cells"]).iter().map(text)),
+                );
+                versions.push((key, text(&metadata["resourceVersion"])));
+            }
+            printed.update(table.lines(), versions.into_iter());
+            if !watch || output::is_closed() || changes.next().await.is_none() {
+                return Ok(());
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        }
+    }
+}
+
+/// The rows that were printed, so that a watch adds only those that changed.
+#[derive(Default)]
+struct Printed(Option<BTreeMap<Key, String>>);
+
+impl Printed {
+    /// `lines` starts with the headings; `contents` has for each row something that changes when the row does.
+    fn update(&mut self, lines: Vec<String>, contents: impl Iterator<Item = (Key, String)>) {
+        let mut lines = lines.into_iter();
+        if let Some(headings) = lines.next().filter(|_| self.0.is_none()) {
+            say!("{headings}");
+        }
+        let mut before = self.0.take().unwrap_or_default();
+        for (line, (key, content)) in lines.zip(contents) {
+            if before.remove(&key).as_ref() != Some(&content) {
+                say!("{line}");
+            }
+            self.0.get_or_insert_default().insert(key, content);
+        }
+        before.keys().for_each(|key| say!("{}", paint(Tone::Muted, format!("{key} is gone"))));
+        self.0.get_or_insert_default();
+    }
+}

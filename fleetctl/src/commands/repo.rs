@@ -1,0 +1,243 @@
+//! `fleetctl repo add` and `fleetctl repo remove`
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result, bail};
+use fleet_access::{Live, Scope};
+use fleet_crds::{ClusterMatcher, GitRepo, GitRepoSpec, Key, LabelSelector};
+use fleet_explain::words::{counted, without_credentials};
+use fleet_explain::{Kind, Subject};
+use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::{Api, Client};
+
+use crate::exit::Exit;
+use crate::global::Global;
+use crate::output::{Format, clean};
+use crate::waiting::{Goal, Limits, until_reached};
+
+/// Add and remove GitRepos
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Add(Box<Add>),
+    Remove(Remove),
+}
+
+/// Deploy a git repository, and follow its commits
+///
+/// Without -n it is created in the namespace of the clusters, if they share one. Without a choice of clusters it goes to
+/// the ClusterGroup `default`.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl repo add shop https://git.example.com/shop.git --path deploy --all-clusters --wait
+  fleetctl repo add shop git@git.example.com:shop.git --secret shop-key --cluster-selector env=prod
+  fleetctl repo add shop https://git.example.com/shop.git -n fleet-default --dry-run > gitrepo.yaml")]
+struct Add {
+    /// The GitRepo's name
+    name: String,
+
+    /// The repository's URL
+    url: String,
+
+    /// The branch to follow [default: master, or else the repository's default branch]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+
+    /// A tag or full commit hash to stay at
+    #[arg(long, conflicts_with = "branch")]
+    revision: Option<String>,
+
+    /// A folder to deploy; may be repeated [default: the whole repository]
+    #[arg(long, value_name = "FOLDER")]
+    path: Vec<String>,
+
+    /// The Secret with the repository's credentials
+    #[arg(long, value_name = "NAME")]
+    secret: Option<String>,
+
+    /// The namespace to force on every deployed object
+    #[arg(long, value_name = "NAME")]
+    target_namespace: Option<String>,
+
+    /// Deploy to this cluster; may be repeated
+    #[arg(long, value_name = "NAME")]
+    cluster: Vec<String>,
+
+    /// Deploy to the clusters with all these labels, such as env=prod,region=eu; may be repeated
+    #[arg(long, value_name = "LABELS", value_parser = parse_labels)]
+    cluster_selector: Vec<LabelSelector>,
+
+    /// Deploy to this ClusterGroup; may be repeated
+    #[arg(long, value_name = "NAME")]
+    cluster_group: Vec<String>,
+
+    /// Deploy to every cluster in the namespace
+    #[arg(long, conflicts_with_all = ["cluster", "cluster_selector", "cluster_group"])]
+    all_clusters: bool,
+
+    /// Print the GitRepo as YAML, and leave the hub alone
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+
+    /// Show progress, and exit by the outcome as `fleetctl wait` does
+    #[arg(long)]
+    wait: bool,
+
+    #[command(flatten)]
+    limits: Limits,
+}
+
+/// Delete a GitRepo, which uninstalls what it deployed
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl repo remove shop
+  fleetctl repo remove shop -n fleet-default --yes")]
+struct Remove {
+    /// The GitRepo's name
+    name: String,
+
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<()> {
+    match args.command {
+        Command::Add(args) => add(*args, global).await,
+        Command::Remove(args) => remove(args, global).await,
+    }
+}
+
+fn parse_labels(text: &str) -> Result<LabelSelector, &'static str> {
+    let pair = |pair: &str| {
+        let (name, value) = pair
+            .split_once('=')
+            .filter(|(name, value)| !name.is_empty() && !name.ends_with('!') && !value.starts_with('='))?;
+        Some((name.trim().to_owned(), value.trim().to_owned()))
+    };
+    let match_labels = text
+        .split(',')
+        .map(pair)
+        .collect::<Option<_>>()
+        .ok_or("give labels as NAME=VALUE, with commas between them")?;
+    Ok(LabelSelector { match_labels, ..LabelSelector::default() })
+}
+
+impl Add {
+    fn git_repo(&self, namespace: Option<String>) -> GitRepo {
+        let any = ClusterMatcher::default;
+        let everywhere = self.all_clusters.then(LabelSelector::default);
+        let by_name = self.cluster.iter().map(|name| ClusterMatcher { cluster_name: name.clone(), ..any() });
+        let by_label = self.cluster_selector.iter().cloned().chain(everywhere);
+        let by_label = by_label.map(|selector| ClusterMatcher { cluster_selector: Some(selector), ..any() });
+        let by_group = self.cluster_group.iter().map(|name| ClusterMatcher { cluster_group: name.clone(), ..any() });
+        GitRepo {
+            metadata: ObjectMeta { name: Some(self.name.clone()), namespace, ..ObjectMeta::default() },
+            spec: GitRepoSpec {
+                repo: self.url.clone(),
+                branch: self.branch.clone().unwrap_or_default(),
+                revision: self.revision.clone().unwrap_or_default(),
+                paths: self.path.clone(),
+                client_secret_name: self.secret.clone().unwrap_or_default(),
+                target_namespace: self.target_namespace.clone().unwrap_or_default(),
+                targets: by_name.chain(by_label).chain(by_group).collect(),
+                ..GitRepoSpec::default()
+            },
+            ..GitRepo::default()
+        }
+    }
+}
+
+async fn add(args: Add, global: &Global) -> Result<()> {
+    if args.url.starts_with("http") && without_credentials(&args.url) != args.url {
+        bail!(
+            "whoever may read the GitRepo would see what is in this URL; put credentials in a Secret, and name it with --secret"
+        );
+    }
+    if args.dry_run {
+        return Format::Yaml.print(&args.git_repo(global.scope())).map(drop);
+    }
+    let client = global.client().await?;
+    let namespace = match global.scope() {
+        Some(namespace) => namespace,
+        None => namespace_of_clusters(&client).await?,
+    };
+    let subject = Subject { kind: Kind::GitRepo, key: Key::new(&namespace, &args.name) };
+    let parameters = PostParams { field_manager: Some("fleetctl".into()), ..PostParams::default() };
+    match Api::namespaced(client.clone(), &namespace).create(&parameters, &args.git_repo(Some(namespace.clone()))).await
+    {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {
+            bail!("{subject} exists already; choose another name, or change it with `kubectl edit`")
+        }
+        created => created.with_context(|| format!("cannot create {subject}"))?,
+    };
+    say!("{} is added", clean(subject.to_string()));
+    if !args.wait {
+        note!("Follow it with `{}`.", clean(subject.command("wait")));
+        return Ok(());
+    }
+    let live = Live::start(client, Scope { namespace: Some(namespace), detailed: false }).await?;
+    until_reached(&live, vec![Goal::ready(subject)], args.limits).await
+}
+
+/// A GitRepo reaches only the clusters of its own namespace.
+async fn namespace_of_clusters(client: &Client) -> Result<String> {
+    let clusters = fleet_access::select(client, None, Kind::Cluster, "").await?;
+    let namespaces: BTreeSet<&str> = clusters.iter().map(|cluster| &*cluster.key.namespace).collect();
+    match Vec::from_iter(namespaces)[..] {
+        [namespace] => Ok(namespace.to_owned()),
+        [] => bail!("the hub has no Cluster yet; join one with `fleetctl cluster add`, or name a namespace with -n"),
+        ref several => {
+            bail!("there are clusters in {}; choose the namespace of those to deploy to with -n", several.join(", "))
+        }
+    }
+}
+
+async fn remove(args: Remove, global: &Global) -> Result<()> {
+    let client = global.client().await?;
+    let subject = fleet_access::resolve(&client, global.scope().as_deref(), &[Kind::GitRepo], &args.name).await?;
+    let api = Api::<GitRepo>::namespaced(client, &subject.key.namespace);
+    let git_repo = api.get(&subject.key.name).await.with_context(|| format!("cannot read {subject}"))?;
+    let clusters = counted(usize::try_from(git_repo.status.common.desired_ready_clusters).unwrap_or(0), "cluster");
+    let effect = match git_repo.spec.keep_resources {
+        true => format!("leaves what it deployed on {clusters} (keepResources)"),
+        false => format!("uninstalls what it deployed from {clusters}"),
+    };
+    if !args.yes {
+        if !std::io::stdin().is_terminal() {
+            bail!("removing {subject} {effect}; confirm with --yes");
+        }
+        note!("Removing {} {effect}. Go on? [y/N]", clean(subject.to_string()));
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            return Err(Exit::Failed.into());
+        }
+    }
+    let same = Preconditions { uid: git_repo.metadata.uid, resource_version: None };
+    api.delete(&subject.key.name, &DeleteParams::default().preconditions(same))
+        .await
+        .with_context(|| format!("cannot delete {subject}"))?;
+    say!("{} is being removed, which {effect}", clean(subject.to_string()));
+    note!("`fleetctl status` lists the removals that are still open.");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    #[rstest]
+    #[case::inequality("env!=prod")]
+    #[case::doubled("env==prod")]
+    #[case::no_value("env")]
+    #[case::nothing("")]
+    fn a_selector_that_would_be_misread_is_refused(#[case] text: &str) {
+        assert!(super::parse_labels(text).is_err());
+    }
+}

@@ -1,0 +1,137 @@
+//! `fleetctl status`
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use fleet_access::{Live, Scope};
+use fleet_explain::{Kind, Snapshot, Standing, Subject, Verdict};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::global::Global;
+use crate::output::{self, Format, Tone, paint};
+use crate::views::{self, standings::Layout};
+
+/// How many rows of each table fit on a screen.
+const ROWS_SHOWN: usize = 15;
+
+/// Show GitRepos, HelmOps, bundles and clusters, worst first, and the removals still open
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl status
+  fleetctl status shop --watch
+  fleetctl status -n fleet-default -o json")]
+pub struct Args {
+    /// Only this GitRepo or HelmOp, and its bundles
+    name: Option<String>,
+
+    /// Keep the output current
+    #[arg(short, long)]
+    watch: bool,
+
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT", help = "The form of the output")]
+    output: Format,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<()> {
+    let client = global.client().await?;
+    let mut namespace = global.scope();
+    let mut source = None;
+    if let Some(name) = &args.name {
+        let found = fleet_access::resolve(&client, namespace.as_deref(), &[Kind::GitRepo, Kind::HelmOp], name).await?;
+        namespace = Some(found.key.namespace.to_string());
+        source = Some(found);
+    }
+    let report = Report { source, format: args.output, namespaces: namespace.is_none() };
+    if !args.watch {
+        let snapshot = fleet_access::load(&client, namespace.as_deref()).await?;
+        views::note_gaps(&snapshot);
+        return report.print(&snapshot);
+    }
+    let live = Live::start(client, Scope { namespace, detailed: false }).await?;
+    let redraws = std::io::stdout().is_terminal() && matches!(args.output, Format::Text | Format::Wide);
+    let mut shown = Value::Null;
+    views::follow(&live, |snapshot| {
+        // A terminal is redrawn for the ages alone; a pipe hears only of real changes.
+        let data = report.data(snapshot);
+        match (redraws, data == shown, args.output) {
+            (true, ..) => output::raw("\x1b[H\x1b[2J"),
+            (false, true, _) => return Ok(()),
+            (false, false, Format::Yaml) => say!("---"),
+            (false, false, _) if !shown.is_null() => say!(),
+            (false, false, _) => {}
+        }
+        shown = data;
+        report.print(snapshot)
+    })
+    .await
+}
+
+struct Report {
+    source: Option<Subject>,
+    format: Format,
+    namespaces: bool,
+}
+
+impl Report {
+    fn standings(&self, snapshot: &Snapshot, kind: Kind) -> Vec<Standing> {
+        let Some(source) = &self.source else { return snapshot.standings(kind) };
+        let subjects = match kind {
+            Kind::Bundle => snapshot.bundles_of(source).into_iter().map(|(key, _)| Subject::new(kind, key)).collect(),
+            _ if kind == source.kind => vec![source.clone()],
+            _ => Vec::new(),
+        };
+        snapshot.standings_of(&subjects)
+    }
+
+    fn data(&self, snapshot: &Snapshot) -> Value {
+        let rows = |kind| -> Vec<Value> {
+            let row = |standing: Standing| {
+                let mut row = json!(standing);
+                row["why"] = snapshot.headline(&standing.subject).into();
+                if let Some(source) = snapshot.source(&standing.subject) {
+                    row["origin"] = json!(source.origin());
+                }
+                row
+            };
+            self.standings(snapshot, kind).into_iter().map(row).collect()
+        };
+        json!({
+            "gitRepos": rows(Kind::GitRepo),
+            "helmOps": rows(Kind::HelmOp),
+            "bundles": rows(Kind::Bundle),
+            "clusters": rows(Kind::Cluster),
+            "removals": snapshot.removals_of(self.source.as_ref(), None),
+        })
+    }
+
+    fn print(&self, snapshot: &Snapshot) -> Result<()> {
+        if matches!(self.format, Format::Json | Format::Yaml) {
+            return self.format.print(&self.data(snapshot)).map(drop);
+        }
+        let layout = Layout { namespaces: self.namespaces, wide: self.format == Format::Wide, now: Timestamp::now() };
+        let shown = if layout.wide { usize::MAX } else { ROWS_SHOWN };
+        let (mut tables, mut worst) = (Vec::new(), None);
+        for kind in Kind::ALL {
+            let standings = self.standings(snapshot, kind);
+            if let Some(first) = standings.first() {
+                worst = worst.or((first.verdict != Verdict::Ready).then(|| first.subject.clone()));
+                tables.push(views::standings::lines(snapshot, kind, &standings, shown, layout).join("\n"));
+            }
+        }
+        let removals = snapshot.removals_of(self.source.as_ref(), None);
+        if !removals.is_empty() {
+            tables.push(views::removals(&removals, shown, layout.now).join("\n"));
+        }
+        if !tables.is_empty() {
+            say!("{}", tables.join("\n\n"));
+        }
+        if snapshot.git_repos.is_empty() && snapshot.helm_ops.is_empty() {
+            let place = if self.namespaces { "yet" } else { "in this namespace (-A looks in all)" };
+            note!("\nThere is no GitRepo {place}. Add one with `fleetctl repo add NAME URL`.");
+        } else if let Some(worst) = worst {
+            note!("\n{}", paint(Tone::Muted, format!("For the whole story: {}", worst.command("why"))));
+        }
+        Ok(())
+    }
+}

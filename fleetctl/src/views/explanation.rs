@@ -1,0 +1,130 @@
+//! The output of `fleetctl why`.
+
+use fleet_crds::Key;
+use fleet_explain::words::{counted, listed, number};
+use fleet_explain::{Explanation, Finding, Kind, Origin, Verdict};
+use jiff::Timestamp;
+
+use super::{age, left_out, removals, tone};
+use crate::output::{Tone, clean, paint};
+
+/// What fits on a screen.
+const FINDINGS_SHOWN: usize = 6;
+const NAMES_SHOWN: usize = 5;
+const LINES_SHOWN: usize = 6;
+
+/// `cluster` is the one that was asked about, if any.
+pub fn lines(explanation: &Explanation, cluster: Option<&Key>, wide: bool, now: Timestamp) -> Vec<String> {
+    let limit = |shown| if wide { usize::MAX } else { shown };
+    let mut lines = vec![verdict(explanation, cluster)];
+    lines.extend(explanation.origin.iter().flat_map(|origin| chain(origin, now)));
+    lines.extend(counts(explanation));
+    for found in explanation.findings.iter().take(limit(FINDINGS_SHOWN)) {
+        lines.push(String::new());
+        lines.extend(finding(found, limit(NAMES_SHOWN), limit(LINES_SHOWN), now));
+    }
+    lines.extend(left_out(explanation.findings.len().saturating_sub(limit(FINDINGS_SHOWN)), " causes"));
+
+    let exclusions = explanation.exclusions.iter();
+    let exclusions =
+        exclusions.map(|found| format!("{}: {}", listed(&found.bundles, 0, limit(NAMES_SHOWN)), found.reason));
+    lines.extend(section("Not for this cluster", &exclusions.collect::<Vec<_>>(), limit(2 * LINES_SHOWN)));
+    if !explanation.removals.is_empty() {
+        lines.push(String::new());
+        lines.extend(removals(&explanation.removals, limit(LINES_SHOWN), now));
+    }
+    lines.extend(section("Warnings", &explanation.warnings, limit(LINES_SHOWN)));
+    lines
+}
+
+fn verdict(explanation: &Explanation, cluster: Option<&Key>) -> String {
+    let standing = &explanation.standing;
+    let words = match standing.verdict {
+        Verdict::Ready => "is Ready",
+        Verdict::Unused if cluster.is_some() => "is not deployed",
+        Verdict::Unused => "deploys nowhere",
+        _ => "is not Ready",
+    };
+    let place = cluster.map(|cluster| format!(" on cluster {}", clean(&cluster.name))).unwrap_or_default();
+    let paused = if standing.paused && standing.verdict != Verdict::Paused { " (paused)" } else { "" };
+    format!(
+        "{} {}{place}{paused}",
+        paint(Tone::Strong, standing.subject.to_string()),
+        paint(tone(standing.verdict), words)
+    )
+}
+
+fn chain(origin: &Origin, now: Timestamp) -> Vec<String> {
+    let mut lines = vec![field("Source", &format!("{}, {}", origin.address, origin.follows))];
+    if origin.author.is_empty() {
+        lines.extend((!origin.version.is_empty()).then(|| field("Version", &origin.short_version)));
+    } else {
+        let Origin { short_version, subject, author, time, .. } = origin;
+        lines.push(field("Commit", &format!("{short_version} \"{subject}\" by {author}, {} ago", age(*time, now))));
+    }
+    lines
+}
+
+fn counts(explanation: &Explanation) -> Option<String> {
+    let tally = &explanation.standing.tally;
+    let others = tally.worst_first().filter(|(verdict, _)| *verdict != Verdict::Ready);
+    let others: String = others.map(|(verdict, count)| format!(", {} {}", number(count), verdict.word())).collect();
+    let noun = if explanation.standing.subject.kind == Kind::Cluster { "bundle" } else { "deployment" };
+    (tally.total() > 0).then(|| {
+        field("State", &format!("{} of {} Ready{others}", number(tally.ready()), counted(tally.total(), noun)))
+    })
+}
+
+fn finding(finding: &Finding, names: usize, evidence: usize, now: Timestamp) -> Vec<String> {
+    let mut lines = vec![format!(
+        "{} {}",
+        paint(tone(finding.verdict), format!("{}:", finding.verdict)),
+        paint(Tone::Strong, &finding.title)
+    )];
+    for (position, line) in finding.evidence.iter().take(evidence).enumerate() {
+        lines.push(field(if position == 0 { "Cause" } else { "" }, line));
+    }
+    lines.extend(left_out(finding.evidence.len().saturating_sub(evidence), " lines").map(|line| field("", "") + &line));
+    let example = finding.example.as_ref().filter(|_| finding.cluster_count() > 1).map(|(_, cluster)| &cluster.name);
+    if let Some(example) = example.filter(|_| finding.varies) {
+        lines.push(field("", &format!("(so on {example}; much the same on the others)")));
+    }
+    let own_bundle =
+        finding.subject.iter().filter(|subject| subject.kind == Kind::Bundle).map(|subject| subject.key.clone());
+    let bundles: Vec<_> = finding.bundles.iter().cloned().chain(own_bundle).collect();
+    if !bundles.is_empty() {
+        lines.push(field(if bundles.len() == 1 { "Bundle" } else { "Bundles" }, &listed(&bundles, 0, names)));
+    }
+    if !finding.clusters.is_empty() {
+        let label = if finding.cluster_count() == 1 { "Cluster" } else { "Clusters" };
+        lines.push(field(label, &listed(&finding.clusters, finding.unnamed_clusters, names)));
+    }
+    let heard = finding.heard.filter(|_| finding.verdict != Verdict::Offline).map(|heard| age(Some(heard), now));
+    match (finding.since, heard) {
+        (Some(_), None) => lines.push(field("Since", &format!("{} ago", age(finding.since, now)))),
+        (Some(_), Some(heard)) => {
+            lines.push(field("Since", &format!("{} ago; agent last seen {heard} ago", age(finding.since, now))))
+        }
+        (None, Some(heard)) => lines.push(field("Agent", &format!("last seen {heard} ago"))),
+        (None, None) => {}
+    }
+    lines.push(field("Next", &finding.next));
+    if let Some(command) = &finding.command {
+        let place = example.filter(|_| finding.command_is_for_target()).map(|cluster| format!("  # on {cluster}"));
+        lines.push(field("", "") + &paint(Tone::Waiting, format!("$ {command}{}", place.unwrap_or_default())));
+    }
+    lines
+}
+
+fn section(heading: &str, entries: &[String], shown: usize) -> Vec<String> {
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    let lines = entries.iter().take(shown).map(|entry| format!("  {}", clean(entry)));
+    let rest = left_out(entries.len().saturating_sub(shown), "");
+    [String::new(), paint(Tone::Strong, heading)].into_iter().chain(lines).chain(rest).collect()
+}
+
+fn field(label: &str, text: &str) -> String {
+    format!("  {} {}", paint(Tone::Muted, format!("{label:8}")), clean(text))
+}

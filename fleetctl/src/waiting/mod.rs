@@ -1,0 +1,142 @@
+//! Waiting for Ready, with progress on stderr and the explanation if it does not come.
+
+mod goal;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fleet_access::{Live, Scope};
+use fleet_crds::Key;
+use fleet_explain::words::counted;
+use fleet_explain::{Kind, Snapshot, Subject};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::goal::Goal;
+use self::goal::Progress;
+use crate::exit::Exit;
+use crate::output::{Tone, clean, paint};
+use crate::views;
+
+/// When to stop waiting. Zero means never.
+#[derive(clap::Args, Clone, Copy)]
+#[command(about = None, long_about = None)]
+pub struct Limits {
+    /// How long to wait in all; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout)]
+    timeout: Duration,
+
+    /// Stop early once it has been failed, drifted, paused or offline for this long; 0 is never
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_timeout)]
+    give_up_after: Duration,
+}
+
+pub fn parse_timeout(text: &str) -> Result<Duration, fleet_crds::duration::InvalidDuration> {
+    fleet_crds::duration::parse(text).map(Option::unwrap_or_default)
+}
+
+/// Waits until a GitRepo is Ready on every cluster.
+pub async fn until_ready(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    commit: Option<&str>,
+    timeout: Option<Duration>,
+) -> Result<()> {
+    let goal = Goal::ready(Subject { kind: Kind::GitRepo, key: Key::new(namespace, name) }).at_commit(commit);
+    let live = Live::start(client.clone(), Scope { namespace: Some(namespace.to_owned()), detailed: false }).await?;
+    until_reached(
+        &live,
+        vec![goal],
+        Limits { timeout: timeout.unwrap_or_default(), give_up_after: Duration::from_secs(60) },
+    )
+    .await
+}
+
+/// Follows each goal to its end, and fails with an [`Exit`] unless all are reached.
+pub async fn until_reached(live: &Live, goals: Vec<Goal>, limits: Limits) -> Result<()> {
+    let started = Instant::now();
+    let mut waits: Vec<_> =
+        goals.into_iter().map(|goal| Wait { goal, said: String::new(), stuck_since: None }).collect();
+    let mut changes = live.changes();
+    let (mut failure, mut was_lost) = (None, false);
+    loop {
+        let lost = live.lost();
+        let timed_out = !limits.timeout.is_zero() && started.elapsed() >= limits.timeout;
+        if let Some(lost) = lost.as_ref().filter(|_| !was_lost || timed_out) {
+            note!("{} {}", paint(Tone::Warning, "connection lost:"), clean(&lost.cause));
+        }
+        was_lost = lost.is_some();
+        if was_lost && timed_out {
+            return Err(Exit::TimedOut.into());
+        }
+        if !was_lost {
+            live.read(|snapshot| {
+                waits.retain_mut(|wait| {
+                    let outcome = wait.step(snapshot, limits.give_up_after, timed_out);
+                    failure = failure.or(outcome.and_then(Result::err));
+                    outcome.is_none()
+                });
+            });
+        }
+        if waits.is_empty() {
+            return failure.map_or(Ok(()), |exit| Err(exit.into()));
+        }
+        // The limits run out with no change to announce it.
+        if timeout(Duration::from_millis(500), changes.changed()).await.is_ok() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+struct Wait {
+    goal: Goal,
+    said: String,
+    stuck_since: Option<Instant>,
+}
+
+impl Wait {
+    /// Prints what is new, and gives the outcome once there is one.
+    fn step(&mut self, snapshot: &Snapshot, give_up_after: Duration, timed_out: bool) -> Option<Result<(), Exit>> {
+        let progress = self.goal.progress(snapshot);
+        let subject = &self.goal.subject;
+        self.stuck_since =
+            matches!(progress, Progress::Stuck(_)).then(|| self.stuck_since.unwrap_or_else(Instant::now));
+        let hopeless =
+            !give_up_after.is_zero() && self.stuck_since.is_some_and(|since| since.elapsed() >= give_up_after);
+        let (exit, reason) = match progress {
+            Progress::Reached => {
+                say!("{}", success(snapshot, subject));
+                return Some(Ok(()));
+            }
+            Progress::Missed(reason) => (Exit::NotReady, reason),
+            Progress::Stuck(_) if hopeless => {
+                (Exit::NotReady, format!("it has been stuck for {give_up_after:?} (--give-up-after)"))
+            }
+            Progress::Moving(words) | Progress::Stuck(words) if timed_out => {
+                (Exit::TimedOut, format!("timed out: {words}"))
+            }
+            Progress::Moving(words) | Progress::Stuck(words) => {
+                if words != self.said {
+                    note!("{} {}", paint(Tone::Muted, format!("{}:", subject.key.name)), clean(&words));
+                    self.said = words;
+                }
+                return None;
+            }
+        };
+        note!("{} {}", paint(Tone::Bad, format!("stopped waiting for {subject}:")), clean(reason));
+        if let Some(explanation) = snapshot.explain(subject) {
+            say!("{}", views::explanation::lines(&explanation, None, false, Timestamp::now()).join("\n"));
+        }
+        Some(Err(exit))
+    }
+}
+
+fn success(snapshot: &Snapshot, subject: &Subject) -> String {
+    let detail = snapshot.source(subject).map(|source| {
+        let clusters = usize::try_from(source.status().desired_ready_clusters).unwrap_or(0);
+        format!(" at {} on {}", source.origin().short_version, counted(clusters, "cluster"))
+    });
+    format!("{} {}{}", clean(subject.to_string()), paint(Tone::Good, "is Ready"), clean(detail.unwrap_or_default()))
+}
