@@ -50,7 +50,7 @@ async fn fetch_and_render(
     if let Some(values) = values {
         options.helm.get_or_insert_default().values = Some(values);
     }
-    let confidential = false;
+    let confidential = fleet_render::is_encrypted(&files);
     let kubeconfig = fleet_render::may_need_cluster(&files, &options)
         .then(|| kubeconfig::for_helm(&agent.config, pass.api.user(), &key.namespace));
     let request = Request {

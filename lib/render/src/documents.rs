@@ -54,7 +54,7 @@ pub(crate) fn refuse_missing_separator(file: &str, document: &Document) -> Resul
 }
 
 /// Settings files have no `apiVersion` or `metadata`, though a chart's values may well have a `kind`.
-fn is_other_data(value: &Value) -> bool {
+pub(crate) fn is_other_data(value: &Value) -> bool {
     value.get("apiVersion").is_none() && value.get("metadata").is_none() && !is_list(value)
 }
 

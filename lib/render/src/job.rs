@@ -8,7 +8,7 @@ use fleet_gocompat::{text, yaml};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{Error, Request};
+use crate::{Error, Request, sops};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_MESSAGE_CHARACTERS: usize = 1500;
@@ -38,18 +38,39 @@ impl Job {
         outcome.unwrap_or_else(|error| Err(Error::transient(format!("rendering was interrupted: {error}"))))
     }
 
-    /// The text of a file, in UTF-8.
+    /// The text of a file, decrypted and in UTF-8.
     pub fn text(&self, file: &str, bytes: &[u8]) -> Result<String, Error> {
-        Ok(text::decode(bytes).map_err(|error| Error::in_file(file, error))?.into_owned())
+        let text = text::decode(bytes).map_err(|error| Error::in_file(file, error))?;
+        let Some(mut documents) = sops::sealed_documents(&text) else { return Ok(text.into_owned()) };
+        sops::open(self, file, &mut documents)?;
+        Ok(documents.iter().map(|document| yaml::to_string(&document.value)).collect::<Vec<_>>().join("---\n"))
     }
 
-    /// The documents of a file, as kubectl reads them.
+    /// The documents of a file as kubectl reads them, decrypted.
     pub fn documents(&self, file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
-        yaml::documents(&self.text(file, bytes)?).map_err(|error| Error::in_file(file, error))
+        self.documents_if(file, bytes, |_| true)
     }
 
-    pub fn warn(&self, warning: impl ToString) {
-        let (mut warnings, warning) = (self.warnings.lock(), warning.to_string());
+    /// Gives none, and so needs no key, unless some document `is_wanted`.
+    pub fn documents_if(
+        &self,
+        file: &str,
+        bytes: &[u8],
+        is_wanted: fn(&Value) -> bool,
+    ) -> Result<Vec<Document>, Error> {
+        let read = text::decode(bytes).and_then(|text| yaml::documents(&text));
+        let mut documents = read.map_err(|error| Error::in_file(file, error))?;
+        if !documents.iter().any(|document| is_wanted(&document.value)) {
+            documents.clear();
+        } else if sops::is_sealed(&documents) {
+            sops::open(self, file, &mut documents)?;
+        }
+        Ok(documents)
+    }
+
+    pub fn warn(&self, warning: Error) {
+        let warning = self.without_secrets(warning).to_string();
+        let mut warnings = self.warnings.lock();
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }

@@ -21,6 +21,7 @@ pub mod order;
 mod process;
 mod raw;
 mod release;
+mod sops;
 mod style;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,7 @@ pub use hook::Hook;
 use job::Job;
 pub use object::{Object, place_in_namespace};
 use serde_json::Value;
+pub use sops::is_encrypted;
 use style::Style;
 use tree::Tree;
 
@@ -127,7 +129,6 @@ async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
 fn prepare(job: &Job) -> Result<(Style, Vec<Object>, Option<helm::Workspace>), Error> {
     let tree = Tree::new(&job.request.files)?;
     let style = Style::of(&tree, &job.request.options)?;
-    style.warnings.iter().for_each(|warning| job.warn(warning));
     let (objects, workspace) = match &style.chart {
         Some(folder) => (Vec::new(), Some(helm::Workspace::for_chart(job, &tree, folder)?)),
         None if style.kustomization.is_some() => (Vec::new(), None),

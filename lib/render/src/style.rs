@@ -9,7 +9,6 @@ use crate::tree::{Tree, join};
 pub(crate) struct Style {
     pub chart: Option<String>,
     pub kustomization: Option<String>,
-    pub warnings: Vec<String>,
 }
 
 impl Style {
@@ -19,11 +18,7 @@ impl Style {
         let folder = join(&tree.folder, dir);
         let folder = folder.ok_or_else(|| Error::new(format!("kustomize.dir {dir:?} leads out of the repository")))?;
         let kustomization = tree.file_in(&folder, "kustomization.yaml").map(|_| folder);
-        let mut warnings = Vec::new();
-        if kustomization.is_none() && !dir.is_empty() {
-            warnings.push(format!("kustomize.dir has no effect: {dir:?} holds no kustomization.yaml"));
-        }
-        Ok(Self { chart, kustomization, warnings })
+        Ok(Self { chart, kustomization })
     }
 }
 

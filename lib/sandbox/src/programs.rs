@@ -16,6 +16,8 @@ pub const CONTROLLER_MANAGER: Program = Program::new("kube-controller-manager", 
 pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client=1.34.3");
 pub const HELM: Program = Program::new("helm", "kubernetes-helm=4.2.0");
 pub const KUSTOMIZE: Program = Program::new("kustomize", "kustomize=5.8.1");
+pub const SOPS: Program = Program::new("sops", "go-sops=3.13.1");
+pub const AGE_KEYGEN: Program = Program::new("age-keygen", "age=1.3.1");
 
 const KUBERNETES_SERVER: &str = "kubernetes-server=1.34.3";
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];

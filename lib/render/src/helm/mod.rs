@@ -71,7 +71,8 @@ fn arguments(request: &Request) -> Vec<String> {
     if request.kubeconfig.is_some() && !helm.is_some_and(|helm| helm.disable_dns) {
         arguments.push("--enable-dns");
     }
-    if helm.is_some_and(|helm| helm.skip_schema_validation) {
+    let has_placeholders = request.age_keys.is_none() && values::encrypted_files(request).next().is_some();
+    if has_placeholders || helm.is_some_and(|helm| helm.skip_schema_validation) {
         arguments.push("--skip-schema-validation");
     }
     let (namespace, chart) = (format!("--namespace={}", request.namespace), format!("./{CHART}"));

@@ -1,18 +1,33 @@
 //! The values that a chart gets.
 
-use serde_json::{Value, json};
+use fleet_crds::carried::ENCRYPTED_VALUES;
+use serde_json::Value;
 
-use crate::Error;
 use crate::job::Job;
+use crate::{Error, Request};
 
-/// The hub's values, then `valuesFrom`.
+/// The hub's values, then the encrypted values files, then `valuesFrom`.
 pub(super) fn merged(job: &Job) -> Result<Value, Error> {
-    let mut values = json!({});
-    let inline = job.request.options.helm.as_ref().and_then(|helm| helm.values.clone()).map(Value::from);
-    for layer in inline.into_iter().chain(job.request.values_from.iter().cloned()).filter(Value::is_object) {
-        merge(&mut values, layer);
+    let helm = job.request.options.helm.as_ref();
+    let mut values = Value::Object(helm.and_then(|helm| helm.values.clone()).unwrap_or_default());
+    for name in encrypted_files(&job.request) {
+        let bytes =
+            job.request.files.get(name).ok_or_else(|| Error::at(name, None, "the file is not in the bundle"))?;
+        let first = job.documents(name, bytes)?.into_iter().next();
+        first.into_iter().filter(|first| first.value.is_object()).for_each(|first| merge(&mut values, first.value));
     }
+    job.request
+        .values_from
+        .iter()
+        .filter(|layer| layer.is_object())
+        .for_each(|layer| merge(&mut values, layer.clone()));
     Ok(values)
+}
+
+/// The hub has merged all other entries of `valuesFiles`.
+pub(super) fn encrypted_files(request: &Request) -> impl Iterator<Item = &String> {
+    let listed = request.options.helm.iter().flat_map(|helm| &helm.values_files);
+    listed.filter(|name| name.starts_with(ENCRYPTED_VALUES))
 }
 
 /// Mappings merge and the rest replaces. A null stays, for Helm to remove the chart's default.

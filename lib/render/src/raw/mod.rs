@@ -6,6 +6,8 @@ mod patch;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
+use serde_json::Value;
+
 use crate::documents::{self, Origin};
 use crate::job::Job;
 use crate::tree::{Tree, has_extension};
@@ -49,8 +51,9 @@ pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, E
     let mut objects = Vec::new();
     for (_, file) in files.iter().filter(|(path, _)| !is_template(path)) {
         let origin = if file.is_patched { Origin::Program } else { Origin::File };
-        for document in job.documents(file.name, &file.bytes)? {
-            if document.value[0].get("apiVersion").is_some() && document.value[0].get("metadata").is_some() {
+        let is_wanted = |value: &Value| !documents::is_other_data(value) || is_bare_list(value);
+        for document in job.documents_if(file.name, &file.bytes, is_wanted)? {
+            if is_bare_list(&document.value) {
                 let message = "a bare list of manifests cannot be deployed; put `---` between them, or use a List";
                 return Err(Error::at(file.name, document.line, message));
             }
@@ -67,4 +70,8 @@ pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, E
         let (kind, name, place) = (later.kind(), later.name(), &earlier.source);
         Err(later.error(format!("{kind} {name} is defined differently in {place}; keep one of the two")))
     })
+}
+
+fn is_bare_list(value: &Value) -> bool {
+    value[0].get("apiVersion").is_some() && value[0].get("metadata").is_some()
 }

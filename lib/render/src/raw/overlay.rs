@@ -17,9 +17,6 @@ pub(super) fn apply<'a>(job: &Job, tree: &Tree<'a>) -> Result<Selection<'a>, Err
         let folder = join("", overlay).and_then(|name| join(&tree.folder, &format!("overlays/{name}")));
         let contents = folder.iter().flat_map(|folder| tree.below(folder));
         let (patches, others): (Vec<_>, Vec<_>) = contents.partition(|(path, _)| target_of(path).is_some());
-        if patches.is_empty() && others.is_empty() {
-            job.warn(format!("the overlay {overlay:?} has no effect: there is no such folder in overlays/"));
-        }
         files.extend(others.into_iter().map(whole));
         for (path, patch) in patches {
             let target = target_of(path).unwrap_or_default();

@@ -4,6 +4,7 @@ mod helm;
 mod kustomize;
 mod overlays;
 mod raw;
+mod sops;
 
 use fleet_gocompat::yaml;
 use fleet_sandbox::programs::{HELM, KUSTOMIZE, find};

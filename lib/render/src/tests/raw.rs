@@ -94,18 +94,12 @@ async fn a_slip_is_refused_with_file_and_line(#[case] text: &str, #[case] expect
 }
 
 #[rstest]
-#[case::repeated_key("", config_map("a", "x\n  value: z"), "a.yaml:7: \"value\" replaces the same key on line 6")]
-#[case::numeric_label("", config_map("a\n  labels: {tier: 1}", "x"), "a.yaml:1: ConfigMap a loses all its labels")]
-#[case::unknown_hook("", config_map("a\n  annotations: {helm.sh/hook: crd-install}", "x"), "unknown hook")]
-#[case::overlay("yaml: {overlays: [prod]}", config_map("a", "x"), "the overlay \"prod\" has no effect")]
-#[case::kustomize("kustomize: {dir: prod}", config_map("a", "x"), "kustomize.dir has no effect")]
+#[case::repeated_key(config_map("a", "x\n  value: z"), "a.yaml:7: \"value\" replaces the same key on line 6")]
+#[case::numeric_label(config_map("a\n  labels: {tier: 1}", "x"), "a.yaml:1: ConfigMap a loses all its labels")]
+#[case::unknown_hook(config_map("a\n  annotations: {helm.sh/hook: crd-install}", "x"), "unknown hook")]
 #[tokio::test]
-async fn what_fleet_accepts_in_silence_is_a_warning(
-    #[case] options: &str,
-    #[case] text: String,
-    #[case] expected: &str,
-) {
-    assert_says(rendered(request(options, &[("a.yaml", &text)])).await.warnings.concat(), expected);
+async fn what_fleet_accepts_in_silence_is_a_warning(#[case] text: String, #[case] expected: &str) {
+    assert_says(rendered(request("", &[("a.yaml", &text)])).await.warnings.concat(), expected);
 }
 
 #[tokio::test]

@@ -1,0 +1,182 @@
+use std::process::Command;
+
+use fleet_sandbox::programs::{AGE_KEYGEN, SOPS};
+use rstest::rstest;
+use serde_json::json;
+
+use super::*;
+use crate::is_encrypted;
+
+const ONLY_DATA: &str = "--encrypted-regex=^(data|stringData)$";
+
+struct Key {
+    file: String,
+    recipient: String,
+}
+
+impl Key {
+    fn new() -> Self {
+        let file = output(&mut Command::new(find(&AGE_KEYGEN).unwrap()));
+        let recipient = file.split_whitespace().find(|word| word.starts_with("age1")).unwrap().to_owned();
+        Self { file, recipient }
+    }
+
+    fn encrypt(&self, name: &str, text: &str, flags: &str) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+        let mut sops = Command::new(find(&SOPS).unwrap());
+        sops.env_clear().current_dir(&folder).args(["--encrypt", "--age", &self.recipient]);
+        output(sops.args(flags.split_whitespace()).arg(name))
+    }
+
+    fn request(&self, options: &str, files: &[(&str, &str)]) -> Request {
+        Request { age_keys: Some(vec![self.file.clone()]), ..request(options, files) }
+    }
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+const VARIED: &str = "\
+# A comment
+kind: Widget
+apiVersion: example.com/v1
+metadata: {name: first}
+spec:
+  text: \"é\\n  two lines\"
+  words: ['yes', '0755', '', null]
+  list:
+    # A comment between items
+    - {z: 1, a: -2.5}
+    - [true, false]
+  empty: {}
+  large: 12345678901
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: second}
+stringData: {password: correct horse}
+";
+
+#[rstest]
+#[case::everything("a.yaml", "")]
+#[case::only_data("a.yaml", ONLY_DATA)]
+#[case::digest_of_encrypted_values("a.yaml", "--encrypted-regex=^(list|stringData)$ --mac-only-encrypted")]
+#[case::json("a.json", "")]
+#[tokio::test]
+async fn an_encrypted_manifest_equals_the_plain_one(#[case] name: &str, #[case] flags: &str) {
+    let plain = if name.ends_with("json") { yaml::parse(VARIED).unwrap().to_string() } else { VARIED.to_owned() };
+    let key = Key::new();
+    let encrypted = key.encrypt(name, &plain, flags);
+    let values = |rendered: Rendered| rendered.objects.into_iter().map(|object| object.value).collect::<Vec<_>>();
+    let expected = values(rendered(request("", &[(name, &plain)])).await);
+    for bytes in [encrypted.clone().into_bytes(), utf_16(&encrypted)] {
+        let request = Request { files: [(name.to_owned(), bytes)].into(), ..key.request("", &[]) };
+        assert!(is_encrypted(&request.files));
+        assert_eq!(values(rendered(request).await), expected);
+    }
+}
+
+#[tokio::test]
+async fn values_files_merge_between_plain_values_and_values_from() {
+    let key = Key::new();
+    let files = [
+        CHART,
+        ("templates/a.yaml", &config_map("a", "{{ toJson .Values | squote }}")),
+        (".encrypted-values/one.yaml", &key.encrypt("a.yaml", "db: {b: one, c: one, d: one}", "")),
+        (".encrypted-values/two.yaml", &key.encrypt("a.yaml", "db: {c: 2}", "")),
+        (".encrypted-values/for-another-cluster.yaml", &Key::new().encrypt("a.yaml", "db: {a: other}", "")),
+    ];
+    let listed = "[plain.yaml, .encrypted-values/one.yaml, .encrypted-values/two.yaml]";
+    let mut request = key.request(&format!("helm: {{values: {{db: {{a: 0, b: 0}}}}, valuesFiles: {listed}}}"), &files);
+    request.values_from = vec![json!({"db": {"d": 3}})];
+    assert_eq!(summary(&rendered(request).await.objects), r#"a={"db":{"a":0,"b":"one","c":2,"d":3}}"#);
+}
+
+#[rstest]
+#[case::template("", &[CHART], "templates/a.yaml")]
+#[case::resource("", &[("kustomization.yaml", "resources: [a.yaml]")], "a.yaml")]
+#[case::kustomize_patch("", &[("kustomization.yaml", "{resources: [a.yaml], patches: [{path: p.yaml}]}")], "p.yaml")]
+#[case::overlay_patch("yaml: {overlays: [o]}", &[], "overlays/o/a_patch.yaml")]
+#[tokio::test]
+async fn every_style_decrypts(#[case] options: &str, #[case] others: &[(&str, &str)], #[case] name: &str) {
+    let (key, base) = (Key::new(), config_map("a", "base"));
+    let encrypted = key.encrypt("a.yaml", &config_map("a", "correct horse"), ONLY_DATA);
+    let request = key.request(options, &[&[("a.yaml", &*base), (name, &encrypted)], others].concat());
+    assert_eq!(summary(&rendered(request).await.objects), "a=correct horse");
+}
+
+#[tokio::test]
+async fn a_missing_or_wrong_key_is_named() {
+    let (key, other) = (Key::new(), Key::new());
+    let encrypted = key.encrypt("a.yaml", &config_map("a", "x"), ONLY_DATA);
+    let with = |keys: &[&str]| Request {
+        age_keys: Some(keys.iter().map(|file| file.to_string()).collect()),
+        ..request("", &[("a.yaml", &encrypted)])
+    };
+    let cases: [(&[&str], &str); 3] =
+        [(&[], "is missing or empty"), (&[&key.recipient], "holds no valid"), (&[&other.file], &other.recipient)];
+    for (keys, cause) in cases {
+        let error = refusal(with(keys)).await;
+        assert_says(&error, &format!("a.yaml: SOPS encrypted the file for {}, but the Secret sops-age", key.recipient));
+        assert_says(&error, cause);
+    }
+    let both = format!("{}{}", other.file, key.file).replace('\n', "\r\n");
+    assert_eq!(summary(&rendered(with(&["junk", &both])).await.objects), "a=x");
+}
+
+#[rstest]
+#[case::plain_value("name: a", "name: b")]
+#[case::moved_value("value: ENC", "other: ENC")]
+#[case::added_value("    value:", "    added: x\n    value:")]
+#[case::merged_in("    name: a", "    name: a\n    <<: {namespace: other}")]
+#[case::added_document("apiVersion: v1", "{apiVersion: v1, kind: Secret, metadata: {name: b}}\n---\napiVersion: v1")]
+#[case::damaged_value("value: ENC[AES256_GCM,data:", "value: ENC[AES256_GCM,data:AAAA")]
+#[case::date("lastmodified: \"2", "lastmodified: \"1")]
+#[tokio::test]
+async fn an_edit_without_sops_is_refused(#[case] before: &str, #[case] after: &str) {
+    let key = Key::new();
+    let edited = key.encrypt("a.yaml", &config_map("a", "x"), ONLY_DATA).replacen(before, after, 1);
+    assert_says(refusal(key.request("", &[("a.yaml", &edited)])).await, "integrity check failed");
+}
+
+#[tokio::test]
+async fn a_preview_needs_no_key() {
+    let key = Key::new();
+    let files = [
+        CHART,
+        ("values.schema.json", r#"{"properties": {"size": {"minimum": 1}}}"#),
+        ("templates/a.yaml", &config_map("a", "{{ .Values.word }}-{{ .Values.size }}")),
+        (".encrypted-values/a.yaml", &key.encrypt("a.yaml", "{word: correct horse, size: 5}", "")),
+    ];
+    let rendered = rendered(request("helm: {valuesFiles: [.encrypted-values/a.yaml]}", &files)).await;
+    let summary = summary(&rendered.objects);
+    assert!(summary.starts_with("a=encrypted") && summary.ends_with("-0") && rendered.warnings.is_empty(), "{summary}");
+}
+
+#[tokio::test]
+async fn files_for_other_tools_stay_encrypted() {
+    let key = Key::new();
+    let for_operator = "apiVersion: example.com/v1\nkind: SopsSecret\nmetadata: {name: a}\ndata: {value: x}";
+    let files = [
+        ("a.yaml", &*key.encrypt("a.yaml", for_operator, ONLY_DATA)),
+        ("settings.yaml", &key.encrypt("a.yaml", "token: x", "")),
+    ];
+    let rendered = rendered(Request { age_keys: Some(Vec::new()), ..request("", &files) }).await;
+    assert!(summary(&rendered.objects).starts_with("a=ENC[") && rendered.objects[0].value["sops"].is_object());
+}
+
+#[tokio::test]
+async fn decrypted_values_stay_out_of_errors() {
+    let key = Key::new();
+    let files = [
+        CHART,
+        ("values.schema.json", r#"{"properties": {"password": {"pattern": "^[0-9]+$"}}}"#),
+        (".encrypted-values/a.yaml", &key.encrypt("a.yaml", "password: it's \"correct\"", "")),
+    ];
+    let error = refusal(key.request("helm: {valuesFiles: [.encrypted-values/a.yaml]}", &files)).await.to_string();
+    assert!(error.contains("password") && !error.contains("correct"), "{error}");
+}
