@@ -1,11 +1,19 @@
 //! Turns git repositories into a BundleDeployment per cluster and rolls their status up.
 
+mod agent_standing;
 mod agents;
+mod deployments;
+mod finalizers;
 mod hub;
+mod image_scans;
+mod ledger;
 mod notes;
 mod registration;
+mod roster;
+mod schedules;
 mod settings;
 mod sources;
+mod status;
 mod sync_report;
 
 use std::net::SocketAddr;
@@ -18,7 +26,11 @@ use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use crate::deployments::Deployer;
 use crate::hub::Hub;
+use crate::roster::Roster;
+use crate::schedules::Schedules;
+use crate::status::RollUp;
 
 /// The hub of fleet-rs. It runs in the management cluster.
 #[derive(Parser)]
@@ -46,7 +58,9 @@ fn main() -> ExitCode {
         process::require_crds(&process.client, definitions).await?;
         // A standby is ready too, or a rolling update could never replace the leader.
         process.readiness.set(Ok(()));
-        let lease = format!("fleet-controller-leader-election-shard{}", arguments.shard_id);
+        // Fleet's own name for the Lease, so that the two never lead at once during a takeover.
+        let dash = if arguments.shard_id.is_empty() { "" } else { "-" };
+        let lease = format!("fleet-controller-leader-election-shard{dash}{}", arguments.shard_id);
         // A Service sends webhooks to standbys too.
         let webhooks = sources::webhooks::router(process.client.clone(), process.namespace.clone());
         tokio::select! {
@@ -61,7 +75,15 @@ async fn work(process: &Process, arguments: Arguments) -> Result<()> {
     let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await?;
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
 
+    let roster = Roster::new(hub.clone());
+    let roll_up = RollUp::new(hub.clone(), roster.clone());
+    let schedules = Schedules::start(hub.clone(), roster.clone()).await;
+    let deployer = Deployer::start(hub.clone(), roster, roll_up.clone(), schedules.clone()).await;
+    parts.spawn(roll_up.run());
+    parts.spawn(deployer.run());
+    parts.spawn(schedules.run());
     parts.spawn(sources::run(hub.clone(), arguments.sources));
+    parts.spawn(image_scans::run(hub.clone()));
 
     if hub.is_default_shard() {
         let registry = registration::Registry::start(hub.clone(), process.config.cluster_url.to_string()).await;

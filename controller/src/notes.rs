@@ -39,8 +39,12 @@ impl<K: Clone + Ord, V: Clone + Default + PartialEq> Notes<K, V> {
         }
     }
 
-    pub fn remove(&self, key: &K) {
-        self.values.lock().remove(key);
+    /// No update can slip in between the check and the removal.
+    pub fn remove_if(&self, key: &K, obsolete: impl FnOnce() -> bool) {
+        let mut values = self.values.lock();
+        if obsolete() {
+            values.remove(key);
+        }
     }
 
     /// There is one reader; a second is ignored.

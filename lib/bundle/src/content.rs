@@ -33,7 +33,12 @@ pub fn encode(resources: &[BundleResource]) -> Content {
 
 /// The name that [`encode`] gives, without the cost of compressing.
 pub fn id(resources: &[BundleResource]) -> String {
-    content_name(&sha256(json_line(&Manifest { resources })))
+    content_name(&digest(resources))
+}
+
+/// The `sha256sum` that [`encode`] gives.
+pub fn digest(resources: &[BundleResource]) -> String {
+    sha256(json_line(&Manifest { resources }))
 }
 
 /// Text is stored as it is, unless `compress` is set.

@@ -1,0 +1,89 @@
+//! How far an agent's reports can be trusted: whether it is in touch, and whether it is up to date.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleet_crds::{AgentStatus, ClusterStatus, capability, duration};
+use jiff::Timestamp;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const FLEETS_INTERVAL: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub checked_in: bool,
+    /// Its last heartbeat, if it is offline.
+    pub silent_since: Option<Timestamp>,
+    /// What it lacks, in words.
+    pub skew: Option<Arc<str>>,
+    pub lacks_health_rules: bool,
+}
+
+impl Standing {
+    /// A heartbeat leaves this as it is. Every shard learns of an offline cluster from its status.
+    pub fn of(status: &ClusterStatus) -> Self {
+        let agent = &status.agent;
+        let lacking = lacking(agent);
+        Self {
+            checked_in: agent.last_seen.is_some(),
+            silent_since: agent.last_seen.as_ref().filter(|_| status.is_offline()).map(|time| time.0),
+            skew: skew(agent).filter(|_| !lacking.is_empty()).map(Arc::from),
+            lacks_health_rules: lacking.contains(&capability::HEALTH_RULES),
+        }
+    }
+}
+
+/// How the agent differs from this controller, if it does.
+pub fn skew(agent: &AgentStatus) -> Option<String> {
+    let name = match agent.version.as_str() {
+        "" => "the agent is Fleet's".to_owned(),
+        version => format!("the agent is version {version:.40}"),
+    };
+    match lacking(agent)[..] {
+        [] if agent.last_seen.is_none() || agent.version == VERSION => None,
+        [] => Some(format!("{name}, while the controller is {VERSION}")),
+        ref lacking => Some(format!("{name}, which lacks {} (the controller is {VERSION})", lacking.join(", "))),
+    }
+}
+
+/// How long an agent may be silent before it is offline: a few missed heartbeats, and fewer when they are rare.
+pub fn grace(agent: &AgentStatus) -> Duration {
+    let interval = duration::parse(&agent.checkin_interval).ok().flatten().unwrap_or(FLEETS_INTERVAL);
+    let interval = interval.min(Duration::from_secs(24 * 3600));
+    (interval * 4).min(interval * 2 + Duration::from_secs(120)).max(Duration::from_secs(10))
+}
+
+fn lacking(agent: &AgentStatus) -> Vec<&'static str> {
+    let lacks = |wanted: &&str| agent.last_seen.is_some() && !agent.capabilities.iter().any(|had| had == wanted);
+    capability::ALL.iter().copied().filter(lacks).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn agent(mut fields: Value) -> AgentStatus {
+        fields["lastSeen"] = json!("2026-01-01T00:00:00Z");
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[rstest]
+    #[case::ours("1m", 240)]
+    #[case::fleets("", 32 * 60)]
+    #[case::very_frequent("1s", 10)]
+    #[case::nonsense("often", 32 * 60)]
+    fn each_agent_is_judged_by_its_own_interval(#[case] interval: &str, #[case] seconds: u64) {
+        assert_eq!(grace(&agent(json!({"checkinInterval": interval}))).as_secs(), seconds);
+    }
+
+    #[test]
+    fn skew_names_the_version_and_what_it_lacks() {
+        assert_eq!(skew(&AgentStatus::default()), None);
+        assert_eq!(skew(&agent(json!({"version": VERSION, "capabilities": capability::ALL}))), None);
+        let older = skew(&agent(json!({"version": "0.0.1", "capabilities": ["removals", "observedGeneration"]})));
+        assert!(older.unwrap().starts_with("the agent is version 0.0.1, which lacks healthRules"));
+    }
+}

@@ -1,0 +1,143 @@
+//! Keeps one BundleDeployment for each cluster that a Bundle targets, and orders the removal of the others.
+//!
+//! `pass` is the reconciler. `targets`, `rollout`, `plan` and `removal` decide; `writes` and its helpers act.
+
+mod contents;
+mod copies;
+mod failures;
+mod pass;
+mod plan;
+mod prepare;
+mod reach;
+mod removal;
+mod rollout;
+mod targets;
+mod triggers;
+mod values;
+mod writes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fleet_crds::{BundleDeployment, BundleRemoval, Key};
+use fleet_runtime::{Cache, Queue};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use self::contents::Contents;
+use self::pass::{Memory, Pass};
+use self::reach::Reach;
+use crate::hub::{Hub, shard_config};
+use crate::roster::Roster;
+use crate::schedules::Schedules;
+use crate::sources::policy::Rules;
+use crate::status::RollUp;
+use crate::sync_report::SourceKey;
+
+const WORKERS: usize = 8;
+const WRITES_IN_FLIGHT: usize = 16;
+
+pub struct Deployer {
+    hub: Arc<Hub>,
+    roster: Arc<Roster>,
+    roll_up: Arc<RollUp>,
+    reach: Reach,
+    contents: Arc<Contents>,
+    pub deployments: Cache<BundleDeployment>,
+    orders: Cache<PartialObjectMeta<BundleRemoval>>,
+    config_maps: Cache<PartialObjectMeta<ConfigMap>>,
+    queue: Queue<Key>,
+    /// Handed out in turn, so that a small Bundle's writes do not queue behind all of a large one's.
+    write_turns: Semaphore,
+    memories: Mutex<BTreeMap<Key, Memory>>,
+    waiting_for_health: Mutex<BTreeSet<Key>>,
+    /// Deleted Bundles whose removal still waits for a frozen cluster.
+    orphans: Mutex<BTreeSet<Key>>,
+}
+
+impl Deployer {
+    /// Returns once the ledger knows every cluster, Bundle and deployment.
+    pub async fn start(
+        hub: Arc<Hub>,
+        roster: Arc<Roster>,
+        roll_up: Arc<RollUp>,
+        schedules: Arc<Schedules>,
+    ) -> Arc<Self> {
+        let client = &hub.client;
+        // The default instance sums up whole clusters and collects Content, so it must see every shard's deployments.
+        let visible = if hub.is_default_shard() { watcher::Config::default() } else { shard_config(&hub.shard) };
+        let deployer = Arc::new(Self {
+            contents: Contents::start(client),
+            deployments: Cache::start(client, None, visible),
+            orders: Cache::start(client, None, shard_config(&hub.shard)),
+            config_maps: Cache::start(client, None, watcher::Config::default()),
+            reach: Reach::start(client).await,
+            queue: Queue::new("bundle"),
+            write_turns: Semaphore::new(WRITES_IN_FLIGHT),
+            memories: Mutex::default(),
+            waiting_for_health: Mutex::default(),
+            orphans: Mutex::default(),
+            hub,
+            roster,
+            roll_up,
+        });
+        tokio::join!(
+            deployer.contents.cache.ready(),
+            deployer.deployments.ready(),
+            deployer.orders.ready(),
+            deployer.config_maps.ready()
+        );
+        deployer.subscribe(schedules);
+        deployer
+    }
+
+    pub async fn run(self: Arc<Self>) -> Result<()> {
+        tokio::select! {
+            never = self.queue.run(WORKERS, |key| self.clone().reconcile(key)) => never,
+            outcome = self.contents.clone().collect(), if self.hub.is_default_shard() => outcome,
+        }
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Option<Duration>> {
+        let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
+        let outcome = Pass::run(&self, &mut memory, &key).await;
+        if self.hub.bundles.get(&key).is_some() || !matches!(outcome, Ok(None)) {
+            self.memories.lock().insert(key, memory);
+        }
+        outcome
+    }
+
+    fn rules(&self, namespace: &str) -> Rules {
+        Rules::new(&self.hub.policies.in_namespace(namespace), &self.hub.restrictions.in_namespace(namespace))
+    }
+
+    /// The other Bundles of a source that are here to stay.
+    fn siblings(&self, bundle: &Key, source: Option<&SourceKey>) -> Vec<Key> {
+        let bundles = self.hub.bundles.in_namespace(&bundle.namespace);
+        let staying = bundles.iter().filter(|other| other.metadata.deletion_timestamp.is_none());
+        let related =
+            staying.filter(|other| source.is_some() && SourceKey::of(&***other, &bundle.namespace).as_ref() == source);
+        related.map(|other| Key::of(&**other)).filter(|other| other != bundle).collect()
+    }
+
+    fn wake_on_health(&self, bundle: &Key, wanted: bool) {
+        set_membership(&self.waiting_for_health, bundle, wanted);
+    }
+
+    fn note_orphans(&self, bundle: &Key, has_some: bool) {
+        set_membership(&self.orphans, bundle, has_some);
+    }
+}
+
+fn set_membership(set: &Mutex<BTreeSet<Key>>, key: &Key, is_member: bool) {
+    if is_member {
+        set.lock().insert(key.clone());
+    } else {
+        set.lock().remove(key);
+    }
+}

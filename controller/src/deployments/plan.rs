@@ -1,0 +1,282 @@
+//! From a Bundle's targets and its existing deployments to the writes that are due. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fleet_crds::condition::{DEPLOYED, reason};
+use fleet_crds::labels::{self, annotation};
+use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, Key, StringMap, names};
+use kube::ResourceExt;
+
+use super::removal::REMOVAL_DUE;
+use super::rollout::{self, Layout, Seat, Step};
+use super::targets::{Change, Prepared, Target};
+use crate::ledger::{Desire, Hold, Rollout};
+use crate::roster::Member;
+
+const LISTED_WARNINGS: usize = 10;
+
+/// One targeted cluster, with all that is known of its deployment.
+pub struct Observed {
+    pub target: Target,
+    pub existing: Option<Arc<BundleDeployment>>,
+    /// Its values Secret is the one that it was written with.
+    pub values_intact: bool,
+    /// The digest of the objects to copy along, or why they cannot be copied.
+    pub copies: Result<String, Hold>,
+    /// The latest write failed. It may have been made all the same.
+    pub failed: Option<FailedWrite>,
+}
+
+#[derive(Clone)]
+pub struct FailedWrite {
+    /// None while it may be no more than a lost race.
+    pub hold: Option<Hold>,
+    pub was_a_release: bool,
+    pub retry_is_due: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub desires: BTreeMap<Key, Desire>,
+    pub writes: Vec<Write>,
+    pub rollout: Rollout,
+    pub warnings: Vec<String>,
+    /// Another step is due as soon as these writes are made.
+    pub unfinished: bool,
+    /// A change in some cluster's health may let the rollout go on.
+    pub waits_for_health: bool,
+}
+
+pub struct Write {
+    pub member: Arc<Member>,
+    pub existing: Option<Arc<BundleDeployment>>,
+    /// Complete but for `spec.valuesHash`.
+    pub wanted: BundleDeployment,
+    /// None if the values Secret stays as it is.
+    pub values: Option<ValuesUpdate>,
+    pub copy_along: bool,
+}
+
+pub struct ValuesUpdate {
+    /// None to keep the staged values that are stored.
+    pub staged: Option<Arc<Change>>,
+    /// The staged values become the current ones.
+    pub release: bool,
+}
+
+impl Write {
+    /// It gives the cluster something new to apply.
+    pub fn is_a_release(&self) -> bool {
+        self.existing.as_ref().map_or("", |existing| &existing.spec.deployment_id) != self.wanted.spec.deployment_id
+    }
+}
+
+pub fn plan(bundle: &Bundle, prepared: &Prepared, layout: &Layout, observed: &[Observed]) -> Plan {
+    let seats: Vec<_> = observed.iter().map(|each| each.seat(bundle)).collect();
+    let steps = rollout::plan(layout, &seats);
+    let held = Hold::new(reason::ROLLOUT_HELD, format!("the rollout is held because {}", steps.limit));
+    let mut plan = Plan {
+        rollout: Rollout {
+            max_unavailable: layout.max_unavailable,
+            max_unavailable_partitions: layout.max_unavailable_partitions,
+            partitions: layout.partitions.iter().map(|each| (each.name.clone(), each.max_unavailable)).collect(),
+            newly_created: steps.created,
+            blockers: steps.blockers.iter().map(|index| observed[*index].target.member.key.clone()).collect(),
+        },
+        unfinished: steps.steps.contains(&Step::NextStep),
+        waits_for_health: !steps.limit.is_empty(),
+        ..Plan::default()
+    };
+    let (mut warnings, mut uncovered) = (BTreeSet::new(), 0);
+    for ((each, seat), step) in observed.iter().zip(&seats).zip(&steps.steps) {
+        let member = &each.target.member;
+        let waiting = match step {
+            Step::WaitForOthers | Step::WaitForPartition => Some(held.clone()),
+            Step::Uncovered => {
+                Some(Hold::new(reason::NO_PARTITION, "no partition of rolloutStrategy covers this cluster"))
+            }
+            Step::Stage if seat.offline => {
+                Some(Hold::new(reason::OFFLINE, "the rollout passes it by until it returns"))
+            }
+            Step::Stage | Step::Release | Step::NextStep => None,
+        };
+        let shown_failure = each.failed.as_ref().and_then(|failed| failed.hold.clone());
+        let hold = each.obstacle().or(shown_failure).or(pause(bundle.spec.paused, member)).or(waiting);
+        let deployment_id = each.staged().map(|(id, _)| id.into());
+        plan.desires.insert(member.key.clone(), Desire { deployment_id, hold, partitions: Vec::new() });
+        plan.writes.extend(each.write(bundle, prepared, *step, seat.current));
+        warnings.extend(each.target.outcome.iter().flat_map(|change| &change.warnings));
+        uncovered += usize::from(*step == Step::Uncovered);
+    }
+    for (index, partition) in layout.partitions.iter().enumerate() {
+        for seat in &partition.seats {
+            plan.desires.entry(observed[*seat].target.member.key.clone()).or_default().partitions.push(index);
+        }
+    }
+    plan.warnings = layout.warnings.iter().chain(warnings).take(LISTED_WARNINGS).cloned().collect();
+    if uncovered > 0 {
+        plan.warnings.push(format!("no partition covers {uncovered} of the targeted clusters, so they get no changes"));
+    }
+    plan
+}
+
+/// What freezes a cluster on purpose. It holds removals too.
+pub fn pause(bundle_paused: bool, member: &Member) -> Option<Hold> {
+    if bundle_paused {
+        Some(Hold::new(reason::PAUSED, "the bundle is paused"))
+    } else if member.paused {
+        Some(Hold::new(reason::CLUSTER_PAUSED, "the cluster is paused"))
+    } else {
+        member
+            .is_off_schedule()
+            .then(|| Hold::new(reason::OFF_SCHEDULE, "the cluster is outside its Schedule's window"))
+    }
+}
+
+/// Healthy at what it was last given. Staging a change raises the generation, so that alone proves nothing.
+pub fn is_healthy(deployment: &BundleDeployment) -> bool {
+    let status = &deployment.status;
+    status.ready
+        && status.applied_deployment_id == deployment.spec.deployment_id
+        && status.conditions.get(DEPLOYED).is_none_or(|deployed| deployed.is_true())
+}
+
+impl Observed {
+    fn seat(&self, bundle: &Bundle) -> Seat {
+        let (member, existing) = (&self.target.member, self.existing.as_deref());
+        let current = existing.zip(self.staged()).is_some_and(|(existing, (id, _))| existing.spec.deployment_id == id);
+        let unchecked =
+            member.standing.lacks_health_rules && existing.is_some_and(|each| !each.spec.options.health.is_empty());
+        let in_doubt = !current && self.failed.as_ref().is_some_and(|failed| failed.was_a_release);
+        let healthy =
+            existing.is_some_and(|existing| is_healthy(existing) && (!current || existing.report_is_current()));
+        Seat {
+            has_deployment: existing.is_some(),
+            current,
+            available: healthy && !in_doubt && !(current && unchecked),
+            frozen: self.obstacle().is_some()
+                || pause(bundle.spec.paused, member).is_some()
+                || self.must_wait_to_retry(),
+            offline: member.standing.silent_since.is_some(),
+        }
+    }
+
+    fn obstacle(&self) -> Option<Hold> {
+        let no_namespace = || Hold::new(reason::PROGRESSING, "waiting for the hub to create the cluster's namespace");
+        let error = self.target.outcome.as_ref().err().or(self.copies.as_ref().err()).cloned();
+        error.or_else(|| (!self.target.member.hub_namespace_exists).then(no_namespace))
+    }
+
+    fn must_wait_to_retry(&self) -> bool {
+        self.failed.as_ref().is_some_and(|failed| !failed.retry_is_due)
+    }
+
+    /// While the inputs are unchanged the stored result stands, so that random values cause no redeploy.
+    fn reusable(&self) -> Option<&BundleDeployment> {
+        let same_inputs = |existing: &&BundleDeployment| {
+            existing.annotations().get(annotation::INPUTS).is_some_and(|inputs| *inputs == *self.target.inputs)
+        };
+        self.existing.as_deref().filter(|_| self.values_intact).filter(same_inputs)
+    }
+
+    fn staged(&self) -> Option<(&str, &BundleDeploymentOptions)> {
+        let change = self.target.outcome.as_ref().ok()?;
+        Some(match self.reusable() {
+            Some(existing) => (&existing.spec.staged_deployment_id, &existing.spec.staged_options),
+            None => (&change.deployment_id, &change.options),
+        })
+    }
+
+    fn write(&self, bundle: &Bundle, prepared: &Prepared, step: Step, current: bool) -> Option<Write> {
+        let (member, existing) = (&self.target.member, self.existing.as_deref());
+        let staging = matches!(step, Step::Release | Step::Stage | Step::WaitForOthers) || current;
+        let staged = self.staged().filter(|_| staging && self.obstacle().is_none());
+        if self.must_wait_to_retry() || (existing.is_none() && staged.is_none()) {
+            return None;
+        }
+        let mut wanted = BundleDeployment::default();
+        (wanted.metadata.name, wanted.metadata.namespace) =
+            (Some(prepared.name.clone()), Some(member.hub_namespace.clone()));
+        if let Some(existing) = existing {
+            (wanted.spec, wanted.metadata.annotations) = (existing.spec.clone(), existing.metadata.annotations.clone());
+        }
+        wanted.annotations_mut().remove(REMOVAL_DUE);
+        wanted.spec.paused = bundle.spec.paused || member.paused;
+        (wanted.spec.off_schedule, wanted.spec.waiting_for_values) = (member.is_off_schedule(), false);
+
+        let release = staged.is_some() && (step == Step::Release || current);
+        let mut copy_along = false;
+        if let Some((deployment_id, options)) = staged {
+            wanted.annotations_mut().insert(annotation::INPUTS.into(), self.target.inputs.to_string());
+            (wanted.spec.staged_deployment_id, wanted.spec.staged_options) = (deployment_id.into(), options.clone());
+        }
+        if release {
+            let spec = &mut wanted.spec;
+            (spec.deployment_id, spec.options) = (spec.staged_deployment_id.clone(), spec.staged_options.clone());
+            spec.correct_drift = spec.options.correct_drift.clone();
+            (spec.depends_on, spec.oci_contents) = (prepared.spec.depends_on.clone(), false);
+            spec.helm_chart_options = prepared.spec.helm_op_options.clone();
+            copy_along = pause(bundle.spec.paused, member).is_none()
+                && note_copies(&mut wanted, self.copies.as_deref().unwrap_or_default());
+        }
+        wanted.metadata.labels = Some(labels_of(&wanted, existing, bundle, &member.key));
+
+        let fresh = self.target.outcome.clone().ok().filter(|_| self.reusable().is_none());
+        let values = (staged.is_some() && (fresh.is_some() || (release && !current)))
+            .then_some(ValuesUpdate { staged: fresh, release });
+        let same = |existing: &BundleDeployment| {
+            (&existing.spec, existing.labels(), existing.annotations())
+                == (&wanted.spec, wanted.labels(), wanted.annotations())
+        };
+        let repairs_values = !self.values_intact && release;
+        (repairs_values || !existing.is_some_and(same)).then(|| Write {
+            member: member.clone(),
+            existing: self.existing.clone(),
+            wanted,
+            values,
+            copy_along,
+        })
+    }
+}
+
+/// Records the digest of the copies, and answers whether they have changed.
+fn note_copies(deployment: &mut BundleDeployment, digest: &str) -> bool {
+    const COPIES: &str = "fleet.cattle.io/copies";
+    if digest.is_empty() {
+        deployment.annotations_mut().remove(COPIES);
+        return false;
+    }
+    let earlier = deployment.annotations_mut().insert(COPIES.into(), digest.into());
+    // Without an earlier digest the deployment is new, or Fleet's: either way there is nothing to do again.
+    if earlier.as_ref().is_some_and(|earlier| earlier != digest) {
+        deployment.spec.downstream_resources_generation += 1;
+    }
+    earlier.as_deref() != Some(digest)
+}
+
+fn labels_of(
+    wanted: &BundleDeployment,
+    existing: Option<&BundleDeployment>,
+    bundle: &Bundle,
+    cluster: &Key,
+) -> StringMap {
+    let is_bookkeeping = |key: &str| key.starts_with("kubectl.kubernetes.io/") || key.contains("cattle.io/");
+    let mut all = bundle.labels().clone();
+    all.retain(|key, _| key.starts_with(labels::PREFIX) || !is_bookkeeping(key));
+    // The commit is the one that last changed this deployment.
+    let kept = existing.filter(|existing| existing.spec.deployment_id == wanted.spec.deployment_id);
+    let commit = kept.and_then(|existing| labels::get(existing, labels::COMMIT)).unwrap_or_default();
+    let (bundle, content) = (Key::of(bundle), names::content_of(&wanted.spec.deployment_id));
+    let own = [
+        (labels::BUNDLE_NAME, &*bundle.name),
+        (labels::BUNDLE_NAMESPACE, &bundle.namespace),
+        (labels::CLUSTER, &cluster.name),
+        (labels::CLUSTER_NAMESPACE, &cluster.namespace),
+        (labels::MANAGED, "true"),
+        (labels::CONTENT_NAME, content),
+        (labels::COMMIT, commit),
+    ];
+    all.extend(own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value.into())));
+    all
+}

@@ -1,0 +1,67 @@
+//! Makes a Bundle's spec ready for targeting, once for each of its versions.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use fleet_bundle::{content, values};
+use fleet_crds::condition::reason;
+use fleet_crds::{Bundle, Key, Problem, names};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+
+use super::Deployer;
+use super::pass::{Memory, problem};
+use super::targets::Prepared;
+use crate::roster::force_sync;
+
+impl Deployer {
+    /// A problem leaves every deployment of the Bundle as it is.
+    pub(super) async fn prepare(&self, bundle: &Bundle, memory: &mut Memory) -> Result<Result<Arc<Prepared>, Problem>> {
+        let key = Key::of(bundle);
+        let version =
+            (bundle.uid().unwrap_or_default(), bundle.metadata.generation.unwrap_or_default(), force_sync(bundle));
+        if let Some(error) = self.hub.bundles.unreadable(&key) {
+            return Ok(Err(problem(reason::INVALID_SPEC, format!("the Bundle cannot be read: {error}"))));
+        }
+        if let Some((_, prepared)) = memory.prepared.as_ref().filter(|(made_for, _)| *made_for == version) {
+            return Ok(Ok(prepared.clone()));
+        }
+        if !bundle.spec.contents_id.is_empty() {
+            return Ok(Err(problem(
+                reason::UNSUPPORTED,
+                "its files are in OCI storage, which is not supported; its deployments are left running",
+            )));
+        }
+        let mut spec = bundle.spec.clone();
+        let resources = std::mem::take(&mut spec.resources);
+        if !spec.values_hash.is_empty() {
+            let secret = match self.hub.secrets.get(&key) {
+                Some(_) => Api::<Secret>::namespaced(self.hub.client.clone(), &key.namespace).get_opt(&key.name).await,
+                None => Ok(None),
+            };
+            let data =
+                secret.context("failed to read its values Secret")?.and_then(|secret| secret.data).unwrap_or_default();
+            match values::restore(&mut spec, &data) {
+                Ok(()) => {}
+                Err(values::Error::HashMismatch) => {
+                    return Ok(Err(problem(
+                        reason::PROGRESSING,
+                        format!("waiting for the Secret {key} to hold the values that valuesHash names"),
+                    )));
+                }
+                Err(error) => return Ok(Err(problem(reason::INVALID_SPEC, error.to_string()))),
+            }
+        }
+        let content_digest = if spec.helm_op_options.is_some() { String::new() } else { content::digest(&resources) };
+        let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
+        let prepared = Arc::new(Prepared {
+            name: key.name.to_string(),
+            spec,
+            content_name,
+            content_digest,
+            force_sync: version.2,
+        });
+        memory.prepared = Some((version, prepared.clone()));
+        Ok(Ok(prepared))
+    }
+}

@@ -1,0 +1,69 @@
+//! Which namespaces' clusters a Bundle may target: its own, and those that a BundleNamespaceMapping adds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fleet_crds::{Bundle, BundleNamespaceMapping, Key, LabelSelector};
+use fleet_runtime::Cache;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher;
+use kube::{Client, ResourceExt};
+
+use crate::roster::{Member, Roster};
+
+pub struct Reach {
+    pub mappings: Cache<BundleNamespaceMapping>,
+    pub namespaces: Cache<PartialObjectMeta<Namespace>>,
+}
+
+impl Reach {
+    pub async fn start(client: &Client) -> Self {
+        let all = watcher::Config::default;
+        let reach = Self { mappings: Cache::start(client, None, all()), namespaces: Cache::start(client, None, all()) };
+        tokio::join!(reach.mappings.ready(), reach.namespaces.ready());
+        reach
+    }
+
+    pub fn candidates(&self, bundle: &Bundle, roster: &Roster) -> Vec<Arc<Member>> {
+        let own = bundle.namespace().unwrap_or_default();
+        let mappings = self.mappings.in_namespace(&own);
+        let applies = |mapping: &&Arc<BundleNamespaceMapping>| {
+            mapping.bundle_selector.as_ref().is_some_and(|selector| selector.matches(bundle.labels()))
+        };
+        let selectors: Vec<_> =
+            mappings.iter().filter(applies).filter_map(|mapping| mapping.namespace_selector.as_ref()).collect();
+        if selectors.is_empty() {
+            return roster.in_namespace(&own);
+        }
+        let mut members = roster.all();
+        members.retain(|member| {
+            let namespace = || self.namespaces.get(&Key::new("", &member.key.namespace));
+            *member.key.namespace == own
+                || namespace().is_some_and(|namespace| selectors.iter().any(|each| each.matches(namespace.labels())))
+        });
+        members
+    }
+
+    /// Why it cannot be told whether the Bundle still reaches that namespace.
+    pub fn doubt(&self, bundle: &Bundle, namespace: &str) -> Option<String> {
+        let own = bundle.namespace().filter(|own| own != namespace)?;
+        if self.namespaces.get(&Key::new("", namespace)).is_none() {
+            return Some(format!("the namespace {namespace} is not known"));
+        }
+        self.mappings.in_namespace(&own).iter().find_map(|mapping| {
+            let fault = mapping
+                .bundle_selector
+                .iter()
+                .chain(&mapping.namespace_selector)
+                .try_for_each(LabelSelector::validate)
+                .err()?;
+            Some(format!("the BundleNamespaceMapping {:?} is invalid: {fault}", mapping.name_any()))
+        })
+    }
+
+    /// The namespaces whose Bundles may target clusters elsewhere.
+    pub fn mapped_namespaces(&self) -> BTreeSet<String> {
+        self.mappings.list().iter().filter_map(|mapping| mapping.namespace()).collect()
+    }
+}

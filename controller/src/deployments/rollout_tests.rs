@@ -1,0 +1,182 @@
+use proptest::prelude::*;
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Clusters are named 0, 1, ...; the first is a canary.
+fn layout_of(strategy: Value, count: usize) -> Result<Layout, String> {
+    let facts = |index: usize| ClusterFacts {
+        name: index.to_string(),
+        labels: [("stage".into(), if index == 0 { "canary" } else { "rest" }.into())].into(),
+        ..Default::default()
+    };
+    let clusters: Vec<_> = (0..count).map(facts).collect();
+    layout(&serde_json::from_value(strategy).unwrap(), &clusters.iter().collect::<Vec<_>>())
+}
+
+fn canary_first(skip_offline: bool) -> Value {
+    let stage = |name| json!({"name": name, "clusterSelector": {"matchLabels": {"stage": name}}});
+    let mut canary = stage("canary");
+    canary["maxUnavailable"] = json!(0);
+    json!({"partitions": [canary, stage("rest")], "skipOffline": skip_offline})
+}
+
+/// Each cluster is `none`, `old` or `new`, with any of `:unready`, `:paused` and `:offline`. Gives the blockers.
+fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
+    let seat = |word: &str| Seat {
+        has_deployment: !word.starts_with("none"),
+        current: word.starts_with("new"),
+        available: !word.starts_with("none") && !word.contains("unready"),
+        frozen: word.contains("paused"),
+        offline: word.contains("offline"),
+    };
+    let seats: Vec<_> = before.split(' ').map(seat).collect();
+    let plan = plan(&layout_of(strategy, seats.len()).unwrap(), &seats);
+    let word = |step: &Step| match step {
+        Step::Release => "new",
+        Step::Stage => "staged",
+        Step::WaitForOthers | Step::WaitForPartition => "held",
+        Step::NextStep => "later",
+        Step::Uncovered => "uncovered",
+    };
+    assert_eq!(plan.steps.iter().map(word).collect::<Vec<_>>().join(" "), after);
+    plan.blockers
+}
+
+#[rstest]
+#[case::starts_with_one("old old", "new held", &[0])]
+#[case::waits_for_readiness("new:unready old", "new held", &[0])]
+#[case::moves_on_once_ready("new old", "new new", &[])]
+#[case::a_fix_goes_to_the_broken_one_first("old old:unready", "held new", &[1])]
+#[case::first_installs_are_not_slowed("none none", "new new", &[])]
+#[case::a_paused_cluster_takes_no_turn("old:paused old", "staged new", &[])]
+#[case::an_offline_cluster_holds_it_up("new:offline old", "new held", &[0])]
+fn one_cluster_at_a_time(#[case] before: &str, #[case] after: &str, #[case] blockers: &[usize]) {
+    assert_eq!(check(json!({"maxUnavailable": 1}), before, after), blockers);
+}
+
+#[rstest]
+#[case::the_canary_goes_first(false, "old old old", "new held held")]
+#[case::a_bad_change_stays_there(false, "new:unready old none", "new held held")]
+#[case::a_good_one_passes(false, "new old none", "new new new")]
+#[case::an_offline_canary_proves_nothing(false, "new:offline old old", "new held held")]
+#[case::even_when_it_may_be_skipped(true, "old:offline old old", "staged held held")]
+#[case::an_offline_cluster_is_passed_by(true, "new old:offline old", "new staged new")]
+fn partitions_in_order(#[case] skip_offline: bool, #[case] before: &str, #[case] after: &str) {
+    check(canary_first(skip_offline), before, after);
+}
+
+#[test]
+fn other_limits() {
+    check(json!({}), "old old:offline none", "new new new");
+    check(json!({"maxNew": 2}), "none old none none", "new new new later");
+    check(json!({"maxUnavailable": 1, "skipOffline": true}), "new:unready:offline old", "new new");
+    check(json!({"maxUnavailable": 0}), "old none", "held new");
+    check(json!({"partitions": [{"clusterName": "1"}]}), "old old", "uncovered new");
+}
+
+#[rstest]
+#[case(json!("25%"), 10, 2)]
+#[case(json!("1%"), 10, 1)]
+#[case(json!("0%"), 10, 0)]
+#[case(json!("3"), 10, 3)]
+#[case(json!(30), 10, 10)]
+#[case(json!(-1), 10, 0)]
+#[case(json!(5), 0, 1)]
+fn limits(#[case] value: Value, #[case] count: usize, #[case] expected: usize) {
+    assert_eq!(layout_of(json!({"maxUnavailable": value}), count).unwrap().max_unavailable, expected);
+}
+
+#[test]
+fn limits_that_mean_nothing_or_hold_nothing_are_named() {
+    assert!(layout_of(json!({"maxUnavailable": "half"}), 2).unwrap_err().contains("\"half\""));
+    let automatic = layout_of(json!({}), 200).unwrap();
+    assert_eq!((automatic.partitions.len(), automatic.partitions[3].name.as_str()), (4, "Partition 150 - 200"));
+    assert!(automatic.warnings[0].starts_with("partition \"Partition 0 - 50\" (and 2 more) can never hold"));
+    assert_eq!(
+        [layout_of(json!({}), 199), layout_of(canary_first(false), 3)].map(|each| each.unwrap().warnings.len()),
+        [0, 0]
+    );
+    let mut tolerant = canary_first(false);
+    tolerant["maxUnavailablePartitions"] = json!(1);
+    assert!(layout_of(tolerant, 3).unwrap().warnings[0].contains("maxUnavailablePartitions"));
+}
+
+/// A cluster as it really is, and as the controller sees it: its own writes at once, agents' reports late.
+#[derive(Clone, Default)]
+struct Modelled {
+    given: u8,
+    applied: u8,
+    unseen_reports: std::collections::VecDeque<u8>,
+    seen_applied: u8,
+    /// The write of this version got no answer, so the controller does not know whether it was made.
+    doubtful: Option<u8>,
+    seen_given: u8,
+}
+
+#[derive(Clone, Debug)]
+enum Happening {
+    Commit,
+    Pass { lose_replies: bool },
+    Apply(usize),
+    CatchUp(usize),
+}
+
+fn pass(layout: &Layout, clusters: &mut [Modelled], version: u8, lose_replies: bool) {
+    let seat = |cluster: &Modelled| Seat {
+        has_deployment: true,
+        current: cluster.seen_given == version,
+        available: cluster.seen_applied == cluster.seen_given && cluster.doubtful.is_none(),
+        ..Seat::default()
+    };
+    let plan = plan(layout, &clusters.iter().map(seat).collect::<Vec<_>>());
+    for (cluster, step) in clusters.iter_mut().zip(plan.steps) {
+        if step == Step::Release && cluster.seen_given != version {
+            cluster.given = version;
+            (cluster.seen_given, cluster.doubtful) =
+                if lose_replies { (cluster.seen_given, Some(version)) } else { (version, None) };
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_lagging_cache_never_breaks_the_limit_and_every_rollout_ends(
+        count in 1..9usize,
+        limit in 1..4usize,
+        partition_size in 0..4usize,
+        happenings in prop::collection::vec(prop_oneof![
+            1 => Just(Happening::Commit),
+            3 => any::<bool>().prop_map(|lose_replies| Happening::Pass { lose_replies }),
+            3 => (0..9usize).prop_map(Happening::Apply),
+            3 => (0..9usize).prop_map(Happening::CatchUp),
+        ], 0..80),
+    ) {
+        let strategy = json!({"maxUnavailable": limit, "autoPartitionThreshold": 1, "autoPartitionSize": partition_size});
+        let layout = layout_of(strategy, count).unwrap();
+        let (mut clusters, mut version) = (vec![Modelled::default(); count], 0);
+        let all = |happening: fn(usize) -> Happening| (0..count).map(happening);
+        let healthy_round = [Happening::Pass { lose_replies: false }].into_iter().chain(all(Happening::Apply)).chain(all(Happening::CatchUp));
+        for happening in happenings.into_iter().chain((0..=count).flat_map(|_| healthy_round.clone())) {
+            match happening {
+                Happening::Commit => version += 1,
+                Happening::Pass { lose_replies } => pass(&layout, &mut clusters, version, lose_replies),
+                Happening::Apply(index) => {
+                    let cluster = &mut clusters[index % count];
+                    cluster.applied = cluster.given;
+                    cluster.unseen_reports.push_back(cluster.applied);
+                }
+                Happening::CatchUp(index) => {
+                    let cluster = &mut clusters[index % count];
+                    cluster.seen_applied = cluster.unseen_reports.drain(..).next_back().unwrap_or(cluster.seen_applied);
+                }
+            }
+            let updating = clusters.iter().filter(|cluster| cluster.applied != cluster.given).count();
+            prop_assert!(updating <= limit, "{updating} clusters are updating at once");
+        }
+        prop_assert!(clusters.iter().all(|cluster| cluster.applied == version));
+    }
+}

@@ -1,0 +1,118 @@
+//! What each cluster should get of one Bundle. It is worked out again only for clusters that have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleet_bundle::options;
+use fleet_bundle::targeting::{self, Selection};
+use fleet_crds::condition::reason;
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
+
+use crate::ledger::Hold;
+use crate::roster::Member;
+use crate::sources::policy::Rules;
+
+/// A Bundle's spec, ready to be targeted.
+#[derive(Debug, Default, PartialEq)]
+pub struct Prepared {
+    pub name: String,
+    /// With its values, without its files.
+    pub spec: BundleSpec,
+    /// Empty for a HelmOp.
+    pub content_name: String,
+    pub content_digest: String,
+    pub force_sync: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub member: Arc<Member>,
+    /// The digest of all that `outcome` was made from.
+    pub inputs: Arc<str>,
+    pub outcome: Result<Arc<Change>, Hold>,
+}
+
+/// One version of a bundle for one cluster.
+#[derive(Debug, Default, PartialEq)]
+pub struct Change {
+    pub deployment_id: Arc<str>,
+    /// Without Helm values, which travel in a Secret.
+    pub options: BundleDeploymentOptions,
+    /// The values as JSON; empty if there are none.
+    pub values: Vec<u8>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Targets {
+    /// Every candidate as it was last seen, with its target if it has one.
+    by_cluster: BTreeMap<Key, (Arc<Member>, Option<Target>)>,
+    seen: Option<(Arc<Prepared>, BundleDeploymentOptions)>,
+}
+
+impl Targets {
+    /// Gives the targeted clusters, ordered by name.
+    pub fn update(&mut self, bundle: &Arc<Prepared>, rules: &Rules, candidates: Vec<Arc<Member>>) -> Vec<Target> {
+        let mut constraints = BundleDeploymentOptions::default();
+        rules.constrain(&mut constraints);
+        let unchanged = self.seen.as_ref().is_some_and(|(seen, old)| Arc::ptr_eq(seen, bundle) && *old == constraints);
+        self.seen = Some((bundle.clone(), constraints));
+
+        let mut before = std::mem::take(&mut self.by_cluster);
+        let mut resolver = Resolver { bundle, rules, merged: BTreeMap::new(), latest: None };
+        for member in candidates {
+            let target = match before.remove(&member.key) {
+                Some((seen, target)) if unchanged && Arc::ptr_eq(&seen, &member) => target,
+                earlier => resolver.target(&member, earlier.and_then(|(_, target)| target)),
+            };
+            self.by_cluster.insert(member.key.clone(), (member, target));
+        }
+        let mut targets: Vec<_> = self.by_cluster.values().filter_map(|(_, target)| target.clone()).collect();
+        targets.sort_by(|left, right| left.member.key.name.cmp(&right.member.key.name));
+        targets
+    }
+}
+
+struct Resolver<'a> {
+    bundle: &'a Prepared,
+    rules: &'a Rules,
+    merged: BTreeMap<Selection, BundleDeploymentOptions>,
+    /// Most clusters get what their neighbour got, and then share its memory.
+    latest: Option<Arc<Change>>,
+}
+
+impl Resolver<'_> {
+    fn target(&mut self, member: &Arc<Member>, earlier: Option<Target>) -> Option<Target> {
+        let Prepared { name, spec, content_name, force_sync, .. } = self.bundle;
+        if member.uninstalling && !name.starts_with(names::AGENT_BUNDLE_PREFIX) {
+            return None;
+        }
+        let merged = self.merged.entry(targeting::select(spec, &member.facts)?).or_insert_with_key(|selection| {
+            let mut merged = options::merged(spec, selection);
+            self.rules.constrain(&mut merged);
+            merged
+        });
+        let mut merged = merged.clone();
+        merged.force_sync_generation =
+            merged.force_sync_generation.wrapping_add(*force_sync).wrapping_add(member.force_sync);
+
+        let inputs = options::inputs(spec, content_name, &merged, &member.facts);
+        if let Some(earlier) = earlier.filter(|earlier| *earlier.inputs == inputs) {
+            return Some(Target { member: member.clone(), ..earlier });
+        }
+        let outcome = match options::resolve(spec, content_name, merged, &member.facts) {
+            Ok(resolved) => Ok(self.change(resolved)),
+            Err(error) => Err(Hold::new(reason::TEMPLATE_ERROR, error.to_string())),
+        };
+        Some(Target { member: member.clone(), inputs: inputs.into(), outcome })
+    }
+
+    fn change(&mut self, resolved: options::Resolved) -> Arc<Change> {
+        let options::Resolved { mut options, deployment_id, warnings } = resolved;
+        let values = options.helm.as_mut().and_then(|helm| helm.values.take()).filter(|values| !values.is_empty());
+        let values = values.and_then(|values| fleet_gocompat::json::to_vec(&values).ok()).unwrap_or_default();
+        let change = Change { deployment_id: deployment_id.into(), options, values, warnings };
+        let shared = self.latest.take().filter(|latest| **latest == change).unwrap_or_else(|| Arc::new(change));
+        self.latest.insert(shared).clone()
+    }
+}

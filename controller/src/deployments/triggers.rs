@@ -1,0 +1,137 @@
+//! Which change wakes which Bundles. An agent's report wakes none, unless a rollout waits for it.
+
+use std::sync::Arc;
+
+use fleet_crds::{Bundle, BundleDeployment, ClusterGroup, Key, labels};
+use fleet_runtime::Change;
+use kube::{Resource, ResourceExt};
+
+use super::{Deployer, copies, plan};
+use crate::ledger::{Subject, Urgency};
+use crate::roster::{self, Member};
+use crate::schedules::Schedules;
+
+impl Deployer {
+    /// Also tells the ledger and the roster of everything that exists already.
+    pub(super) fn subscribe(self: &Arc<Self>, schedules: Arc<Schedules>) {
+        let this = self.clone();
+        self.roster.follow(move |cluster, member| {
+            this.on_member(cluster, member);
+            schedules.wake(&cluster.namespace);
+        });
+        self.deployments.subscribe(self.calling(Self::on_deployment));
+        self.hub.bundles.subscribe(self.calling(Self::on_bundle));
+        self.hub.secrets.subscribe(self.calling(|this, change| {
+            this.on_values_secret(&change.key);
+            this.on_original(change);
+        }));
+        self.config_maps.subscribe(self.calling(Self::on_original));
+        self.hub.policies.subscribe(self.calling(Self::on_rule));
+        self.hub.restrictions.subscribe(self.calling(Self::on_rule));
+        self.reach.mappings.subscribe(self.calling(Self::on_rule));
+        self.hub.cluster_groups.subscribe(self.calling(|this, change: &Change<ClusterGroup>| {
+            // An empty or broken group changes no member, but may start or end a doubt about removals.
+            if change.old.as_ref().map(|group| &group.spec) != change.new.as_ref().map(|group| &group.spec) {
+                this.wake_all_that_reach(&change.key.namespace);
+            }
+        }));
+        self.reach.namespaces.subscribe(self.calling(|this, change| {
+            if !this.hub.clusters.in_namespace(&change.key.name).is_empty() {
+                this.reach.mapped_namespaces().iter().for_each(|namespace| this.wake_namespace(namespace));
+            }
+        }));
+        self.contents.cache.subscribe(self.calling(|this, change| {
+            if change.new.is_none() && this.contents.is_used(&change.key.name) {
+                this.hub.bundles.list().iter().for_each(|bundle| this.queue.add(Key::of(&**bundle)));
+            }
+        }));
+    }
+
+    fn calling<V, F: Fn(&Self, &Change<V>)>(self: &Arc<Self>, handler: F) -> impl Fn(&Change<V>) + use<V, F> {
+        let this = self.clone();
+        move |change| handler(&this, change)
+    }
+
+    fn on_member(&self, cluster: &Key, member: Option<&Member>) {
+        // Stale first, or a cluster that comes online could make a Bundle Ready before it is targeted again.
+        self.wake_all_that_reach(&cluster.namespace);
+        self.roll_up.ledger(|ledger| ledger.set_standing(cluster, member.map(|member| member.standing.clone())));
+        self.roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Paced);
+        self.orphans.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
+    }
+
+    fn on_deployment(&self, change: &Change<BundleDeployment>) {
+        let (old, new) = (change.old.as_deref(), change.new.as_deref());
+        self.contents.recount(old, new);
+        let place =
+            |deployment: Option<&BundleDeployment>| deployment.and_then(|each| each.bundle().zip(each.cluster()));
+        let (old_place, new_place) = (place(old), place(new));
+        self.roll_up.ledger(|ledger| {
+            if let Some((bundle, cluster)) = old_place.as_ref().filter(|_| old_place != new_place) {
+                ledger.set_deployment(bundle, cluster, None);
+            }
+            if let Some((bundle, cluster)) = &new_place {
+                ledger.set_deployment(bundle, cluster, change.new.clone());
+            }
+        });
+        let health = |deployment: &BundleDeployment| (plan::is_healthy(deployment), deployment.report_is_current());
+        let edited = old.map(identity) != new.map(identity);
+        let is_ours = |each: &BundleDeployment| labels::get(each, labels::SHARD).unwrap_or_default() == self.hub.shard;
+        for (bundle, _) in old_place.into_iter().chain(new_place).filter(|_| old.into_iter().chain(new).any(is_ours)) {
+            if edited || (old.map(health) != new.map(health) && self.waiting_for_health.lock().contains(&bundle)) {
+                self.queue.add(bundle);
+            }
+        }
+    }
+
+    fn on_bundle(&self, change: &Change<Bundle>) {
+        let version = |bundle| (identity(bundle), roster::force_sync(bundle));
+        if change.old.as_deref().map(version) != change.new.as_deref().map(version) {
+            self.wake(change.key.clone());
+        }
+    }
+
+    fn on_values_secret(&self, secret: &Key) {
+        if self.hub.bundles.get(secret).is_some() {
+            self.queue.add(secret.clone());
+        }
+        if let Some(deployment) = self.deployments.get(secret).filter(|deployment| !self.values_are_intact(deployment))
+        {
+            deployment.bundle().into_iter().for_each(|bundle| self.queue.add(bundle));
+        }
+    }
+
+    fn on_original<V>(&self, change: &Change<V>) {
+        for bundle in self.hub.bundles.in_namespace(&change.key.namespace) {
+            if copies::mentions(&bundle.spec, &change.key.name) {
+                self.wake(Key::of(&*bundle));
+            }
+        }
+    }
+
+    fn on_rule<V>(&self, change: &Change<V>) {
+        self.wake_namespace(&change.key.namespace);
+    }
+
+    fn wake_all_that_reach(&self, namespace: &str) {
+        let mut namespaces = self.reach.mapped_namespaces();
+        namespaces.insert(namespace.into());
+        namespaces.iter().for_each(|namespace| self.wake_namespace(namespace));
+    }
+
+    fn wake_namespace(&self, namespace: &str) {
+        self.hub.bundles.in_namespace(namespace).iter().for_each(|bundle| self.wake(Key::of(&**bundle)));
+    }
+
+    /// For a change to what the Bundle's clusters should get.
+    fn wake(&self, bundle: Key) {
+        self.roll_up.ledger(|ledger| ledger.mark_stale(&bundle));
+        self.queue.add(bundle);
+    }
+}
+
+/// Differs when anything but the status does, as far as a pass cares.
+fn identity<K: Resource>(object: &K) -> impl PartialEq + use<'_, K> {
+    let metadata = object.meta();
+    (&metadata.uid, metadata.generation, object.labels(), &metadata.deletion_timestamp)
+}

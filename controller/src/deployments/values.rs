@@ -1,0 +1,94 @@
+//! The Secret that holds a deployment's Helm values, current and staged.
+
+use anyhow::Result;
+use fleet_crds::labels::secret_type;
+use fleet_crds::{BundleDeployment, Key, names};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::core::PartialObjectMeta;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use super::Deployer;
+use super::plan::ValuesUpdate;
+use super::writes::unless_gone;
+
+/// On the Secret: its digest, so that a crash between its write and the deployment's shows without reading it.
+pub const VALUES_HASH: &str = "fleet.cattle.io/values-hash";
+
+#[derive(Default)]
+pub struct Values {
+    current: Vec<u8>,
+    staged: Vec<u8>,
+}
+
+impl Values {
+    /// Empty if there are no values, and so no Secret.
+    pub fn hash(&self) -> String {
+        let both = [&self.current[..], &self.staged].concat();
+        if both.is_empty() { String::new() } else { names::sha256(both) }
+    }
+}
+
+impl Deployer {
+    pub(super) fn values_are_intact(&self, deployment: &BundleDeployment) -> bool {
+        let hash = &deployment.spec.values_hash;
+        let matches = |secret: &PartialObjectMeta<Secret>| {
+            secret.annotations().get(VALUES_HASH).is_none_or(|noted| noted == hash)
+        };
+        hash.is_empty() || self.hub.secrets.get(&Key::of(deployment)).is_some_and(|secret| matches(&secret))
+    }
+
+    /// Reads the stored values only if some of them stay.
+    pub(super) async fn updated_values(
+        &self,
+        existing: Option<&BundleDeployment>,
+        update: &ValuesUpdate,
+    ) -> Result<Values> {
+        let mut values = Values::default();
+        let replaces_all = update.staged.is_some() && update.release;
+        if let Some(existing) = existing.filter(|existing| !existing.spec.values_hash.is_empty() && !replaces_all) {
+            let api = Api::<Secret>::namespaced(self.hub.client.clone(), &existing.namespace().unwrap_or_default());
+            let mut data = api.get_opt(&existing.name_any()).await?.and_then(|secret| secret.data).unwrap_or_default();
+            let mut take = |key| data.remove(key).unwrap_or_default().0;
+            values = Values { current: take("values"), staged: take("stagedValues") };
+            // Releasing other values than those that the ID stands for would deploy something nobody asked for.
+            anyhow::ensure!(
+                update.staged.is_some() || values.hash() == existing.spec.values_hash,
+                "its values Secret has been edited: delete it"
+            );
+        }
+        if let Some(change) = &update.staged {
+            values.staged = change.values.clone();
+        }
+        if update.release {
+            values.current = values.staged.clone();
+        }
+        Ok(values)
+    }
+
+    /// The deployment owns the Secret once it has a UID.
+    pub(super) async fn write_values(&self, deployment: &BundleDeployment, values: &Values) -> kube::Result<()> {
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"annotations": {VALUES_HASH: values.hash()}, "ownerReferences": Vec::from_iter(deployment.controller_owner_ref(&()))},
+            "type": secret_type::BUNDLE_DEPLOYMENT_VALUES,
+            "data": {"values": ByteString(values.current.clone()), "stagedValues": ByteString(values.staged.clone())},
+        });
+        let manager = PatchParams::apply("fleet-controller").force();
+        let written =
+            self.secrets_beside(deployment).patch(&deployment.name_any(), &manager, &Patch::Apply(secret)).await?;
+        self.hub.secrets.remember(written);
+        Ok(())
+    }
+
+    pub(super) async fn delete_values(&self, deployment: &BundleDeployment) -> kube::Result<()> {
+        unless_gone(self.secrets_beside(deployment).delete(&deployment.name_any(), &DeleteParams::default()).await)
+    }
+
+    fn secrets_beside(&self, deployment: &BundleDeployment) -> Api<PartialObjectMeta<Secret>> {
+        Api::namespaced(self.hub.client.clone(), &deployment.namespace().unwrap_or_default())
+    }
+}

@@ -1,0 +1,130 @@
+//! The writes that create, change and remove one deployment. Each can be repeated after a crash.
+
+use anyhow::{Context, Result, bail};
+use fleet_crds::labels::finalizer;
+use fleet_crds::{BundleDeployment, BundleRemoval, BundleSpec, Key};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::PartialObjectMeta;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tracing::{debug, info};
+
+use super::Deployer;
+use super::copies::Originals;
+use super::plan::Write;
+use super::removal::{self, REMOVAL_DUE};
+use crate::finalizers::{self, Kind};
+
+impl Deployer {
+    /// What the agent reads on seeing a deployment is written before it.
+    pub(super) async fn write(
+        &self,
+        bundle: &Key,
+        spec: &BundleSpec,
+        originals: &Originals,
+        write: Write,
+    ) -> Result<()> {
+        let Write { existing, mut wanted, values, copy_along, .. } = write;
+        let existing = existing.as_deref();
+        if let Some(owner) =
+            self.deployments.get(&Key::of(&wanted)).and_then(|other| other.bundle()).filter(|owner| owner != bundle)
+        {
+            bail!("the Bundle {owner} has the same name and is already deployed to this cluster: rename one of them");
+        }
+        wanted.metadata.uid = existing.and_then(ResourceExt::uid);
+        let had_values = !wanted.spec.values_hash.is_empty();
+        let mut new_values = None;
+        if let Some(update) = values {
+            let values = self.updated_values(existing, &update).await?;
+            let intact = existing
+                .is_some_and(|existing| existing.spec.values_hash == values.hash() && self.values_are_intact(existing));
+            wanted.spec.values_hash = values.hash();
+            new_values = Some(values).filter(|_| !intact && !wanted.spec.values_hash.is_empty());
+        }
+        let attach = async |deployment: &BundleDeployment| {
+            if let Some(values) = &new_values {
+                self.write_values(deployment, values).await.context("failed to write its values Secret")?;
+            }
+            if copy_along {
+                self.write_copies(originals, spec, &bundle.namespace, deployment).await?;
+            }
+            anyhow::Ok(())
+        };
+        attach(&wanted).await?;
+
+        let api = self.api_beside::<BundleDeployment>(&wanted);
+        debug!(deployment = %Key::of(&wanted), id = wanted.spec.deployment_id, "writing");
+        let Some(uid) = wanted.uid() else {
+            let created =
+                api.create(&PostParams::default(), &wanted).await.context("failed to create the BundleDeployment")?;
+            self.deployments.remember(created.clone());
+            // Only now can it own them.
+            return attach(&created).await;
+        };
+        // The spec is ours alone and replaced whole, so an agent's report in between is no conflict.
+        let patch = serde_json::from_value(json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/metadata/labels", "value": wanted.labels()},
+            {"op": "add", "path": "/metadata/annotations", "value": wanted.annotations()},
+            {"op": "add", "path": "/spec", "value": wanted.spec},
+        ]))?;
+        let written = api.patch(&wanted.name_any(), &PatchParams::default(), &Patch::<()>::Json(patch)).await;
+        self.deployments.remember(written.context("failed to update the BundleDeployment")?);
+        if had_values && wanted.spec.values_hash.is_empty() {
+            self.delete_values(&wanted).await.context("failed to delete its values Secret")?;
+        }
+        Ok(())
+    }
+
+    /// Without a reason no order is left, and so the workloads stay.
+    pub(super) async fn remove(&self, deployment: &BundleDeployment, reason: Option<&str>) -> Result<()> {
+        let (key, name) = (Key::of(deployment), deployment.name_any());
+        if let Some(reason) = reason.filter(|_| !deployment.spec.deployment_id.is_empty()) {
+            info!(deployment = %key, reason, "ordering the removal");
+            let (order, manager) =
+                (Patch::Apply(removal::order(deployment, reason)), PatchParams::apply("fleet-controller").force());
+            let written = self.api_beside(deployment).patch(&name, &manager, &order).await;
+            self.orders.remember(written.context("failed to write the BundleRemoval")?);
+        }
+        self.delete(deployment).await.context("failed to delete the BundleDeployment")?;
+        if deployment.finalizers().is_empty() {
+            self.deployments.forget(&key, &deployment.uid().unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    pub(super) async fn postpone_removal(&self, deployment: &BundleDeployment, reason: &str) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {REMOVAL_DUE: reason}}}));
+        let written = self.api_beside(deployment).patch(&deployment.name_any(), &PatchParams::default(), &patch).await;
+        self.deployments.remember(written.context("failed to note the removal on the BundleDeployment")?);
+        Ok(())
+    }
+
+    pub(super) async fn cancel_order(&self, order: &PartialObjectMeta<BundleRemoval>) -> Result<()> {
+        self.delete(order).await.context("failed to withdraw the BundleRemoval")?;
+        self.orders.forget(&Key::of(order), &order.uid().unwrap_or_default());
+        Ok(())
+    }
+
+    /// Fleet put a finalizer on its deployments.
+    pub(super) async fn release(&self, deployment: &BundleDeployment) -> Result<()> {
+        finalizers::remove(&self.hub.client, &self.deployments, deployment, finalizer::BUNDLE_DEPLOYMENT).await
+    }
+
+    async fn delete<K: Kind>(&self, object: &K) -> kube::Result<()> {
+        let exactly_this =
+            DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        unless_gone(self.api_beside::<K>(object).delete(&object.name_any(), &exactly_this).await)
+    }
+
+    fn api_beside<K: Kind>(&self, object: &impl Kind) -> Api<K> {
+        Api::namespaced(self.hub.client.clone(), &object.namespace().unwrap_or_default())
+    }
+}
+
+pub fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}

@@ -1,0 +1,101 @@
+//! Which agents have gone silent, by the hub's own clock.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use fleet_crds::{Cluster, Key};
+use jiff::Timestamp;
+
+use crate::agent_standing::grace;
+
+#[derive(Default)]
+pub struct Liveness {
+    /// When each cluster's latest heartbeat arrived. None for one that is offline.
+    heard: BTreeMap<Key, Option<Instant>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Contact {
+    Never,
+    /// It is offline once this much more time has passed in silence.
+    Online(Duration),
+    Offline,
+}
+
+impl Liveness {
+    /// A cluster that is new to this process gets a full grace period, unless it was offline and still looks it.
+    pub fn observe(&mut self, old: Option<&Cluster>, new: &Cluster, now: Instant, wall_clock: Timestamp) {
+        let agent = &new.status.agent;
+        let Some(last_seen) = &agent.last_seen else { return };
+        let heard = match old {
+            Some(old) if old.status.agent.last_seen == agent.last_seen => return,
+            Some(_) => true,
+            None => !new.status.is_offline() || wall_clock.duration_since(last_seen.0).unsigned_abs() < grace(agent),
+        };
+        self.heard.insert(Key::of(new), heard.then_some(now));
+    }
+
+    pub fn forget(&mut self, cluster: &Key) {
+        self.heard.remove(cluster);
+    }
+
+    /// Silence counts only from the hub's last own outage, during which every agent looked silent.
+    pub fn contact(&mut self, cluster: &Cluster, outage: Option<Instant>, now: Instant) -> Contact {
+        let Some(entry) = self.heard.get_mut(&Key::of(cluster)) else { return Contact::Never };
+        let silence =
+            entry.map(|heard| now.saturating_duration_since(outage.map_or(heard, |outage| outage.max(heard))));
+        match silence.and_then(|silence| grace(&cluster.status.agent).checked_sub(silence)) {
+            Some(left) => Contact::Online(left),
+            None => {
+                *entry = None;
+                Contact::Offline
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn cluster(last_seen: i64, state: &str) -> Cluster {
+        let agent = json!({"lastSeen": Timestamp::from_second(last_seen).unwrap(), "checkinInterval": "1m"});
+        serde_json::from_value(json!({"status": {"agent": agent, "display": {"state": state}}})).unwrap()
+    }
+
+    fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    #[test]
+    fn silence_is_measured_here_whatever_the_agents_clock_says() {
+        let (mut liveness, start, wall_clock) =
+            (Liveness::default(), Instant::now(), Timestamp::from_second(9000).unwrap());
+        let (first, second) = (cluster(1, ""), cluster(2, ""));
+        liveness.observe(None, &first, start, wall_clock);
+        assert_eq!(liveness.contact(&first, None, start + seconds(200)), Contact::Online(seconds(40)));
+        liveness.observe(Some(&first), &first, start + seconds(200), wall_clock);
+        assert_eq!(liveness.contact(&first, None, start + seconds(241)), Contact::Offline);
+        liveness.observe(Some(&first), &second, start + seconds(300), wall_clock);
+        assert_eq!(liveness.contact(&second, None, start + seconds(300)), Contact::Online(seconds(240)));
+    }
+
+    #[test]
+    fn a_hub_outage_starts_a_new_grace_period_but_revives_nobody() {
+        let (mut liveness, start, cluster) = (Liveness::default(), Instant::now(), cluster(1, ""));
+        liveness.observe(None, &cluster, start, Timestamp::UNIX_EPOCH);
+        let mut contact = |outage, now| liveness.contact(&cluster, Some(start + seconds(outage)), start + seconds(now));
+        assert_eq!(contact(500, 600), Contact::Online(seconds(140)));
+        assert_eq!(contact(500, 800), Contact::Offline);
+        assert_eq!(contact(900, 901), Contact::Offline);
+    }
+
+    #[test]
+    fn a_restart_leaves_an_offline_cluster_offline() {
+        let (mut liveness, start, cluster) = (Liveness::default(), Instant::now(), cluster(1, "Offline"));
+        liveness.observe(None, &cluster, start, Timestamp::from_second(9000).unwrap());
+        assert_eq!(liveness.contact(&cluster, None, start), Contact::Offline);
+    }
+}

@@ -1,0 +1,60 @@
+//! The write of a status.
+
+use anyhow::{Context, Result};
+use fleet_runtime::Cache;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::finalizers::Kind;
+
+/// Writes the top-level fields that are `own`, if any differs. Answers whether it did.
+///
+/// All of them are sent, not only the changed ones: were the cache behind, a partial write could pair a new commit
+/// with an earlier Ready.
+pub async fn write<K: Kind, S: Serialize>(
+    client: &Client,
+    cache: &Cache<K>,
+    object: &K,
+    (stored, wanted): (&S, &S),
+    own: impl Fn(&str) -> bool,
+) -> Result<bool> {
+    let [stored, mut wanted] = [serde_json::to_value(stored)?, serde_json::to_value(wanted)?].map(|mut status| {
+        if let Value::Object(fields) = &mut status {
+            fields.retain(|field, _| own(field));
+        }
+        status
+    });
+    if stored == wanted {
+        return Ok(false);
+    }
+    null_the_removed(&stored, &mut wanted);
+    let api = Api::<K>::namespaced(client.clone(), &object.namespace().unwrap_or_default());
+    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid()}, "status": wanted}));
+    match api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await {
+        Ok(written) => cache.remember(written),
+        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(false),
+        Err(error) => return Err(error).context("failed to write the status"),
+    }
+    Ok(true)
+}
+
+fn null_the_removed(old: &Value, new: &mut Value) {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return };
+    for (key, old) in old {
+        null_the_removed(old, new.entry(key).or_insert(Value::Null));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_that_falls_to_zero_is_removed() {
+        let mut new = json!({"summary": {"ready": 2}, "list": [1]});
+        null_the_removed(&json!({"summary": {"ready": 1, "notReady": 1}, "list": [1, 2], "warnings": ["a"]}), &mut new);
+        assert_eq!(new, json!({"summary": {"ready": 2, "notReady": null}, "list": [1], "warnings": null}));
+    }
+}
