@@ -7,7 +7,9 @@ mod commands;
 mod exit;
 mod global;
 mod hub;
+mod repository;
 mod selection;
+mod targets;
 mod views;
 mod waiting;
 

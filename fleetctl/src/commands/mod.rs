@@ -1,10 +1,13 @@
 //! One module per command, each with `Args` and `run`. The doc comment of `Args` is the command's help.
 
+mod apply;
 mod completion;
 mod dashboard;
 mod force_update;
 mod get;
+mod lint;
 mod pause;
+mod render;
 mod repo;
 mod status;
 mod wait;
@@ -28,6 +31,9 @@ pub enum Command {
     Resume(pause::Resume),
 
     // Working on a repository.
+    Render(render::Args),
+    Lint(lint::Args),
+    Apply(apply::Args),
 
     // Setting up.
 
@@ -52,6 +58,9 @@ impl Command {
             Self::Resume(args) => pause::resume(args, global).await,
 
             // Working on a repository.
+            Self::Render(args) => render::run(args, global).await,
+            Self::Lint(args) => lint::run(args, global).await,
+            Self::Apply(args) => apply::run(args, global).await,
 
             // Setting up.
 

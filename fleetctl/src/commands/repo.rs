@@ -1,19 +1,19 @@
 //! `fleetctl repo add` and `fleetctl repo remove`
 
-use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result, bail};
 use fleet_access::{Live, Scope};
-use fleet_crds::{ClusterMatcher, GitRepo, GitRepoSpec, Key, LabelSelector};
+use fleet_crds::{GitRepo, GitRepoSpec, Key};
 use fleet_explain::words::{counted, without_credentials};
 use fleet_explain::{Kind, Subject};
+use kube::Api;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
-use kube::{Api, Client};
 
 use crate::exit::Exit;
 use crate::global::Global;
 use crate::output::{Format, clean};
+use crate::targets::{Targets, namespace_of_clusters};
 use crate::waiting::{Goal, Limits, until_reached};
 
 /// Add and remove GitRepos
@@ -65,21 +65,8 @@ struct Add {
     #[arg(long, value_name = "NAME")]
     target_namespace: Option<String>,
 
-    /// Deploy to this cluster; may be repeated
-    #[arg(long, value_name = "NAME")]
-    cluster: Vec<String>,
-
-    /// Deploy to the clusters with all these labels, such as env=prod,region=eu; may be repeated
-    #[arg(long, value_name = "LABELS", value_parser = parse_labels)]
-    cluster_selector: Vec<LabelSelector>,
-
-    /// Deploy to this ClusterGroup; may be repeated
-    #[arg(long, value_name = "NAME")]
-    cluster_group: Vec<String>,
-
-    /// Deploy to every cluster in the namespace
-    #[arg(long, conflicts_with_all = ["cluster", "cluster_selector", "cluster_group"])]
-    all_clusters: bool,
+    #[command(flatten)]
+    targets: Targets,
 
     /// Print the GitRepo as YAML, and leave the hub alone
     #[arg(long, conflicts_with = "wait")]
@@ -114,29 +101,8 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
     }
 }
 
-fn parse_labels(text: &str) -> Result<LabelSelector, &'static str> {
-    let pair = |pair: &str| {
-        let (name, value) = pair
-            .split_once('=')
-            .filter(|(name, value)| !name.is_empty() && !name.ends_with('!') && !value.starts_with('='))?;
-        Some((name.trim().to_owned(), value.trim().to_owned()))
-    };
-    let match_labels = text
-        .split(',')
-        .map(pair)
-        .collect::<Option<_>>()
-        .ok_or("give labels as NAME=VALUE, with commas between them")?;
-    Ok(LabelSelector { match_labels, ..LabelSelector::default() })
-}
-
 impl Add {
     fn git_repo(&self, namespace: Option<String>) -> GitRepo {
-        let any = ClusterMatcher::default;
-        let everywhere = self.all_clusters.then(LabelSelector::default);
-        let by_name = self.cluster.iter().map(|name| ClusterMatcher { cluster_name: name.clone(), ..any() });
-        let by_label = self.cluster_selector.iter().cloned().chain(everywhere);
-        let by_label = by_label.map(|selector| ClusterMatcher { cluster_selector: Some(selector), ..any() });
-        let by_group = self.cluster_group.iter().map(|name| ClusterMatcher { cluster_group: name.clone(), ..any() });
         GitRepo {
             metadata: ObjectMeta { name: Some(self.name.clone()), namespace, ..ObjectMeta::default() },
             spec: GitRepoSpec {
@@ -146,7 +112,7 @@ impl Add {
                 paths: self.path.clone(),
                 client_secret_name: self.secret.clone().unwrap_or_default(),
                 target_namespace: self.target_namespace.clone().unwrap_or_default(),
-                targets: by_name.chain(by_label).chain(by_group).collect(),
+                targets: self.targets.matchers(),
                 ..GitRepoSpec::default()
             },
             ..GitRepo::default()
@@ -186,19 +152,6 @@ async fn add(args: Add, global: &Global) -> Result<()> {
     until_reached(&live, vec![Goal::ready(subject)], args.limits).await
 }
 
-/// A GitRepo reaches only the clusters of its own namespace.
-async fn namespace_of_clusters(client: &Client) -> Result<String> {
-    let clusters = fleet_access::select(client, None, Kind::Cluster, "").await?;
-    let namespaces: BTreeSet<&str> = clusters.iter().map(|cluster| &*cluster.key.namespace).collect();
-    match Vec::from_iter(namespaces)[..] {
-        [namespace] => Ok(namespace.to_owned()),
-        [] => bail!("the hub has no Cluster yet; join one with `fleetctl cluster add`, or name a namespace with -n"),
-        ref several => {
-            bail!("there are clusters in {}; choose the namespace of those to deploy to with -n", several.join(", "))
-        }
-    }
-}
-
 async fn remove(args: Remove, global: &Global) -> Result<()> {
     let client = global.client().await?;
     let subject = fleet_access::resolve(&client, global.scope().as_deref(), &[Kind::GitRepo], &args.name).await?;
@@ -226,18 +179,4 @@ async fn remove(args: Remove, global: &Global) -> Result<()> {
     say!("{} is being removed, which {effect}", clean(subject.to_string()));
     note!("`fleetctl status` lists the removals that are still open.");
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use rstest::rstest;
-
-    #[rstest]
-    #[case::inequality("env!=prod")]
-    #[case::doubled("env==prod")]
-    #[case::no_value("env")]
-    #[case::nothing("")]
-    fn a_selector_that_would_be_misread_is_refused(#[case] text: &str) {
-        assert!(super::parse_labels(text).is_err());
-    }
 }

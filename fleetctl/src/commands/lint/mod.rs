@@ -1,0 +1,168 @@
+mod clashes;
+mod examples;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use fleet_bundle::targeting::{self, ClusterFacts};
+use fleet_bundle::{Problem, fleet_yaml, options};
+use fleet_explain::words::counted;
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use crate::exit::Exit;
+use crate::global::Global;
+use crate::output::{Format, clean};
+use crate::repository::cluster::{self, ClusterChoice};
+use crate::repository::preview::CONCURRENCY;
+use crate::repository::{self, LocalBundle, Source};
+
+/// Check a repository before it is pushed
+///
+/// Reads every bundle as the controller does, and renders it as an agent does, once for each customization. Errors
+/// would stop a bundle; warnings are slips that would deploy. Either makes the exit code 1.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl lint
+  fleetctl lint apps/* --gitrepo gitrepo.yaml
+  fleetctl lint --print-schema > fleet-yaml.json")]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    cluster: ClusterChoice,
+
+    /// Succeed if there are only warnings
+    #[arg(long)]
+    allow_warnings: bool,
+
+    /// How to print the findings
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    output: Format,
+
+    /// Print the JSON Schema of fleet.yaml, for editors, and check nothing
+    #[arg(long)]
+    print_schema: bool,
+}
+
+/// Sorted by place, and each once, however many clusters show it.
+#[derive(Default)]
+struct Findings {
+    errors: BTreeSet<Problem>,
+    warnings: BTreeSet<Problem>,
+    /// Failures that may be due only to what a made-up cluster lacks.
+    unchecked: BTreeSet<Problem>,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<()> {
+    if args.print_schema {
+        return Format::Json.print(&fleet_yaml::schema()).map(drop);
+    }
+    let repository = args.source.read(Vec::new(), repository::every_cluster()).await?;
+    let mut findings = Findings::default();
+    findings.errors.extend(repository.problems);
+    findings.warnings.extend(repository.warnings);
+    for local in &repository.bundles {
+        findings.errors.extend(faulty_rules(local));
+        findings.warnings.extend(examples::excluded_customizations(local));
+    }
+    let clusters = if args.cluster.is_given() {
+        vec![args.cluster.facts(global, &repository.gitrepo).await?]
+    } else {
+        examples::clusters(&repository.bundles, &cluster::namespace(global, &repository.gitrepo))
+    };
+    check_rendering(&repository.bundles, &clusters, !args.cluster.is_given(), &mut findings).await;
+
+    print(&findings, repository.bundles.len(), args.output)?;
+    let passes = findings.errors.is_empty() && (args.allow_warnings || findings.warnings.is_empty());
+    if passes { Ok(()) } else { Err(Exit::Failed.into()) }
+}
+
+/// Rules that only the agent would otherwise try.
+fn faulty_rules(local: &LocalBundle) -> Vec<Problem> {
+    let spec = &local.bundle.spec;
+    let customized =
+        spec.targets.iter().enumerate().map(|(index, target)| (local.places.customization(index), &target.options));
+    let mut problems = Vec::new();
+    for (at, options) in customized.chain([(String::new(), &spec.options)]) {
+        let rules = options.health.iter().map(|rule| fleet_health::check_rule(rule).map_err(|fault| fault.to_string()));
+        let patches = options.diff.iter().flat_map(|diff| &diff.compare_patches).map(fleet_health::check_compare_patch);
+        for (list, outcomes) in [("health", rules.collect::<Vec<_>>()), ("diff/comparePatches", patches.collect())] {
+            let faults = outcomes.into_iter().enumerate().filter_map(|(index, outcome)| Some((index, outcome.err()?)));
+            problems.extend(
+                faults.map(|(index, fault)| local.locate(local.places.problem(&format!("{at}/{list}/{index}"), fault))),
+            );
+        }
+    }
+    problems
+}
+
+/// Renders each bundle once for all the clusters that would get the same of it, and compares what each cluster gets.
+async fn check_rendering(
+    bundles: &[LocalBundle],
+    clusters: &[ClusterFacts],
+    are_made_up: bool,
+    findings: &mut Findings,
+) {
+    let (mut variants, mut variants_by_cluster) = (BTreeMap::new(), BTreeSet::new());
+    for cluster in clusters {
+        let mut own = Vec::new();
+        for (index, local) in bundles.iter().enumerate() {
+            let spec = &local.bundle.spec;
+            let Some(selection) = targeting::select(spec, cluster) else { continue };
+            let merged = options::merged(spec, &selection);
+            if let Err(error) = options::check(&merged) {
+                findings.errors.insert(local.at_value(&selection, &error.path, error.to_string()));
+                continue;
+            }
+            let cluster = if are_made_up { options::with_placeholders(&merged, cluster) } else { cluster.clone() };
+            let lacks_values = merged.helm.as_ref().is_some_and(|helm| !helm.values_from.is_empty());
+            let is_guess = lacks_values || (are_made_up && options::reads_cluster(&merged));
+            let key = (index, options::inputs(spec, "", &merged, &cluster));
+            variants.entry(key.clone()).or_insert((local, selection, cluster, is_guess));
+            own.push(key);
+        }
+        variants_by_cluster.insert(own);
+    }
+
+    let render = variants.iter().map(|(key, (local, selection, cluster, is_guess))| async move {
+        (key, *local, *is_guess, local.preview(selection, cluster).await)
+    });
+    let mut previews = BTreeMap::new();
+    for (key, local, is_guess, outcome) in stream::iter(render).buffered(CONCURRENCY).collect::<Vec<_>>().await {
+        match outcome {
+            Ok(preview) => {
+                findings.warnings.extend(preview.warnings.iter().cloned());
+                previews.insert(key, (local, preview));
+            }
+            Err(problem) => {
+                // No value mends a template that Helm cannot parse.
+                let is_doubtful = is_guess && !problem.message.contains("parse error");
+                if is_doubtful { &mut findings.unchecked } else { &mut findings.errors }.insert(problem);
+            }
+        }
+    }
+    for own in &variants_by_cluster {
+        findings.errors.extend(clashes::among(own.iter().filter_map(|key| previews.get(key))));
+    }
+}
+
+fn print(Findings { errors, warnings, unchecked }: &Findings, bundles: usize, format: Format) -> Result<()> {
+    if format.print(&json!({"bundles": bundles, "errors": errors, "warnings": warnings, "unchecked": unchecked}))? {
+        return Ok(());
+    }
+    let all: BTreeMap<_, _> =
+        warnings.iter().map(|each| (each, false)).chain(errors.iter().map(|each| (each, true))).collect();
+    all.into_iter().for_each(|(problem, is_error)| say!("{}", repository::finding(is_error, problem)));
+    for problem in unchecked {
+        note!("not checked, since it may depend on what only a real cluster has: {}", clean(problem.to_string()));
+    }
+    note!(
+        "{} read: {}, {}",
+        counted(bundles, "bundle"),
+        counted(errors.len(), "error"),
+        counted(warnings.len(), "warning")
+    );
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! What one cluster would get of one bundle: the hub's and the agent's steps, with no cluster to ask.
+
+use fleet_bundle::targeting::{ClusterFacts, Selection};
+use fleet_bundle::{Problem, content, options, path};
+use fleet_crds::{BundleDeploymentOptions, names};
+use fleet_render::{Files, Object, Programs, Request};
+use fleet_sandbox::programs;
+
+use super::LocalBundle;
+
+/// The built-in kinds that have no namespace. With no cluster to ask, any other is taken to have one, unless the
+/// bundle defines it otherwise.
+const CLUSTER_SCOPED: &str = "APIService CSIDriver CSINode CertificateSigningRequest ClusterRole ClusterRoleBinding \
+    ClusterTrustBundle CustomResourceDefinition DeviceClass FlowSchema IPAddress IngressClass MutatingAdmissionPolicy \
+    MutatingAdmissionPolicyBinding MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass \
+    PriorityLevelConfiguration ResourceSlice RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy \
+    ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
+
+/// How many previews are worth having under way at once.
+pub const CONCURRENCY: usize = 4;
+
+pub struct Preview {
+    pub options: BundleDeploymentOptions,
+    pub deployment_id: String,
+    /// From the charts' `crds/` folders.
+    pub crds: Vec<Object>,
+    /// In install order, each in its namespace.
+    pub objects: Vec<Object>,
+    pub hooks: Vec<Object>,
+    pub warnings: Vec<Problem>,
+}
+
+impl LocalBundle {
+    pub async fn preview(&self, selection: &Selection, cluster: &ClusterFacts) -> Result<Preview, Problem> {
+        let (spec, name) = (&self.bundle.spec, &self.folder.bundle_name);
+        let content_id = content::id(&spec.resources);
+        let resolved = options::resolve(spec, &content_id, options::merged(spec, selection), cluster)
+            .map_err(|error| self.at_value(selection, &error.path, error.to_string()))?;
+        let options = resolved.options;
+
+        let decoded = spec.resources.iter().map(|resource| Ok((resource.name.clone(), resource.bytes()?.into_owned())));
+        let files = decoded.collect::<anyhow::Result<Files>>().map_err(|error| self.in_folder(error))?;
+        let request = Request {
+            programs: programs_for(&files, &options).await.map_err(|error| self.in_folder(format!("{error:#}")))?,
+            bundle_name: name.clone(),
+            release_name: options.release_name(name),
+            namespace: options.release_namespace().to_owned(),
+            revision: 1,
+            set_id: names::set_id(name, ""),
+            options: options.clone(),
+            content_id,
+            files,
+            ..Request::default()
+        };
+        let rendered = fleet_render::render(request).await.map_err(|error| self.in_resource(error))?;
+
+        let hooks = rendered.hooks.iter().filter(|hook| hook.events.iter().any(|event| !event.starts_with("test")));
+        let hooks =
+            hooks.map(|hook| hook.object().map_err(|error| self.in_resource(error))).collect::<Result<_, _>>()?;
+        let templating = resolved.warnings.iter().map(|warning| {
+            let keys = warning.split_once(": ").map_or("", |(keys, _)| keys).split('.');
+            self.at_value(selection, &keys.map(str::to_owned).collect::<Vec<_>>(), warning.clone())
+        });
+        let warnings = templating.chain(rendered.warnings.iter().map(|warning| self.in_resource(warning))).collect();
+        let mut preview = Preview {
+            options,
+            deployment_id: resolved.deployment_id,
+            crds: rendered.crds,
+            objects: rendered.objects,
+            hooks,
+            warnings,
+        };
+        self.place(&mut preview)?;
+        Ok(preview)
+    }
+
+    fn place(&self, Preview { options, crds, objects, hooks, .. }: &mut Preview) -> Result<(), Problem> {
+        let specs = crds.iter().chain(objects.iter()).filter(|object| object.kind() == "CustomResourceDefinition");
+        let specs = specs.map(|definition| &definition.value["spec"]).filter(|spec| spec["scope"] == "Cluster");
+        let defined: Vec<_> = specs.map(|spec| (spec["group"].clone(), spec["names"]["kind"].clone())).collect();
+        for object in objects.iter_mut().chain(hooks) {
+            let is_built_in = !object.group().contains('.') || object.group().ends_with(".k8s.io");
+            let cluster_scoped = (is_built_in && CLUSTER_SCOPED.split(' ').any(|kind| kind == object.kind()))
+                || defined.iter().any(|(group, kind)| group == object.group() && kind == object.kind());
+            fleet_render::place_in_namespace(
+                object,
+                options.release_namespace(),
+                !options.namespace.is_empty(),
+                !cluster_scoped,
+            )
+            .map_err(|error| self.at_object(object, error.message()))?;
+        }
+        Ok(())
+    }
+
+    /// A problem at the file and line that an object came from, as far as they are known.
+    pub fn at_object(&self, object: &Object, message: &str) -> Problem {
+        self.at_source(&object.source, message).unwrap_or_else(|| self.in_folder(message))
+    }
+
+    /// The renderer's messages start with their place, if they have one, and Helm's name a template further on.
+    fn in_resource(&self, message: impl ToString) -> Problem {
+        let message = message.to_string();
+        let leading = message.split_once(": ").and_then(|(source, rest)| self.at_source(source, rest));
+        let mut templates = message.split([' ', '(', ')', '"']).filter(|word| word.contains("/templates/"));
+        leading
+            .or_else(|| templates.find_map(|source| self.at_source(source, &message)))
+            .unwrap_or_else(|| self.in_folder(&message))
+    }
+
+    /// `source` is `file`, `file:line` or `file:line:column`.
+    fn at_source(&self, source: &str, message: &str) -> Option<Problem> {
+        let mut parts = source.split(':');
+        let file = self.file_of(parts.next()?)?;
+        Some(self.locate(Problem::new(file, message).at(parts.next().and_then(|line| line.parse().ok()))))
+    }
+
+    /// The path in the repository of a resource, or of a template, which Helm names from its chart's name on.
+    fn file_of(&self, source: &str) -> Option<String> {
+        if let Some(from_root) = source.strip_prefix('/') {
+            return Some(from_root.to_owned());
+        }
+        let names = || {
+            self.bundle
+                .spec
+                .resources
+                .iter()
+                .map(|resource| resource.name.as_str())
+                .filter(|name| !name.starts_with(".chart/"))
+        };
+        let in_chart = || {
+            let template = source.split_once('/')?.1;
+            names()
+                .filter(|name| *name == template || name.ends_with(&format!("/{template}")))
+                .min_by_key(|name| name.len())
+        };
+        names().find(|name| *name == source).or_else(in_chart).map(|name| fleet_bundle::origin(&self.folder.path, name))
+    }
+
+    fn in_folder(&self, message: impl ToString) -> Problem {
+        self.locate(Problem::new(path::shown(&self.folder.path), message.to_string()))
+    }
+
+    /// A problem at the last place in `fleet.yaml` that sets a value for these targets.
+    pub fn at_value(&self, selection: &Selection, keys: &[String], message: String) -> Problem {
+        let value: String = keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
+        let customized = selection.targets.iter().rev().map(|index| self.places.customization(*index) + &value);
+        let pointer = customized.into_iter().find(|pointer| self.places.has(pointer)).unwrap_or(value);
+        self.locate(self.places.problem(&pointer, message))
+    }
+}
+
+/// Finds, or else installs, just the programs that these files need.
+async fn programs_for(files: &Files, options: &BundleDeploymentOptions) -> anyhow::Result<Programs> {
+    let needs_helm = fleet_render::may_need_cluster(files, options);
+    let needs_kustomize = files.keys().any(|name| path::split(name).1 == "kustomization.yaml");
+    tokio::task::spawn_blocking(move || {
+        let find = |needed: bool, program| if needed { programs::find(program) } else { Ok(Default::default()) };
+        Ok(Programs {
+            helm: find(needs_helm, &programs::HELM)?,
+            kustomize: find(needs_kustomize, &programs::KUSTOMIZE)?,
+        })
+    })
+    .await?
+}
