@@ -102,7 +102,10 @@ impl LocalBundle {
     fn in_resource(&self, message: impl ToString) -> Problem {
         let message = message.to_string();
         let leading = message.split_once(": ").and_then(|(source, rest)| self.at_source(source, rest));
-        let mut templates = message.split([' ', '(', ')', '"']).filter(|word| word.contains("/templates/"));
+        let mut templates = message.split([' ', '(', ')', '"']).filter_map(|word| match word {
+            "values.yaml:" => Some("chart/values.yaml"),
+            word => word.contains("/templates/").then_some(word),
+        });
         leading
             .or_else(|| templates.find_map(|source| self.at_source(source, &message)))
             .unwrap_or_else(|| self.in_folder(&message))

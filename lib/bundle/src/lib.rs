@@ -22,6 +22,7 @@ pub mod path;
 mod problem;
 mod read;
 mod repository;
+mod syntax;
 pub mod targeting;
 #[cfg(test)]
 mod tests;

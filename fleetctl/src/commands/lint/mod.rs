@@ -46,6 +46,10 @@ pub struct Args {
     print_schema: bool,
 }
 
+/// How the failures read that other values could mend. Any other is a fault of the files.
+const DUE_TO_VALUES: [&str; 5] =
+    ["helm values template", "execution error", "executing", "values don't meet the specifications", "nil pointer"];
+
 /// Sorted by place, and each once, however many clusters show it.
 #[derive(Default)]
 struct Findings {
@@ -137,8 +141,7 @@ async fn check_rendering(
                 previews.insert(key, (local, preview));
             }
             Err(problem) => {
-                // No value mends a template that Helm cannot parse.
-                let is_doubtful = is_guess && !problem.message.contains("parse error");
+                let is_doubtful = is_guess && DUE_TO_VALUES.iter().any(|words| problem.message.contains(words));
                 if is_doubtful { &mut findings.unchecked } else { &mut findings.errors }.insert(problem);
             }
         }

@@ -7,6 +7,7 @@ use fleet_crds::TargetCustomizationMode;
 use super::{FleetYaml, Places, shape::escape};
 use crate::{
     Problem,
+    syntax::is_name,
     targeting::{covers, impossibility},
 };
 
@@ -30,7 +31,7 @@ struct Advice<'a> {
 pub(super) fn on(fleet_yaml: &FleetYaml, places: &Places) -> Vec<Problem> {
     let mut advice = Advice { fleet_yaml, places, warnings: Vec::new() };
     advice.top_level();
-    advice.untemplated_options();
+    advice.unusable_names();
     advice.customized_options();
     advice.namespace_metadata();
     advice.unreachable_customizations();
@@ -72,13 +73,19 @@ impl Advice<'_> {
         }
     }
 
-    fn untemplated_options(&mut self) {
+    fn unusable_names(&mut self) {
         for (at, options) in self.fleet_yaml.all_options() {
-            let mut texts = vec![("namespace", &options.namespace), ("defaultNamespace", &options.default_namespace)];
-            texts.push(("serviceAccount", &options.service_account));
-            texts.extend(options.kustomize.iter().map(|kustomize| ("kustomize/dir", &kustomize.dir)));
-            for (key, _) in texts.into_iter().filter(|(_, text)| text.contains("${")) {
-                self.warn(&format!("{at}/{key}"), "`${ }` has no effect here: only Helm values are templates");
+            let namespaces = [("namespace", &options.namespace), ("defaultNamespace", &options.default_namespace)];
+            for (key, name) in namespaces.into_iter().chain([("serviceAccount", &options.service_account)]) {
+                let pointer = format!("{at}/{key}");
+                if name.contains("${") {
+                    self.warn(&pointer, "`${ }` has no effect here: only Helm values are templates");
+                } else if key != "serviceAccount" && (!is_name(name, 63) || name.contains('.')) {
+                    self.warn(
+                        &pointer,
+                        format!("no namespace can be named {name:?}; use lower-case letters, digits and `-`"),
+                    );
+                }
             }
         }
     }

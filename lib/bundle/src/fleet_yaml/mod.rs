@@ -154,7 +154,7 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(Fleet
     let Some(document) = documents.first() else {
         return Ok((FleetYaml::default(), Places { file: file.to_owned(), lines: BTreeMap::new() }));
     };
-    warnings.extend(overridden(file, &documents));
+    warnings.extend(slips(file, &text, &documents));
     let schema = schema::for_reading();
     let mut fitter = shape::Fitter { file, text: &text, document, schema, warnings, lines: BTreeMap::new() };
     let fitted = fitter.fit(&document.value, schema, &shape::Position::default())?;
@@ -162,8 +162,19 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(Fleet
     Ok((fleet_yaml, Places { file: file.to_owned(), lines: fitter.lines }))
 }
 
-/// What is lost in reading only the first document of a file, and only the last of repeated keys.
-pub(crate) fn overridden(file: &str, documents: &[yaml::Document]) -> Vec<Problem> {
+/// What is lost in reading only the first document, only the last of repeated keys, or a key as part of a text.
+pub(crate) fn slips(file: &str, text: &str, documents: &[yaml::Document]) -> Vec<Problem> {
+    // Within a block of text, such a space is meant.
+    let starts_a_value = |number: usize| {
+        let earlier = text.lines().take(number - 1).filter(|line| !line.trim().is_empty());
+        earlier.last().is_none_or(|line| line.trim_end().ends_with(':'))
+    };
+    let spaced = text
+        .lines()
+        .zip(1..)
+        .find(|(line, _)| yaml::has_false_space(line))
+        .filter(|(_, number)| starts_a_value(*number));
+    let spaced = spaced.map(|(_, number)| Problem::new(file, yaml::FALSE_SPACE).at(number));
     let repeated = documents.iter().take(1).flat_map(|first| &first.repeated).map(|repeated| {
         let message = format!("{:?} is set again, so line {} has no effect", repeated.key, repeated.first_line);
         Problem::new(file, message).at(repeated.line)
@@ -172,5 +183,5 @@ pub(crate) fn overridden(file: &str, documents: &[yaml::Document]) -> Vec<Proble
         Problem::new(file, "only the first YAML document is read, so the rest has no effect; remove the `---`")
             .at(second.line)
     });
-    repeated.chain(later).collect()
+    repeated.chain(later).chain(spaced).collect()
 }

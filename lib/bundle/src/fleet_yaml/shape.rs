@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fleet_gocompat::{json, yaml::Document};
+use fleet_gocompat::{
+    json,
+    yaml::{self, Document},
+};
 use serde_json::{Map, Value};
 
 use crate::{Problem, problem::suggestion};
@@ -72,6 +75,9 @@ impl Fitter<'_> {
             Value::Null if allows("object") => Value::Object(self.fit_entries(&Map::new(), schema, at)?),
             Value::Bool(_) | Value::Number(_) if allows("string") && !allows("integer") => {
                 self.spell(value, at)?.into()
+            }
+            Value::String(text) if yaml::has_false_space(text) => {
+                return Err(self.problem(at, yaml::FALSE_SPACE.into()));
             }
             _ => {
                 let subject = if at.shown.is_empty() { "the file" } else { &at.shown };

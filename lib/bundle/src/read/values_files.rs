@@ -1,13 +1,14 @@
 //! `helm.valuesFiles`: plain files are merged into the values here; encrypted ones travel on for the agent to open.
 
 use fleet_crds::carried::ENCRYPTED_VALUES;
+use fleet_gocompat::{text, yaml};
 use serde_json::{Map, Value};
 
 use super::Reader;
 use crate::{
     Files, Problem,
     fleet_yaml::{self, FleetYaml},
-    path, repository, values,
+    path, values,
 };
 
 impl Reader<'_> {
@@ -48,11 +49,15 @@ impl Reader<'_> {
     }
 
     fn parse_values(&mut self, file: &str, bytes: &[u8]) -> Result<Map<String, Value>, Problem> {
-        let documents = repository::documents(file, bytes)?;
-        self.collector.warnings.extend(fleet_yaml::overridden(file, &documents));
+        let text = text::decode(bytes).map_err(|error| Problem::syntax(file, error))?;
+        let documents = yaml::documents(&text).map_err(|error| Problem::syntax(file, error))?;
+        self.collector.warnings.extend(fleet_yaml::slips(file, &text, &documents));
         match documents.into_iter().next().map(|document| (document.line, document.value)) {
             None => Ok(Map::new()),
             Some((_, Value::Object(values))) => Ok(values),
+            Some((line, Value::String(text))) if yaml::has_false_space(&text) => {
+                Err(Problem::new(file, yaml::FALSE_SPACE).at(line))
+            }
             Some((line, _)) => Err(Problem::new(file, "a values file must be a map of keys to values").at(line)),
         }
     }

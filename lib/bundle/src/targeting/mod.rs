@@ -11,6 +11,8 @@ use fleet_crds::{
     Values, labels::CLUSTER_DISPLAY_NAME,
 };
 
+use crate::syntax;
+
 /// All that matching and templating see of a cluster. While it is equal, so are their results.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterFacts {
@@ -177,7 +179,27 @@ fn name_fits(matcher: &ClusterMatcher, cluster: &ClusterFacts) -> bool {
 /// A selector that is not valid matches nothing, which must not be taken for an order to remove.
 pub fn validate(spec: &BundleSpec) -> Result<(), String> {
     let mut matchers = spec.targets.iter().map(|target| &target.matcher).chain(&spec.target_restrictions);
-    matchers.try_for_each(|matcher| matcher.validate().map_err(|fault| format!("target {:?}: {fault}", matcher.name)))
+    matchers.try_for_each(|matcher| {
+        validate_matcher(matcher).map_err(|fault| format!("target {:?}: {fault}", matcher.name))
+    })
+}
+
+pub(crate) fn validate_matcher(matcher: &ClusterMatcher) -> Result<(), String> {
+    matcher.validate().map_err(|fault| fault.to_string())?;
+    for selector in matcher.cluster_selector.iter().chain(&matcher.cluster_group_selector) {
+        let listed = selector
+            .match_expressions
+            .iter()
+            .flat_map(|term| term.values.iter().map(String::as_str).chain([""]).map(|value| (&term.key, value)));
+        let mut labels = selector.match_labels.iter().map(|(key, value)| (key, value.as_str())).chain(listed);
+        if let Some((key, value)) = labels.find(|(key, value)| !syntax::is_label(key, value)) {
+            return Err(format!(
+                "no cluster can have the label {key:?} with the value {value:?}: each is {}",
+                syntax::LABEL_RULE
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn has_criteria(matcher: &ClusterMatcher) -> bool {

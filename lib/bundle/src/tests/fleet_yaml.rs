@@ -49,6 +49,12 @@ fn options_are_read_as_saved(#[case] bytes: Vec<u8>) {
 #[case("helm: {chart: ., valuesFiles: [list.yaml]}", "list.yaml:2: a values file must be a map")]
 #[case("helm:\n  chart: chrat", "fleet.yaml:2: helm.chart is no folder of the repository")]
 #[case("targets:\n- name: a b\n  helm: {values: {a: 1}}", "fleet.yaml:2: \"a b\" cannot name a customization")]
+#[case(
+    "targets:\n- clusterSelector: {matchLabels: {env: prod.}}",
+    "fleet.yaml:2: no cluster can have the label \"env\""
+)]
+#[case("namespace:\u{a0}a\npaused: true", "fleet.yaml:1: invalid YAML: a no-break space")]
+#[case("namespace:\u{a0}a", "fleet.yaml:1: a no-break space")]
 fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
     assert_finding(&[with_chart(options).unwrap_err()], expected);
 }
@@ -89,6 +95,9 @@ fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
     "fleet.yaml:2: another target is named \"default\""
 )]
 #[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name has no effect")]
+#[case("defaultNamespace: My_Shop", "fleet.yaml:1: no namespace can be named")]
+#[case("helm:\n  values:\n    image:\n      tag:\u{a0}v2", "fleet.yaml:4: a no-break space")]
+#[case("helm:\n  values:\n    notice: |\n      Note:\u{a0}fermé", "")]
 fn slips_deploy_with_a_warning(#[case] options: &str, #[case] expected: &str) {
     assert_finding(&with_chart(options).unwrap().warnings, expected);
 }

@@ -79,6 +79,17 @@ enum Booleans {
     Strict,
 }
 
+/// What to say of a line for which [`has_false_space`] holds.
+pub const FALSE_SPACE: &str = "a no-break space (U+00A0) stands where a space belongs; type this line again";
+
+/// Whether a no-break space, as text copied from a web page has them, indents a line or follows its key or dash.
+pub fn has_false_space(line: &str) -> bool {
+    let content = line.trim_start_matches([' ', '-']);
+    let after_key =
+        content.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter));
+    content.starts_with('\u{a0}') || after_key.starts_with(":\u{a0}")
+}
+
 /// What a word means when it stands in YAML without quotes: `0042` is 34 and `no` is false.
 pub fn plain_scalar(word: &str) -> Value {
     scalar::plain(word).unwrap_or_else(|_| word.into())

@@ -44,10 +44,21 @@ pub(super) fn documents(text: &str, booleans: Booleans) -> Result<Vec<Document>>
     let mut documents = Vec::new();
     for part in split(&text) {
         let loaded = loader::load(part, booleans, &mut budget);
-        documents.extend(loaded.or_else(|error| concatenated_json(part, &mut budget).ok_or(error))?);
+        documents.extend(
+            loaded.or_else(|error| concatenated_json(part, &mut budget).ok_or_else(|| blame_space(&text, error)))?,
+        );
     }
     documents.retain(|document| !document.value.is_null());
     Ok(documents)
+}
+
+/// The parser stumbles only later over a no-break space, which cannot be told from a space on a screen.
+fn blame_space(text: &str, error: Error) -> Error {
+    let before = text.lines().take(error.line.unwrap_or_default()).enumerate();
+    match before.filter(|(_, line)| super::has_false_space(line)).last() {
+        Some((index, _)) => Error::at(index + 1, format!("invalid YAML: {}", super::FALSE_SPACE)),
+        None => error,
+    }
 }
 
 /// Both can be valid YAML by chance, and would then pass for data that is no manifest.
