@@ -119,7 +119,11 @@ impl Deployer {
             let mut copy = json!({
                 "apiVersion": "v1",
                 "kind": resource.kind,
-                "metadata": {"annotations": {COPIED_FROM: from}, "ownerReferences": Vec::from_iter(deployment.owner_ref(&()))},
+                "metadata": {
+                    "name": &each.name,
+                    "annotations": {COPIED_FROM: from},
+                    "ownerReferences": Vec::from_iter(deployment.owner_ref(&())),
+                },
             });
             copy.as_object_mut().into_iter().for_each(|copy| copy.extend(original.fields.clone()));
             let manager = PatchParams::apply(&format!("fleet-controller/{}", deployment.name_any())).force();

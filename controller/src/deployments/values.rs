@@ -73,7 +73,11 @@ impl Deployer {
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"annotations": {VALUES_HASH: values.hash()}, "ownerReferences": Vec::from_iter(deployment.controller_owner_ref(&()))},
+            "metadata": {
+                "name": deployment.name_any(),
+                "annotations": {VALUES_HASH: values.hash()},
+                "ownerReferences": Vec::from_iter(deployment.controller_owner_ref(&())),
+            },
             "type": secret_type::BUNDLE_DEPLOYMENT_VALUES,
             "data": {"values": ByteString(values.current.clone()), "stagedValues": ByteString(values.staged.clone())},
         });
