@@ -44,7 +44,7 @@ pub async fn run(pass: &mut Pass<'_>, release: &mut Release, event: &str, limit:
     if hooks.is_empty() || release.progress.finished_hooks.iter().any(|finished| finished == event) {
         return Ok(false);
     }
-    hooks.sort_by_key(|(_, stored)| (stored.hook.weight, stored.hook.name.clone(), stored.hook.kind.clone()));
+    hooks.sort_by_cached_key(|(_, stored)| stored.hook.running_order());
 
     for (index, stored) in &hooks {
         let id = format!("{event}/{index}");

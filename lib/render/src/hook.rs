@@ -1,6 +1,7 @@
 use fleet_gocompat::yaml;
 use serde::{Deserialize, Serialize};
 
+use crate::order::{Rank, install_rank};
 use crate::{Error, Object, manifest};
 
 pub(crate) const HOOK: &str = "helm.sh/hook";
@@ -38,6 +39,11 @@ impl Hook {
             weight: weight.unwrap_or(0),
             delete_policies: words("helm.sh/hook-delete-policy").collect(),
         })
+    }
+
+    /// The key to sort by. Charts give a Job and its ServiceAccount one name, and rely on the order of kinds.
+    pub fn running_order(&self) -> (i64, String, Rank) {
+        (self.weight, self.name.clone(), install_rank(&self.kind))
     }
 
     pub fn object(&self) -> Result<Object, Error> {

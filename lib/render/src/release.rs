@@ -23,7 +23,7 @@ pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output) -> Res
         Ok(())
     })?;
     order::sort_for_install(&mut objects);
-    hooks.sort_by_cached_key(|hook| (hook.weight, hook.name.clone(), order::install_rank(&hook.kind)));
+    hooks.sort_by_cached_key(Hook::running_order);
     let helm::Output { crds, chart, config, notes, .. } = output;
     crds.iter().try_for_each(check_name)?;
     let manifest = manifest::write(&objects);
