@@ -16,6 +16,7 @@ use kube::Client;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 
+use crate::metrics::Activity;
 use crate::notes::Notes;
 use crate::settings;
 use crate::sync_report::{SourceKey, SyncReport};
@@ -37,6 +38,7 @@ pub struct Hub {
     pub restrictions: Cache<GitRepoRestriction>,
     /// The metadata of all Secrets but Helm's release records: enough to know when to read one again.
     pub secrets: Cache<PartialObjectMeta<Secret>>,
+    pub activity: Activity,
     pub sync_reports: Notes<SourceKey, SyncReport>,
     pub cluster_conditions: Notes<Key, Vec<Condition>>,
 }
@@ -55,6 +57,7 @@ impl Hub {
             policies: Cache::start(&client, None, all()),
             restrictions: Cache::start(&client, None, all()),
             secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
+            activity: Activity::default(),
             sync_reports: Notes::default(),
             cluster_conditions: Notes::default(),
             settings: settings::watch(&client, &namespace).await?,

@@ -7,6 +7,7 @@ mod finalizers;
 mod hub;
 mod image_scans;
 mod ledger;
+mod metrics;
 mod notes;
 mod registration;
 mod roster;
@@ -46,6 +47,10 @@ struct Arguments {
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
 
+    /// Serve Prometheus metrics at /metrics on this address. It is apart from webhooks, which are often public.
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_listen: Option<SocketAddr>,
+
     /// Handle only the GitRepos, HelmOps and Bundles labelled fleet.cattle.io/shard-ref=ID.
     #[arg(long, default_value = "", hide_default_value = true, value_name = "ID")]
     shard_id: String,
@@ -63,15 +68,17 @@ fn main() -> ExitCode {
         let lease = format!("fleet-controller-leader-election-shard{dash}{}", arguments.shard_id);
         // A Service sends webhooks to standbys too.
         let webhooks = sources::webhooks::router(process.client.clone(), process.namespace.clone());
+        let metrics = metrics::Endpoint::default();
         tokio::select! {
+            Some(ended) = OptionFuture::from(arguments.metrics_listen.map(|address| serve(address, metrics.router()))) => ended,
             Some(ended) = OptionFuture::from(arguments.listen.map(|address| serve(address, webhooks))) => ended,
-            ended = process.lead(&lease, work(&process, arguments)) => ended,
+            ended = process.lead(&lease, work(&process, arguments, &metrics)) => ended,
         }
     })
 }
 
 /// Runs every part until one of them fails.
-async fn work(process: &Process, arguments: Arguments) -> Result<()> {
+async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoint) -> Result<()> {
     let hub = Hub::start(process.client.clone(), process.namespace.clone(), arguments.shard_id).await?;
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
 
@@ -79,6 +86,7 @@ async fn work(process: &Process, arguments: Arguments) -> Result<()> {
     let roll_up = RollUp::new(hub.clone(), roster.clone());
     let schedules = Schedules::start(hub.clone(), roster.clone()).await;
     let deployer = Deployer::start(hub.clone(), roster, roll_up.clone(), schedules.clone()).await;
+    metrics.publish(hub.clone(), deployer.deployments.clone());
     parts.spawn(roll_up.run());
     parts.spawn(deployer.run());
     parts.spawn(schedules.run());

@@ -79,7 +79,7 @@ impl SimulatedCluster {
 
     #[track_caller]
     pub fn heartbeat(&self) {
-        let agent = json!({"lastSeen": now(), "namespace": SYSTEM_NAMESPACE, "version": env!("CARGO_PKG_VERSION")});
+        let agent = json!({"lastSeen": now(), "namespace": SYSTEM_NAMESPACE, "version": env!("CARGO_PKG_VERSION"), "capabilities": fleet_crds::capability::ALL});
         self.workspace.patch_status("Cluster", &self.name, json!({"agent": agent}));
     }
 

@@ -151,7 +151,11 @@ impl World {
         self.sandbox_cluster(cluster).api_server().clone()
     }
 
-    /// Where the controller takes webhooks and serves metrics, without a final slash.
+    pub fn metrics_url(&self) -> String {
+        format!("http://{}/metrics", self.0.hub.program.port("metrics").unwrap())
+    }
+
+    /// Where the controller takes webhooks, without a final slash.
     pub fn listen_url(&self) -> String {
         format!("http://{}", self.0.hub.program.port("http").unwrap())
     }

@@ -31,6 +31,9 @@ spec:
           args:
             - --listen={{ $.Values.listenAddress }}:8080
             - --probe-port=8081
+            {{- if $.Values.metrics.enabled }}
+            - --metrics-listen={{ $.Values.listenAddress }}:8082
+            {{- end }}
             - --leader-lease-seconds={{ trimSuffix "s" $lease }}
             - --log-format={{ $.Values.logFormat }}
             {{- if $.Values.debug }}
@@ -55,6 +58,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 8082}
           readinessProbe:
             httpGet: {path: /readyz, port: 8081}
             periodSeconds: 5
@@ -81,7 +85,7 @@ spec:
   selector:
     {{- include "fleet.selector" $shard.id | nindent 4 }}
   ports:
-    - {name: metrics, port: 8080, targetPort: http}
+    - {name: metrics, port: 8080, targetPort: metrics}
 {{- end }}
 {{- end }}
 ---

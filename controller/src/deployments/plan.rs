@@ -280,3 +280,7 @@ fn labels_of(
     all.extend(own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value.into())));
     all
 }
+
+#[cfg(test)]
+#[path = "plan_tests.rs"]
+mod tests;

@@ -81,7 +81,7 @@ pub async fn run(hub: Arc<Hub>, options: Options) -> Result<()> {
     let queue = Queue::new("source");
     let only_known_hosts = watcher::Config::default().fields(&format!("metadata.name={KNOWN_HOSTS}"));
     let sources = Arc::new(Sources {
-        poller: Poller::new(git.clone(), enqueue(&queue, SourceKind::GitRepo)),
+        poller: Poller::new(git.clone(), hub.activity.clone(), enqueue(&queue, SourceKind::GitRepo)),
         secrets: Secrets::start(hub.clone(), queue.clone()),
         known_hosts: Cache::start(&hub.client, Some(&hub.namespace), only_known_hosts),
         charts: Charts::new(http),

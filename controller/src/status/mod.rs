@@ -10,6 +10,8 @@ mod resources;
 mod size;
 mod source;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -161,7 +163,10 @@ impl RollUp {
 
     async fn write_git_repo(&self, key: &SourceKey) -> Result<Written> {
         let (hub, cache) = (&self.hub, &self.hub.git_repos);
-        let Some(git_repo) = cache.get(&key.key) else { return Ok(self.forget_source(key)) };
+        let Some(git_repo) = cache.get(&key.key) else {
+            hub.activity.forget(&key.key);
+            return Ok(self.forget_source(key));
+        };
         let status =
             self.ledger(|ledger| source::of_git_repo(&git_repo, hub.sync_reports.get(key).as_deref(), ledger, now()));
         let (stored, Some(status)) = (&git_repo.status, status) else { return Ok(Written::No) };

@@ -1,4 +1,6 @@
 //! The end-to-end tests: one binary, so that they share control planes. `docs/development.md` describes the harness.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod rollouts;
 mod sandbox;
+mod targeting;

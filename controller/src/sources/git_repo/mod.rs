@@ -5,7 +5,7 @@ mod folders;
 mod pruning;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fleet_crds::condition::reason::{DISALLOWED, INVALID_SPEC};
@@ -75,7 +75,11 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
     };
     pass.owner.keep_all(&mut findings).await;
     match observed {
-        Ok(Some(snapshot)) => pass.sync(snapshot, &mut findings).await,
+        Ok(Some(snapshot)) => {
+            let began = Instant::now();
+            pass.sync(snapshot, &mut findings).await;
+            sources.hub.activity.read(&source.key, began.elapsed(), findings.report.problems.is_empty());
+        }
         // The poller wakes us. After a restart or with a new credential, the status stands until then.
         Ok(None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
         Ok(None) => findings.report.in_progress = true,

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::turns::Turns;
+use crate::metrics::Activity;
 pub use schedule::{Announcement, Wish};
 use schedule::{Outcome, Schedule};
 
@@ -23,6 +24,7 @@ pub struct Poller {
     git: Git,
     turns: Turns,
     on_news: Box<dyn Fn(Key) + Send + Sync>,
+    activity: Activity,
     state: Mutex<State>,
 }
 
@@ -39,8 +41,8 @@ struct Poll {
 }
 
 impl Poller {
-    pub fn new(git: Git, on_news: impl Fn(Key) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { git, turns: Turns::new(16), on_news: Box::new(on_news), state: Mutex::default() })
+    pub fn new(git: Git, activity: Activity, on_news: impl Fn(Key) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { git, turns: Turns::new(16), on_news: Box::new(on_news), activity, state: Mutex::default() })
     }
 
     /// What the GitRepo's reference stands at. `None` until a poll has answered this wish; `on_news` tells when.
@@ -79,6 +81,11 @@ impl Poller {
             let (refs, results) = fetched.unwrap_or_else(|_| (None, round.references.iter().map(failed).collect()));
             if let Some(snapshot) = results.values().flatten().next() {
                 _last_fetched = Some(snapshot.clone());
+            }
+            for (git_repo, reference) in poll.schedule.lock().references() {
+                if let Some(result) = results.get(reference) {
+                    self.activity.polled(git_repo, round.started.elapsed(), result.is_ok());
+                }
             }
             let retry_after = results.values().filter_map(|result| result.as_ref().err()?.retry_after()).max();
             // A commit of zeros announces that a branch was deleted.

@@ -43,7 +43,7 @@ pub trait Outcome: Clone {
 /// What one poll is to find out.
 pub struct Round {
     pub references: HashSet<Reference>,
-    started: Instant,
+    pub started: Instant,
 }
 
 pub struct Schedule<O> {
@@ -98,6 +98,10 @@ impl<O: Outcome> Schedule<O> {
 
     pub fn unsubscribe(&mut self, key: &Key) {
         self.subscribers.remove(key);
+    }
+
+    pub fn references(&self) -> impl Iterator<Item = (&Key, &Reference)> {
+        self.subscribers.iter().map(|(key, subscriber)| (key, &subscriber.wish.reference))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,0 +1,114 @@
+use serde_json::json;
+
+use super::*;
+
+/// One Bundle on one cluster, whose writes are made at once.
+struct Bench {
+    bundle: Bundle,
+    member: Member,
+    stored: Option<BundleDeployment>,
+    copies: String,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let labels = json!({"team": "web", "objectset.rio.cattle.io/hash": "x", labels::COMMIT: "first"});
+        let bundle =
+            serde_json::from_value(json!({"metadata": {"namespace": "team", "name": "app", "labels": labels}}));
+        let key = Key::new("team", "shop");
+        let member =
+            Member { key, hub_namespace: "cluster-shop".into(), hub_namespace_exists: true, ..Default::default() };
+        Self { bundle: bundle.unwrap(), member, stored: None, copies: String::new() }
+    }
+
+    /// Gives the plan for a version that resolves to `id` from `inputs`, and stores what it writes.
+    fn pass(&mut self, inputs: &str, id: Result<&str, Hold>) -> Plan {
+        let outcome = id.map(|id| Arc::new(Change { deployment_id: id.into(), ..Default::default() }));
+        let target = Target { member: Arc::new(self.member.clone()), inputs: inputs.into(), outcome };
+        let (existing, copies) = (self.stored.clone().map(Arc::new), Ok(self.copies.clone()));
+        let observed = Observed { target, existing, values_intact: true, copies, failed: None };
+        let layout = rollout::layout(&Default::default(), &[&self.member.facts]).unwrap();
+        let plan = plan(&self.bundle, &Prepared { name: "app".into(), ..Default::default() }, &layout, &[observed]);
+        self.stored = plan.writes.first().map(|write| write.wanted.clone()).or(self.stored.take());
+        plan
+    }
+
+    fn ids(&self) -> (&str, &str) {
+        let spec = &self.stored.as_ref().unwrap().spec;
+        (&spec.deployment_id, &spec.staged_deployment_id)
+    }
+
+    fn commit(&mut self, commit: &str) {
+        self.bundle.labels_mut().insert(labels::COMMIT.into(), commit.into());
+    }
+}
+
+#[test]
+fn a_new_deployment_has_fleets_labels_and_a_settled_one_is_not_written() {
+    let mut bench = Bench::new();
+    assert!(bench.pass("a", Ok("s-1:a")).writes[0].is_a_release());
+    let expected = json!({
+        "team": "web",
+        labels::COMMIT: "first",
+        labels::BUNDLE_NAME: "app",
+        labels::BUNDLE_NAMESPACE: "team",
+        labels::CLUSTER: "shop",
+        labels::CLUSTER_NAMESPACE: "team",
+        labels::MANAGED: "true",
+        labels::CONTENT_NAME: "s-1",
+    });
+    assert_eq!(json!(bench.stored.as_ref().unwrap().labels()), expected);
+    bench.commit("unrelated");
+    assert!(bench.pass("a", Ok("s-1:a")).writes.is_empty());
+}
+
+#[test]
+fn unchanged_inputs_keep_the_stored_result_of_a_random_template() {
+    let mut bench = Bench::new();
+    bench.pass("a", Ok("s-1:heads"));
+    let plan = bench.pass("a", Ok("s-1:tails"));
+    assert!(plan.writes.is_empty());
+    assert_eq!(plan.desires[&bench.member.key].deployment_id.as_deref(), Some("s-1:heads"));
+}
+
+#[test]
+fn a_pause_stages_the_change_and_a_resume_releases_it_with_the_staged_values() {
+    let mut bench = Bench::new();
+    bench.pass("a", Ok("s-1:a"));
+    bench.bundle.spec.paused = true;
+    bench.commit("second");
+    let plan = bench.pass("b", Ok("s-2:b"));
+    assert_eq!(bench.ids(), ("s-1:a", "s-2:b"));
+    assert_eq!(plan.desires[&bench.member.key].hold.as_ref().unwrap().reason, reason::PAUSED);
+    let stored = bench.stored.as_ref().unwrap();
+    assert_eq!(
+        (labels::get(stored, labels::COMMIT), labels::get(stored, labels::CONTENT_NAME)),
+        (Some("first"), Some("s-1"))
+    );
+
+    bench.bundle.spec.paused = false;
+    let plan = bench.pass("b", Ok("s-2:b"));
+    assert_eq!(bench.ids(), ("s-2:b", "s-2:b"));
+    assert!(matches!(plan.writes[0].values, Some(ValuesUpdate { staged: None, release: true })));
+    assert_eq!(labels::get(bench.stored.as_ref().unwrap(), labels::COMMIT), Some("second"));
+}
+
+#[test]
+fn a_template_error_leaves_the_deployment_as_it_is() {
+    let mut bench = Bench::new();
+    bench.pass("a", Ok("s-1:a"));
+    let plan = bench.pass("b", Err(Hold::new(reason::TEMPLATE_ERROR, "no label")));
+    assert!(plan.writes.is_empty() && !plan.desires[&bench.member.key].is_removal());
+}
+
+#[test]
+fn a_changed_copy_raises_the_generation_unless_the_cluster_is_paused() {
+    let mut bench = Bench::new();
+    let mut generation_after = |copies: &str, paused| {
+        (bench.copies, bench.member.paused) = (copies.into(), paused);
+        bench.pass("a", Ok("s-1:a"));
+        bench.stored.as_ref().unwrap().spec.downstream_resources_generation
+    };
+    let steps = [("x", false), ("x", false), ("y", false), ("z", true), ("z", false)];
+    assert_eq!(steps.map(|(copies, paused)| generation_after(copies, paused)), [0, 0, 1, 1, 2]);
+}
