@@ -132,7 +132,7 @@ impl LocalBundle {
                 .filter(|name| !name.starts_with(".chart/"))
         };
         let in_chart = || {
-            let template = source.split_once('/')?.1;
+            let (_, template) = source.split_once('/').filter(|(chart, _)| !chart.contains(' '))?;
             names()
                 .filter(|name| *name == template || name.ends_with(&format!("/{template}")))
                 .min_by_key(|name| name.len())
