@@ -25,10 +25,12 @@ pub fn page(view: &View<'_>) -> Page {
     let filters = view.filters;
     let grid = Grid::new(view.snapshot, filters);
     let mut columns: Vec<(usize, &Key)> = grid.bundles.iter().copied().enumerate().collect();
-    if columns.len() > COLUMNS {
-        // What is wrong belongs on the first page.
+    if columns.len() > ROOMY_COLUMNS {
+        // What is wrong belongs on the first page, and within the width of a phone.
         columns.sort_by_cached_key(|(column, _)| {
-            grid.rows.iter().all(|row| row.cells.get(*column).copied().flatten() <= Some(Verdict::Ready))
+            // An offline cluster has the same to say of every bundle.
+            let verdicts = grid.rows.iter().filter_map(|row| row.cells.get(*column).copied().flatten());
+            std::cmp::Reverse(verdicts.filter(|verdict| *verdict != Verdict::Offline).max())
         });
     }
     let (columns, column_pager) = view.paged(&columns, COLUMNS, "bundles", |filters| &mut filters.columns);
@@ -39,7 +41,7 @@ pub fn page(view: &View<'_>) -> Page {
     let (rows, row_pager) = view.paged(&grid.rows, fitting, "rows", |filters| &mut filters.page);
 
     let body = html! {
-        header.heading { div.title { h1 { "Fleet map" } (legend(&grid.cells)) } (view.filter_form("Cluster name or label", controls(view))) }
+        header.heading { div.title { h1 { "Fleet map" } (legend(&grid.cells)) } (view.filter_form("Cluster or label", controls(view))) }
         div {
             @if !filters.like.is_empty() {
                 p.notice {

@@ -47,7 +47,7 @@ fn card(view: &View<'_>, finding: &Finding) -> Markup {
             header {
                 (badge(finding.verdict))
                 h3 { (finding.title) }
-                @if let Some(since) = finding.since { span.muted { "since " (view.ago(since)) } }
+                @if let Some(since) = finding.since { span.muted { "began " (view.ago(since)) } }
             }
             @if !evidence.is_empty() { pre.evidence { (evidence.join("\n")) } }
             @if let Some((_, cluster)) = example.filter(|_| finding.varies) {
@@ -56,6 +56,7 @@ fn card(view: &View<'_>, finding: &Finding) -> Markup {
             dl {
                 @if let Some(Subject { kind, key }) = &finding.subject { dt { (kind) } dd { (link(*kind, key)) } }
                 (names("Bundle", &finding.bundles, 0, |key| link(Kind::Bundle, key)))
+                @if let Some(folder) = finding.folder.as_ref().filter(|folder| *folder != ".") { dt { "Folder" } dd { code { (folder) } } }
                 (names("Cluster", &finding.clusters, finding.unnamed_clusters, |cluster| match &finding.bundles[..] {
                     [bundle] => html! { a href=(address::of_deployment(bundle, cluster)) { (cluster.name) } },
                     _ => link(Kind::Cluster, cluster),

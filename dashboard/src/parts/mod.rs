@@ -92,7 +92,7 @@ pub fn brief(text: &str, bytes: usize) -> String {
 /// The shares of a tally, Ready first. It is SVG because the content security policy allows no inline style.
 pub fn bar(tally: &Tally) -> Markup {
     // One failure among thousands must still be seen.
-    let weight = |count: usize| (count as f64 / tally.total() as f64).max(0.015);
+    let weight = |count: usize| (count as f64 / tally.total() as f64).max(0.04);
     let sum: f64 = tally.worst_first().map(|(_, count)| weight(count)).sum();
     let shares = tally.worst_first().scan(100.0, |end, (verdict, count)| {
         let width = 100.0 * weight(count) / sum;

@@ -116,7 +116,7 @@ pub fn partitions(bundle: &Bundle) -> Markup {
                     li.between {
                         span {
                             (brief(&partition.name, 80))
-                            @if partition.unavailable > partition.max_unavailable { span.muted { " · over its limit" } }
+                            @if partition.unavailable > partition.max_unavailable { " " span.mark.warning.muted { "over its limit" } }
                         }
                         (progress(&Tally::of_summary(&partition.summary)))
                     }

@@ -91,7 +91,7 @@ pub fn placements(view: &View<'_>, placements: &[Placement<'_>], by: Kind) -> Ma
                 td { a href=(address::of_deployment(placement.bundle_key, &placement.cluster_key)) { (subject(placement).key.name) } }
                 td { (badge(placement.verdict)) }
                 td.short { @if let Some((_, revision)) = placement.deployment.and_then(|found| found.status.release.rsplit_once(':')) { "revision " (revision) } }
-                td.words { @if let Some(cause) = view.snapshot.cause_of(placement) { (brief(&cause.headline(), CAUSE_BYTES)) } }
+                td.words { @if let Some(cause) = view.snapshot.cause_of(placement) { (brief(&cause.title, CAUSE_BYTES)) } }
             }
         }
     };

@@ -93,7 +93,12 @@ fn finding(finding: &Finding, names: usize, evidence: usize, now: Timestamp) -> 
         finding.subject.iter().filter(|subject| subject.kind == Kind::Bundle).map(|subject| subject.key.clone());
     let bundles: Vec<_> = finding.bundles.iter().cloned().chain(own_bundle).collect();
     if !bundles.is_empty() {
-        lines.push(field(if bundles.len() == 1 { "Bundle" } else { "Bundles" }, &listed(&bundles, 0, names)));
+        let folder =
+            finding.folder.as_ref().filter(|folder| *folder != ".").map(|folder| format!(" (folder {folder})"));
+        lines.push(field(
+            if bundles.len() == 1 { "Bundle" } else { "Bundles" },
+            &(listed(&bundles, 0, names) + &folder.unwrap_or_default()),
+        ));
     }
     if !finding.clusters.is_empty() {
         let label = if finding.cluster_count() == 1 { "Cluster" } else { "Clusters" };

@@ -71,7 +71,8 @@ pub async fn follow(live: &Live, mut show: impl FnMut(&Snapshot) -> anyhow::Resu
             }
         }
         was_lost = live.lost().is_some();
-        changes.changed().await?;
+        // Ages move on with no change.
+        let _ = tokio::time::timeout(Duration::from_secs(5), changes.changed()).await;
         // Changes come in bursts.
         tokio::time::sleep(Duration::from_millis(200)).await;
         changes.mark_unchanged();

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_crds::condition::READY;
-use fleet_crds::{Bundle, BundleRemoval, BundleState, Key, labels, names};
+use fleet_crds::condition::{READY, reason};
+use fleet_crds::{Bundle, BundleRemoval, BundleState, Cluster, Key, labels, names};
 use jiff::Timestamp;
 
 use crate::placement::Placer;
 use crate::standing::{Examination, cluster_findings};
-use crate::words::counted;
+use crate::words::{counted, listed};
 use crate::{
     Exclusion, Finding, Kind, Origin, Placement, Snapshot, Standing, Subject, Tally, Targeting, Verdict, finding,
 };
@@ -57,7 +57,7 @@ impl Snapshot {
             findings,
             exclusions: Vec::new(),
             removals: self.removals_of(Some(subject), None),
-            warnings: self.warnings(subject, None),
+            warnings: self.warnings(subject, &unready),
             standing,
         })
     }
@@ -90,12 +90,12 @@ impl Snapshot {
             findings,
             exclusions,
             removals: self.removals_of(Some(subject), Some(cluster)),
-            warnings: self.warnings(subject, Some(cluster)),
+            warnings: self.warnings(subject, &unready),
             standing,
         })
     }
 
-    /// The worst cause in one line; empty if it is Ready.
+    /// The worst cause in one line, after a cluster or bundle that shows it; empty if it is Ready.
     pub fn headline(&self, subject: &Subject) -> String {
         let Some(Examination { standing, mut findings, unready }) = self.examine(subject) else { return String::new() };
         if standing.verdict == Verdict::Unused {
@@ -105,7 +105,12 @@ impl Snapshot {
         findings.extend(worst.and_then(|placement| self.cause_of(placement)));
         findings.extend(unread(&standing.tally, &unready).filter(|_| findings.is_empty()));
         finding::sort(&mut findings);
-        findings.first().map(Finding::headline).unwrap_or_default()
+        let Some(worst) = findings.first() else { return String::new() };
+        let place = worst
+            .example
+            .as_ref()
+            .map(|(bundle, cluster)| if subject.kind == Kind::Cluster { bundle } else { cluster });
+        place.map_or_else(|| worst.headline(), |place| format!("[{}] {}", place.name, worst.headline()))
     }
 
     /// The worst thing that is wrong with one placement.
@@ -222,36 +227,41 @@ impl Snapshot {
         Some(self.source(&source)?.origin())
     }
 
-    fn warnings(&self, subject: &Subject, cluster: Option<&Key>) -> Vec<String> {
-        let mut warnings = BTreeSet::new();
-        warnings.extend(self.source(subject).iter().flat_map(|source| &source.status().warnings));
-        for (key, bundle) in self.bundles_of(subject) {
-            if subject.kind != Kind::Cluster {
-                warnings.extend(&bundle.status.warnings);
+    fn warnings(&self, subject: &Subject, unready: &[Placement<'_>]) -> Vec<String> {
+        let mut warnings = match subject.kind {
+            Kind::GitRepo | Kind::HelmOp => self.source(subject).map(|source| source.status().warnings.clone()),
+            Kind::Bundle => self.bundles.get(&subject.key).map(|bundle| bundle.status.warnings.clone()),
+            Kind::Cluster => self.clusters.get(&subject.key).map(|cluster| {
+                let unclaimed = cluster.status.agent.unclaimed_releases.iter();
+                let unclaimed =
+                    unclaimed.map(|release| format!("the release {release} belongs to no bundle, and is left running"));
+                remarks(cluster).map(str::to_owned).chain(unclaimed).collect()
+            }),
+        }
+        .unwrap_or_default();
+        // An agent of another version is worth knowing of wherever something is not Ready.
+        let mut remarked: BTreeMap<&str, BTreeSet<Key>> = BTreeMap::new();
+        for placement in unready.iter().filter(|_| subject.kind != Kind::Cluster) {
+            for remark in placement.cluster.into_iter().flat_map(remarks) {
+                remarked.entry(remark).or_default().insert(placement.cluster_key.clone());
             }
-            let deployments = self.deployments.get(key).into_iter().flatten();
-            let deployments = deployments.filter(|(key, _)| cluster.is_none_or(|cluster| cluster == *key));
-            warnings.extend(deployments.flat_map(|(_, deployment)| &deployment.status.warnings));
         }
-        let mut warnings: Vec<String> = warnings.into_iter().cloned().collect();
-        if let Some(cluster) = self.clusters.get(&subject.key).filter(|_| subject.kind == Kind::Cluster) {
-            let unmet = cluster
-                .status
-                .conditions
-                .0
-                .iter()
-                .filter(|condition| condition.r#type != READY && !condition.is_true());
-            let unmet = unmet.filter(|condition| {
-                condition.reason != fleet_crds::condition::reason::ERROR && !condition.message.is_empty()
-            });
-            warnings.extend(unmet.map(|condition| condition.message.clone()));
-            let unclaimed = cluster.status.agent.unclaimed_releases.iter();
-            warnings.extend(
-                unclaimed.map(|release| format!("the release {release} belongs to no bundle, and is left running")),
-            );
-        }
+        warnings.extend(
+            remarked
+                .into_iter()
+                .map(|(remark, clusters)| format!("On {}: {remark}", listed(&Vec::from_iter(clusters), 0, 3))),
+        );
         warnings
     }
+}
+
+/// What a cluster's conditions hold against it, short of an error.
+fn remarks(cluster: &Cluster) -> impl Iterator<Item = &str> {
+    let unmet =
+        cluster.status.conditions.0.iter().filter(|condition| condition.r#type != READY && !condition.is_true());
+    unmet
+        .filter(|condition| condition.reason != reason::ERROR && !condition.message.is_empty())
+        .map(|condition| condition.message.as_str())
 }
 
 /// Owns up to the deployments that are counted as not Ready, but about which nothing more was read.

@@ -28,6 +28,8 @@ pub struct Finding {
     pub subject: Option<Subject>,
     #[serde(serialize_with = "as_text")]
     pub bundles: Vec<Key>,
+    /// The folder in git, if it concerns one bundle.
+    pub folder: Option<String>,
     #[serde(serialize_with = "as_text")]
     pub clusters: Vec<Key>,
     /// How many more clusters it concerns, whose names are not known.
@@ -75,12 +77,13 @@ impl Finding {
     }
 
     /// The title and the start of the evidence, for a table.
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         self.evidence.first().map_or_else(|| self.title.clone(), |evidence| format!("{}: {evidence}", self.title))
     }
 
     fn absorb(&mut self, other: Self) {
         self.varies |= self.evidence != other.evidence;
+        self.folder = self.folder.take().filter(|_| self.bundles.first() == other.bundles.first());
         self.bundles.extend(other.bundles);
         self.clusters.extend(other.clusters);
         self.since = self.since.into_iter().chain(other.since).min();
@@ -104,12 +107,14 @@ pub(crate) fn group(snapshot: &Snapshot, placements: &[Placement<'_>]) -> Vec<Fi
     }
 
     let mut findings: BTreeMap<_, Finding> = BTreeMap::new();
+    let mut folders = HashMap::new();
     for (symptom, members) in groups {
         let Some(first) = members.first() else { continue };
         let finding = Finding {
             verdict: symptom.verdict(),
             evidence: symptom.evidence(),
             bundles: vec![first.bundle_key.clone()],
+            folder: folders.entry(first.bundle_key).or_insert_with(|| fleet_bundle::folder_of(first.bundle)).clone(),
             clusters: members.iter().map(|member| member.cluster_key.clone()).collect(),
             example: Some((first.bundle_key.clone(), first.cluster_key.clone())),
             since: members.iter().filter_map(|member| symptom.since(member)).min(),

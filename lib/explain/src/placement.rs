@@ -53,18 +53,28 @@ impl<'a> Placement<'a> {
         self.deployment.is_some_and(|deployment| deployment.spec.deployment_id != deployment.spec.staged_deployment_id)
     }
 
+    /// Whether the bundle has health rules that this cluster's agent does not know how to check.
+    pub(crate) fn lacks_health_rules(&self) -> bool {
+        let options = self.deployment.map_or(&self.bundle.spec.options, |deployment| &deployment.spec.options);
+        let agent = self.cluster.map(|cluster| &cluster.status.agent);
+        !options.health.is_empty()
+            && agent
+                .is_some_and(|agent| agent.capabilities.iter().all(|name| name != fleet_crds::capability::HEALTH_RULES))
+    }
+
     fn reckon_state(&self) -> BundleState {
         if self.cluster.is_some_and(|cluster| cluster.status.is_offline()) {
             return BundleState::Offline;
         }
         // The hub knows what no BundleDeployment shows, such as a template that fails for this cluster.
         let held = self.hold.map(|hold| match hold.reason.as_str() {
-            reason::TEMPLATE_ERROR => BundleState::ErrApplied,
+            reason::TEMPLATE_ERROR | reason::WRITE_FAILED => BundleState::ErrApplied,
             _ => BundleState::WaitApplied,
         });
         let listed = self.listed.map(|listed| listed.bundle_state);
         let reported = self.deployment.map(BundleDeployment::state).filter(|state| *state != BundleState::Ready);
-        listed.or(held).or(reported).unwrap_or(BundleState::Ready)
+        let unchecked = self.lacks_health_rules().then_some(BundleState::NotReady);
+        listed.or(held).or(reported).or(unchecked).unwrap_or(BundleState::Ready)
     }
 }
 
@@ -88,11 +98,19 @@ impl<'a> Placer<'a> {
 
     /// Every placement of which there is a record.
     pub(crate) fn recorded(&self) -> Vec<Placement<'a>> {
+        self.recorded_if(|_| true)
+    }
+
+    fn recorded_if(&self, wanted: impl Fn(&BundleDeployment) -> bool) -> Vec<Placement<'a>> {
         let deployments = self.snapshot.deployments.get(self.key);
         let named = self.listed.iter().map(|(key, _)| key).chain(self.held.iter().map(|(key, _)| key));
         let others: BTreeSet<&Key> =
             named.filter(|key| deployments.is_none_or(|all| !all.contains_key(*key))).collect();
-        let deployed = deployments.into_iter().flatten().map(|(key, deployment)| self.place(key, Some(deployment)));
+        let deployed = deployments
+            .into_iter()
+            .flatten()
+            .filter(|(_, deployment)| wanted(deployment))
+            .map(|(key, deployment)| self.place(key, Some(deployment)));
         deployed.chain(others.into_iter().map(|key| self.place(key, None))).collect()
     }
 
@@ -142,7 +160,12 @@ pub(crate) fn parse_key(text: &str) -> Option<Key> {
 impl Snapshot {
     /// The placements of a bundle that are known not to be Ready.
     pub(crate) fn unready<'a>(&'a self, key: &'a Key, bundle: &'a Bundle) -> Vec<Placement<'a>> {
-        let mut placements = Placer::new(self, key, bundle).recorded();
+        // Where the hub counts all as Ready, only a newer report can say otherwise. That spares most of a large fleet.
+        let all_ready = bundle.status.summary.ready == bundle.status.summary.desired_ready
+            && bundle.status.holds.is_empty()
+            && bundle.status.summary.non_ready_resources.is_empty();
+        let mut placements = Placer::new(self, key, bundle)
+            .recorded_if(|deployment| !all_ready || deployment.state() != BundleState::Ready);
         placements.retain(|placement| placement.verdict != Verdict::Ready);
         placements
     }

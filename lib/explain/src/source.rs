@@ -137,10 +137,23 @@ pub(crate) fn unobserved(subject: &Subject, metadata: &ObjectMeta) -> Finding {
         .since(created.map(|time| time.0))
 }
 
-fn problem(subject: &Subject, problem: &Problem) -> Finding {
+pub(crate) fn problem(subject: &Subject, problem: &Problem) -> Finding {
     let edit = command(&["kubectl", "edit", subject.kind.word(), &subject.key.name, "-n", &subject.key.namespace]);
     let failed = |title: &str, next: &str| Finding::new(Verdict::Failed, title, next);
     let finding = match problem.reason.as_str() {
+        reason::PAUSED => {
+            Finding::new(Verdict::Paused, "A pause holds a removal back", "It goes ahead when the pause ends.")
+                .running(subject.command("resume"))
+        }
+        // The hub passes on what it finds wrong with a Bundle, whose settings are in fleet.yaml.
+        _ if subject.kind == Kind::Bundle
+            || (subject.kind == Kind::GitRepo && problem.message.starts_with("Bundle ")) =>
+        {
+            failed(
+                "A bundle cannot be passed on to its clusters",
+                "Mend what the message names, in its fleet.yaml or in the targets. What is deployed stays.",
+            )
+        }
         reason::FETCH_FAILED if subject.kind == Kind::HelmOp => failed(
             "The chart cannot be fetched",
             "Check helm.repo, helm.chart, helm.version and the credentials. It is retried by itself, and what is \

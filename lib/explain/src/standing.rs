@@ -72,6 +72,7 @@ impl Snapshot {
                 let (key, bundle) = self.bundles.get_key_value(&subject.key)?;
                 found.standing.paused = bundle.spec.paused;
                 self.examine_bundle(key, bundle, &mut found);
+                found.findings.extend(bundle_problem(subject, bundle));
                 &bundle.status.conditions
             }
             Kind::Cluster => {
@@ -146,6 +147,15 @@ impl Snapshot {
         found.standing.tally = Tally::new(&status.summary, &found.unready);
         found.findings = cluster_findings(subject, cluster);
     }
+}
+
+/// What keeps the hub from targeting a bundle at all. A source lists this among its own problems.
+fn bundle_problem(subject: &Subject, bundle: &Bundle) -> Option<Finding> {
+    let of_the_whole = [reason::INVALID_SPEC, reason::DISALLOWED, reason::UNSUPPORTED, reason::READ_FAILED];
+    let ready = bundle.status.conditions.get(READY).filter(|ready| of_the_whole.contains(&ready.reason.as_str()))?;
+    let problem =
+        fleet_crds::Problem { reason: ready.reason.clone(), path: String::new(), message: ready.message.clone() };
+    Some(source::problem(subject, &problem).since(ready.since()))
 }
 
 /// What is wrong with a cluster itself.

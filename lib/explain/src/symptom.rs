@@ -135,6 +135,17 @@ impl<'a> Symptom<'a> {
     }
 }
 
+/// The hub's summaries carry the message of a wait but not its reason.
+fn waiting_by_its_words(message: &str) -> Symptom<'_> {
+    let reason = match message {
+        _ if message.is_empty() || message.starts_with("waiting for the agent") => return Symptom::Unanswered,
+        _ if message.contains("depend") || message.contains("no bundles matching") => reason::WAITING_FOR_DEPENDENCY,
+        _ if message.contains("hook") => reason::WAITING_FOR_HOOK,
+        _ => reason::PROGRESSING,
+    };
+    Symptom::Waiting { reason, message }
+}
+
 pub(crate) fn drift_word(status: &ModifiedStatus) -> &'static str {
     match (status.missing, status.exist, status.delete) {
         (true, true, _) => "belongs to something else",
@@ -164,6 +175,12 @@ impl<'a> Placement<'a> {
         if !matches!(progress, Some(Symptom::Unanswered | Symptom::Refused { .. })) {
             symptoms.extend(self.unhealthy().iter().map(Symptom::Unhealthy));
             symptoms.extend(self.drift().iter().map(Symptom::Drift));
+        }
+        if symptoms.is_empty() && self.state == BundleState::NotReady && self.lacks_health_rules() {
+            symptoms.push(Symptom::Held {
+                reason: reason::AGENT_OUTDATED,
+                message: "it cannot check the bundle's health rules",
+            });
         }
         if symptoms.is_empty() {
             let reported = self.deployment.map(|deployment| deployment.status.conditions.message(READY));
@@ -213,12 +230,12 @@ impl<'a> Placement<'a> {
             let message = self.listed.filter(|_| !held)?.message.as_str();
             return match self.state {
                 BundleState::ErrApplied => Some(Symptom::Refused { reason: reason::ERROR, message }),
-                BundleState::WaitApplied | BundleState::Pending if message.is_empty() => Some(Symptom::Unanswered),
-                BundleState::WaitApplied | BundleState::Pending => Some(Symptom::Waiting { reason: "", message }),
+                BundleState::WaitApplied => Some(waiting_by_its_words(message)),
                 _ => None,
             };
         };
-        let frozen = held && (deployment.spec.paused || deployment.spec.off_schedule);
+        let spec = &deployment.spec;
+        let frozen = held && (spec.paused || spec.off_schedule || spec.deployment_id.is_empty());
         let conditions = &deployment.status.conditions;
         let unmet = [DEPLOYED, INSTALLED, MONITORED].into_iter().filter_map(|name| conditions.get(name));
         let mut unmet = unmet.filter(|condition| deployment.report_is_current() && !condition.is_true());

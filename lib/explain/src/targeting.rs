@@ -142,7 +142,8 @@ fn doubt(placement: &mut Placement<'_>) {
         // These holds leave no trace in a BundleDeployment.
         (Some(_), _) => !status.holds.iter().any(|hold| {
             let traceless =
-                [reason::TEMPLATE_ERROR, reason::NO_PARTITION, reason::AGENT_OUTDATED].contains(&hold.reason.as_str());
+                [reason::TEMPLATE_ERROR, reason::WRITE_FAILED, reason::NO_PARTITION, reason::AGENT_OUTDATED]
+                    .contains(&hold.reason.as_str());
             traceless && i64::try_from(hold.clusters.len()).is_ok_and(|named| named < hold.count)
         }),
         (None, Some(cluster)) if cluster.status.is_offline() => {
