@@ -11,7 +11,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod app;
+mod browser;
 mod command;
+mod dashboard;
 mod kubernetes;
 mod manifests;
 mod origin;
@@ -28,7 +30,9 @@ pub use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub use crate::app::{App, condition, everywhere};
+pub use crate::browser::{Browser, web_client};
 pub use crate::command::{Output, program, run};
+pub use crate::dashboard::Dashboard;
 pub use crate::kubernetes::{Kube, Refusal};
 pub use crate::manifests::*;
 pub use crate::origin::answer_as_git;

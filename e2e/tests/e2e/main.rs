@@ -1,9 +1,11 @@
 //! The end-to-end tests: one binary, so that they share control planes. `docs/development.md` describes the harness.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod cli;
+mod dashboard;
 mod repositories;
 mod rollouts;
 mod sandbox;
-mod sandbox;
 mod targeting;
+mod why;
 mod working_trees;
