@@ -3,6 +3,8 @@
 
 mod cli;
 mod dashboard;
+mod encryption;
+mod rendering;
 mod repositories;
 mod rollouts;
 mod sandbox;
