@@ -1,9 +1,12 @@
 //! The end-to-end tests: one binary, so that they share control planes. `docs/development.md` describes the harness.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod causes;
 mod cli;
 mod dashboard;
+mod drift;
 mod encryption;
+mod readiness;
 mod rendering;
 mod repositories;
 mod rollouts;

@@ -1,0 +1,155 @@
+//! Ready means healthy at this commit: never sooner, and never later.
+
+use fleet_e2e::*;
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+
+#[test]
+fn an_upgrade_to_the_version_already_running_finishes() {
+    let app = world().app("same-version");
+    let options = "helm: {timeoutSeconds: 600, waitForJobs: true}";
+    app.deploy(files! {"fleet.yaml" => options, "web.yaml" => deployment("web", "web:1")}, json!({}));
+    app.until_ready();
+
+    app.edit(json!({"forceSyncGeneration": 1}));
+    until_eq("the release", || app.one.revision(&app.name), (2, "deployed".to_owned()));
+    app.until_ready();
+    assert_eq!(app.one.get("Deployment", "web")["metadata"]["generation"], 1);
+}
+
+#[test]
+fn readiness_does_not_wait_on_healthy_things() {
+    let app = world().app("healthy-things");
+    let web = |image| with(deployment("web", image), json!({"spec": {"strategy": {"type": "Recreate"}}}));
+    let nowhere = json!({"kind": "DaemonSet", "spec": {"template": {"spec": {"nodeSelector": {"no-such": "node"}}}}});
+    let external = json!({"spec": {"type": "ExternalName", "externalName": "db.example.test"}});
+    let rest = object("v1", "Service", "db", external)
+        + &job("once", "task:1")
+        + &with(job("later", "task:1"), json!({"spec": {"suspend": true}}))
+        + &with(deployment("off", "web:1"), json!({"spec": {"replicas": 0}}))
+        + &with(deployment("logs", "logs:1"), nowhere);
+    app.deploy(files! {"web.yaml" => web("web:1"), "rest.yaml" => rest}, json!({}));
+    app.until_ready();
+
+    app.commit(files! {"web.yaml" => web("web:2")});
+    app.until_ready();
+    assert_eq!(app.one.list("ReplicaSet", "app=web").len(), 2, "the old ReplicaSet is still there");
+    assert_eq!(app.one.list("Pod", "app=once")[0]["status"]["phase"], "Succeeded");
+    assert_eq!(app.bundle_deployment("one", &app.name)["status"]["resourceCounts"]["ready"], 6);
+}
+
+#[test]
+fn a_claim_that_waits_for_its_first_consumer_is_ready() {
+    let app = world().app("late-claim");
+    let class = json!({"provisioner": "example.test/disk", "volumeBindingMode": "WaitForFirstConsumer"});
+    app.one.create("StorageClass", "late-claim", class);
+    app.deploy(files! {"claim.yaml" => claim("data", "late-claim")}, json!({}));
+    app.until_ready();
+    let resources = &app.bundle_deployment("one", &app.name)["status"]["resources"];
+    assert_eq!(resources[0]["note"], "PVC is bound once a pod uses it");
+}
+
+#[test]
+fn a_change_of_status_alone_reaches_the_gitrepo() {
+    let app = world().app("status-alone");
+    app.deploy(files! {"web.yaml" => deployment("web", "web-held:1")}, json!({}));
+    app.until_says(&["ContainerCreating"]);
+
+    app.one.set_pods("app=web", Behaviour::Healthy);
+    app.until_ready();
+    app.one.set_pods("app=web", Behaviour::Crashing);
+    app.until_says(&["CrashLoopBackOff"]);
+    assert!(!app.is_ready());
+    assert_eq!(app.one.revision(&app.name).0, 1);
+}
+
+#[test]
+fn no_version_of_the_gitrepo_is_ready_too_soon() {
+    let app = world().app("too-soon");
+    let start = app.hub.try_request("GET", "/apis/fleet.cattle.io/v1alpha1/gitrepos?limit=1", Value::Null).unwrap();
+    let healthy = app.deploy(files! {"web.yaml" => deployment("web", "web:1")}, json!({}));
+    app.until_ready();
+    for image in ["web-absent:2", "web-absent:3"] {
+        app.commit(files! {"web.yaml" => deployment("web", image)});
+        app.until_says(&["ImagePullBackOff", image]);
+    }
+
+    let versions = versions_since(&app, start["metadata"]["resourceVersion"].as_str().unwrap());
+    let ready: Vec<_> = versions.iter().filter(|version| condition(version, "Ready")["status"] == "True").collect();
+    assert!(!ready.is_empty());
+    for version in ready {
+        let status = &version["status"];
+        assert!(status["commit"] == healthy && status["summary"]["ready"] == 1, "Ready too soon: {status:#}");
+    }
+}
+
+#[test]
+fn a_job_counts_once_complete_and_its_expiry_is_no_drift() {
+    let app = world().app("expiring-job");
+    let migration = with(job("migrate", "task-endless:1"), json!({"spec": {"ttlSecondsAfterFinished": 0}}));
+    app.deploy(files! {"job.yaml" => migration}, json!({"correctDrift": {"enabled": true}}));
+    app.until_says(&["Job in progress"]);
+
+    app.one.set_pods("app=migrate", Behaviour::Healthy);
+    until("the Job has expired", || !app.one.exists("Job", "migrate"));
+    let note = || app.bundle_deployment("one", &app.name)["status"]["resources"][0]["note"].take();
+    until_eq("the Job's note", note, "Job has completed and expired");
+    app.until_ready();
+    assert!(!app.one.exists("Job", "migrate"));
+}
+
+#[test]
+fn health_rules_and_ignored_conditions_judge_custom_resources() {
+    let app = world().app("health-rules");
+    app.one.apply(definition("Database", "rules.example.test") + &definition("Cache", "rules.example.test"));
+    let options = r#"
+ignore: {conditions: [{type: Ready, reason: Cold}]}
+health:
+  - apiVersion: rules.example.test/v1
+    kind: Database
+    ready: status.members >= spec.size
+    failed: has(status.fault)
+    message: status.fault
+"#;
+    let objects = object("rules.example.test/v1", "Database", "main", json!({"spec": {"size": 3}}))
+        + &object("rules.example.test/v1", "Cache", "front", json!({}));
+    app.deploy(files! {"fleet.yaml" => options, "objects.yaml" => objects}, json!({}));
+    app.until_says(&["waiting for `status.members >= spec.size`"]);
+
+    let report = |kind: &str, name, status| {
+        app.one.patch(&format!("{kind}.rules.example.test"), name, json!({"status": status}))
+    };
+    let unready = |reason| json!({"conditions": [{"type": "Ready", "status": "False", "reason": reason}]});
+    report("Database", "main", json!({"fault": "the disk is full"}));
+    app.until_says(&["[error] the disk is full"]);
+    report("Cache", "front", unready("Evicted"));
+    report("Database", "main", json!({"fault": null, "members": 3}));
+    app.until_says(&["Ready is False: Evicted"]);
+    report("Cache", "front", unready("Cold"));
+    app.until_ready();
+}
+
+pub fn claim(name: &str, class: &str) -> String {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": "1Gi"}}});
+    object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
+}
+
+/// Every version of the GitRepo after that resource version, up to the present one.
+fn versions_since(app: &App, start: &str) -> Vec<Value> {
+    let last = app.gitrepo()["metadata"]["resourceVersion"].take();
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("fleet.cattle.io", "v1alpha1", "GitRepo"));
+    let gitrepos = Api::<DynamicObject>::namespaced_with(app.hub.client(), &app.hub.namespace, &resource);
+    block_on(async {
+        let parameters = WatchParams::default().fields(&format!("metadata.name={}", app.name));
+        let mut events = gitrepos.watch(&parameters, start).await.unwrap().boxed();
+        let mut versions: Vec<Value> = Vec::new();
+        while versions.last().is_none_or(|version| version["metadata"]["resourceVersion"] != last) {
+            match events.next().await.unwrap().unwrap() {
+                WatchEvent::Added(version) | WatchEvent::Modified(version) => versions.push(json!(version)),
+                WatchEvent::Bookmark(_) => {}
+                other => panic!("unexpected {other:?}"),
+            }
+        }
+        versions
+    })
+}
