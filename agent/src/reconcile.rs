@@ -105,6 +105,12 @@ async fn load(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Result<Hist
         pass.agent.announce(pass.name, deployment_id, &in_place.key(), &items);
         pass.agent.claims.lock().grant(pass.name);
         operation::track(pass, deployment, in_place, &items, Vec::new()).await;
+        if let [.., previous, deployed] = &history.0[..]
+            && deployed.state() == State::Deployed
+            && let Ok(earlier) = manifest::items(&pass.api, previous, Mode::Recall).await
+        {
+            operation::expect_gone(pass, operation::prune::departed(earlier, &items)).await;
+        }
     }
     if newest.state() == State::Deployed {
         operation::tidy(pass, deployment, &mut history).await?;

@@ -82,6 +82,8 @@ api_type! {
         pub fields: Vec<String>,
         /// The field managers that set them, such as `kubectl-edit`.
         pub managers: Vec<String>,
+        /// Why `correctDrift` has not undone it.
+        pub note: String,
     }
     plain {
         #[serde(flatten)]
@@ -216,8 +218,16 @@ impl fmt::Display for ModifiedStatus {
             (true, true, _) => write!(formatter, "{object} is not owned by us"),
             (true, false, _) => write!(formatter, "{object} missing"),
             (false, _, true) => write!(formatter, "{object} extra"),
-            (false, _, false) => write!(formatter, "{object} modified {}", self.patch),
-        }
+            (false, _, false) if self.fields.is_empty() => write!(formatter, "{object} modified {}", self.patch),
+            (false, _, false) => {
+                // A patch repeats a whole list to change one field in it, which would bury the rest.
+                let patch = if self.patch.len() <= 160 { &self.patch } else { "{…}" };
+                let by = if self.managers.is_empty() { "" } else { " by " };
+                let (fields, managers) = (self.fields.join(", "), self.managers.join(", "));
+                write!(formatter, "{object} modified {patch} ({fields} changed{by}{managers})")
+            }
+        }?;
+        if self.note.is_empty() { Ok(()) } else { write!(formatter, ": {}", self.note) }
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Deployment {
 impl Deployment {
     /// Also gives the responses, for the stores.
     pub fn new(tracked: Tracked) -> (Self, Vec<(Source, Sighting)>) {
-        let Tracked { set_hash, options, objects, leftovers, completed_jobs, confidential } = tracked;
+        let Tracked { set_hash, options, objects, completed_jobs, confidential } = tracked;
         let mut deployment = Self { set_hash, confidential, is_stale: true, ..Self::default() };
         let mut responses = Vec::new();
         for object in objects {
@@ -57,7 +57,6 @@ impl Deployment {
             responses.extend(object.response.map(|response| (member.source.clone(), member.source.sight(response))));
             deployment.members.push(member);
         }
-        deployment.members.extend(leftovers.iter().map(|leftover| Member::new(leftover, true)));
         deployment.adopt(options);
         (deployment, responses)
     }
@@ -124,7 +123,12 @@ impl Deployment {
         let has_news = self.take_observation(observation, now);
 
         self.sources.clear();
-        for member in &self.members {
+        for member in &mut self.members {
+            // A leftover's kind may have left the cluster with it.
+            member.is_abandoned |= member.is_leftover && stores.get(&member.source).failure.is_some();
+            if member.is_abandoned {
+                continue;
+            }
             self.sources.insert(member.source.clone());
             if matches!(&member.presence, Presence::Live(judged) if judged.needs_facts) {
                 self.sources.insert(Source::StorageClasses);

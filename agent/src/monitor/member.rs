@@ -29,6 +29,8 @@ pub struct Member {
     pub desired: Packed,
     /// Of an earlier revision: it is its presence that is drift.
     pub is_leftover: bool,
+    /// A leftover that is no longer watched for.
+    pub is_abandoned: bool,
     /// A Job that Kubernetes deletes some time after it has finished.
     pub expires: bool,
     /// An expiring Job that was seen complete.
@@ -85,6 +87,7 @@ impl Member {
             source: Source::Deployed(resource.clone().into()),
             desired: Packed::new(desired),
             is_leftover,
+            is_abandoned: false,
             expires: reference.is("batch", "Job") && desired["spec"]["ttlSecondsAfterFinished"].is_number(),
             has_completed: false,
             may_be_missing: false,
@@ -138,9 +141,10 @@ impl Member {
             }
         };
         let inspection = &mut self.inspection;
-        inspection.is_wanted = is_suspect || inspection.is_forced;
+        let is_moot = self.is_leftover && !matches!(self.presence, Presence::Live(_));
+        inspection.is_wanted = is_suspect || (inspection.is_forced && !is_moot);
         if !inspection.is_wanted {
-            *inspection = Inspection { is_running: inspection.is_running, ..Inspection::default() };
+            *inspection = Inspection { is_running: inspection.is_running, is_forced: is_moot, ..Inspection::default() };
         }
     }
 
@@ -219,7 +223,8 @@ impl Member {
     }
 
     pub fn is_extra(&self) -> bool {
-        self.is_leftover && matches!(&self.presence, Presence::Live(judged) if !judged.is_spared)
+        let is_confirmed = self.is_leftover && !self.inspection.is_wanted;
+        is_confirmed && matches!(&self.presence, Presence::Live(judged) if !judged.is_spared)
     }
 
     pub fn is_missing(&self) -> bool {

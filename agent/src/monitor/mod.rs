@@ -47,8 +47,6 @@ pub struct Tracked<'a> {
     pub options: &'a BundleDeploymentOptions,
     /// In install order, without hooks.
     pub objects: Vec<TrackedObject>,
-    /// Objects of earlier revisions that should be gone.
-    pub leftovers: Vec<TrackedObject>,
     /// `status.completedJobs` of this same deployment.
     pub completed_jobs: Vec<String>,
     /// Some values came from a Secret or an encrypted file, so that drift is shown without values.
@@ -106,6 +104,11 @@ impl Monitor {
     pub fn track(&self, name: &str, tracked: Tracked) {
         let (deployment, responses) = deployment::Deployment::new(tracked);
         self.shared.update(|state| state.track(name, deployment, responses));
+    }
+
+    /// Adds objects that the tracked revision has pruned. One that comes back with its label is extra.
+    pub fn expect_gone(&self, name: &str, objects: &[TrackedObject]) {
+        self.shared.update(|state| state.expect_gone(name, objects));
     }
 
     pub fn is_tracking(&self, name: &str) -> bool {

@@ -69,7 +69,7 @@ pub fn observe(deployment: &Deployment, stores: &Stores, explains_starting: bool
     let mut observation = Observation { error: error.cloned(), ..Observation::default() };
     let (mut unready, mut drifted) = (Vec::new(), Vec::new());
     for member in members {
-        let drift = drift(member);
+        let drift = drift(member, deployment.corrects_drift);
         count(&mut observation.resource_counts, member, drift.as_ref());
         observation.resources.extend(resource(member));
         observation.completed_jobs.extend(member.has_completed.then(|| member.job_id()));
@@ -77,7 +77,7 @@ pub fn observe(deployment: &Deployment, stores: &Stores, explains_starting: bool
             let cause = find_cause(member, judged, stores);
             unready.push((member, judged, cause.filter(|cause| explains_starting || cause.reason != reason::STARTING)));
         }
-        drifted.extend(drift.map(|drift| (member, drift)));
+        drifted.extend(drift);
     }
     // The message has room for one object, which should be the one to act on.
     unready.sort_by_key(|(_, judged, cause)| {
@@ -104,9 +104,9 @@ pub fn observe(deployment: &Deployment, stores: &Stores, explains_starting: bool
         let (uid, object) = (judged.uid.clone(), reference(&member.reference));
         observation.non_ready_status.push(NonReadyStatus { uid, summary, cause, object });
     }
-    messages.extend(drifted.first().map(|(member, drift)| describe(member, drift, deployment.corrects_drift)));
+    messages.extend(drifted.first().map(ToString::to_string));
     observation.message = messages.into_iter().next().unwrap_or_default();
-    observation.modified_status = drifted.into_iter().take(LIST_LIMIT).map(|(_, drift)| drift).collect();
+    observation.modified_status = drifted.into_iter().take(LIST_LIMIT).collect();
     Some(observation)
 }
 
@@ -125,6 +125,7 @@ pub fn explaining(object: &ObjectRef) -> Vec<Source> {
 /// Why the member's health is beyond our knowledge.
 fn blindness<'a>(member: &'a Member, stores: &'a Stores) -> Option<&'a String> {
     match member.presence {
+        _ if member.is_leftover => None,
         Presence::Unknown => member.inspection.error.as_ref(),
         Presence::Live(_) => stores.get(&member.source).failure.as_ref(),
         Presence::Absent | Presence::Unlabelled | Presence::Claimed => None,
@@ -133,14 +134,14 @@ fn blindness<'a>(member: &'a Member, stores: &'a Stores) -> Option<&'a String> {
 
 fn is_known(member: &Member) -> bool {
     match member.presence {
+        _ if member.is_leftover => true,
         Presence::Unknown => false,
-        Presence::Live(_) if member.is_leftover => !member.inspection.is_wanted,
         Presence::Live(_) => member.drift.is_some(),
         Presence::Absent | Presence::Unlabelled | Presence::Claimed => true,
     }
 }
 
-fn drift(member: &Member) -> Option<ModifiedStatus> {
+fn drift(member: &Member, is_corrected: bool) -> Option<ModifiedStatus> {
     let found = if member.is_missing() {
         ModifiedStatus {
             missing: true,
@@ -152,7 +153,8 @@ fn drift(member: &Member) -> Option<ModifiedStatus> {
     } else {
         member.drift.as_ref()?.as_ref()?.status.clone()
     };
-    Some(ModifiedStatus { object: reference(&member.reference), ..found })
+    let note = obstacle(member, &found.managers).filter(|_| is_corrected).unwrap_or_default();
+    Some(ModifiedStatus { object: reference(&member.reference), note, ..found })
 }
 
 fn count(counts: &mut ResourceCounts, member: &Member, drift: Option<&ModifiedStatus>) {
@@ -198,23 +200,13 @@ fn find_cause(member: &Member, judged: &Judged, stores: &Stores) -> Option<Cause
     cause::find(judged.subject.as_ref()?, &pods, &warnings)
 }
 
-fn describe(member: &Member, drift: &ModifiedStatus, is_corrected: bool) -> String {
-    let finding = match drift {
-        ModifiedStatus { exist: true, .. } => "is not owned by us".into(),
-        ModifiedStatus { missing: true, .. } => "missing".into(),
-        ModifiedStatus { delete: true, .. } => "extra".into(),
-        ModifiedStatus { patch, fields, managers, .. } => {
-            let by = if managers.is_empty() { String::new() } else { format!(" by {}", managers.join(", ")) };
-            format!("modified {patch} ({} changed{by})", fields.join(", "))
-        }
-    };
-    let obstacle = match member.presence {
-        _ if !is_corrected => None,
+/// Why `correctDrift` has not undone the drift.
+fn obstacle(member: &Member, managers: &[String]) -> Option<String> {
+    match member.presence {
         Presence::Claimed => Some("it is not corrected, as another bundle has claimed it".into()),
         Presence::Absent if member.expires => Some("it is not run again, as it may have finished and expired".into()),
-        _ => member.repairs.obstacle(&drift.managers),
-    };
-    format!("{} {finding}{}", member.reference, obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default())
+        _ => member.repairs.obstacle(managers),
+    }
 }
 
 fn reference(object: &ObjectRef) -> ObjectReference {

@@ -9,9 +9,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::deployment::Deployment;
 use super::feed::Update;
 use super::inspection::{Finding, Request, Ticket};
+use super::member::Member;
 use super::source::{Sighting, Source};
 use super::store::Store;
-use super::{Observation, Repair};
+use super::{Observation, Repair, TrackedObject};
 
 #[derive(Default)]
 pub struct State {
@@ -64,6 +65,13 @@ impl State {
         self.last_epoch += 1;
         deployment.epoch = self.last_epoch;
         self.deployments.insert(name.into(), deployment);
+    }
+
+    pub fn expect_gone(&mut self, name: &str, objects: &[TrackedObject]) {
+        if let Some(deployment) = self.deployments.get_mut(name) {
+            deployment.members.extend(objects.iter().map(|object| Member::new(object, true)));
+            deployment.is_stale = true;
+        }
     }
 
     pub fn is_tracking(&self, name: &str) -> bool {

@@ -56,21 +56,15 @@ impl Scene {
 
     fn track(&mut self, response: Option<Value>, completed_jobs: &[&str]) -> Work {
         let object = TrackedObject { resource: self.resource.clone(), desired: self.desired.clone(), response };
-        self.track_all(vec![object], Vec::new(), completed_jobs)
+        self.track_all(vec![object], completed_jobs)
     }
 
-    fn track_all(&mut self, objects: Vec<TrackedObject>, leftovers: Vec<TrackedObject>, jobs: &[&str]) -> Work {
+    fn track_all(&mut self, objects: Vec<TrackedObject>, jobs: &[&str]) -> Work {
         let options: BundleDeploymentOptions =
             serde_json::from_value(json!({"correctDrift": {"enabled": true}})).unwrap();
         let completed_jobs = jobs.iter().map(|job| job.to_string()).collect();
-        let tracked = Tracked {
-            set_hash: "ours".into(),
-            options: &options,
-            objects,
-            leftovers,
-            completed_jobs,
-            confidential: false,
-        };
+        let tracked =
+            Tracked { set_hash: "ours".into(), options: &options, objects, completed_jobs, confidential: false };
         let (deployment, responses) = Deployment::new(tracked);
         self.state.track("app", deployment, responses);
         self.advance(0)
@@ -241,7 +235,7 @@ fn a_job_that_expired_unseen_is_missing_but_never_run_again() {
     scene.track(None, &[]);
     let work = scene.list(9, Vec::new());
     scene.answer(&work, None);
-    assert!(scene.message().starts_with("job.batch shop/web missing; it is not run again"));
+    assert!(scene.message().starts_with("job.batch shop/web missing: it is not run again"));
     assert_eq!(scene.state.take_repair("app", scene.now), None);
 }
 
@@ -249,7 +243,11 @@ fn a_job_that_expired_unseen_is_missing_but_never_run_again() {
 fn a_leftover_is_extra_until_it_is_gone() {
     let mut scene = Scene::workload();
     let leftover = TrackedObject { resource: scene.resource.clone(), desired: scene.desired.clone(), response: None };
-    let work = scene.track_all(Vec::new(), vec![leftover], &[]);
+    scene.track_all(Vec::new(), &[]);
+    scene.state.expect_gone("app", &[leftover]);
+    scene.advance(0);
+    let work = scene.list(5, vec![scene.live(5, 1, json!({}))]);
+    assert_eq!(scene.message(), "", "the watch may only be late");
     scene.answer(&work, Some(scene.live(5, 1, json!({}))));
     assert_eq!(scene.message(), "deployment.apps shop/web extra");
     let repair = scene.state.take_repair("app", scene.now).unwrap();
@@ -277,7 +275,7 @@ fn long_lists_are_cut_and_counts_stay_exact() {
         live["metadata"]["name"] = json!(format!("web-{number}"));
         TrackedObject { resource: scene.resource.clone(), desired: live.clone(), response: Some(live) }
     });
-    scene.track_all(objects.collect(), Vec::new(), &[]);
+    scene.track_all(objects.collect(), &[]);
     let status = scene.status();
     assert_eq!(
         (status.non_ready_status.len(), status.resource_counts.not_ready, status.incomplete_state),

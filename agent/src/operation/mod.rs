@@ -110,12 +110,25 @@ pub async fn track(
         set_hash: fleet_crds::names::set_hash(&pass.agent.set_id(pass.name)),
         options: &deployment.monitored_options(),
         objects,
-        leftovers: Vec::new(),
         completed_jobs,
         confidential: release.progress.confidential || deployment.reads_secrets(),
     };
     pass.agent.monitor.track(pass.name, tracked);
     pass.memory.tracked = Some(release.revision_name());
+}
+
+/// Has the monitor report pruned objects that come back. A namespace is often left in place on purpose.
+pub async fn expect_gone(pass: &Pass<'_>, departed: Vec<Item>) {
+    let mut objects = Vec::new();
+    for Item { reference, body } in departed {
+        if !reference.is("", "Namespace")
+            && !prune::is_wanted(pass, &reference)
+            && let Ok(kind) = pass.api.kinds().resolve(&reference.api_version, &reference.kind).await
+        {
+            objects.push(TrackedObject { resource: kind.resource, desired: body, response: None });
+        }
+    }
+    pass.agent.monitor.expect_gone(pass.name, &objects);
 }
 
 async fn run_steps(
@@ -156,6 +169,7 @@ async fn run_steps(
         if !departed.is_empty() {
             siblings::until_rendered(pass, &deployment.metadata).await?;
             prune::remove(pass, &release.key(), &departed).await?;
+            expect_gone(pass, departed).await;
         }
         if earlier.iter().any(copies::may_exist_for) {
             copies::remove(pass, &release.namespace, &deployment.spec.options.downstream_resources).await?;

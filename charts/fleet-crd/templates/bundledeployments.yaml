@@ -838,6 +838,9 @@ spec:
                     namespace:
                       description: The object's namespace, if it has one.
                       type: string
+                    note:
+                      description: Why `correctDrift` has not undone it.
+                      type: string
                     patch:
                       description: The JSON merge patch that would restore it. A Secret's data is masked.
                       type: string

@@ -1151,6 +1151,9 @@ spec:
                                     namespace:
                                       description: The object's namespace, if it has one.
                                       type: string
+                                    note:
+                                      description: Why `correctDrift` has not undone it.
+                                      type: string
                                     patch:
                                       description: The JSON merge patch that would restore it. A Secret's data is masked.
                                       type: string
@@ -1342,6 +1345,9 @@ spec:
                                 type: string
                               namespace:
                                 description: The object's namespace, if it has one.
+                                type: string
+                              note:
+                                description: Why `correctDrift` has not undone it.
                                 type: string
                               patch:
                                 description: The JSON merge patch that would restore it. A Secret's data is masked.

@@ -78,8 +78,9 @@ fn what_kubernetes_and_controllers_do_is_no_drift() {
         files! {"fleet.yaml" => "defaultNamespace: no-drift", "all.yaml" => objects},
         json!({"targetNamespace": null}),
     );
-    until_eq("the autoscaled replicas", || app.one.get("Deployment", "web")["status"]["readyReplicas"].take(), 2);
+    app.until_ready();
 
+    app.one.patch("Deployment", "web/scale", json!({"spec": {"replicas": 2}}));
     let inject = r#"[{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "aW5qZWN0ZWQ="}]"#;
     app.one.kubectl(&["patch", "validatingwebhookconfiguration", "no-drift", "--type=json", "-p", inject]).ok();
     app.one.kubectl(&["rollout", "restart", "deployment/web"]).ok();
@@ -156,6 +157,22 @@ fn drift_is_corrected_in_place_and_exempt_fields_stay() {
     until_eq("the ConfigMap", || app.one.value("a"), "1");
     app.until_ready();
     assert_eq!(app.one.revision(&app.name).0, 1);
+}
+
+#[test]
+fn a_pruned_object_that_comes_back_is_extra() {
+    let app = world().app("extra");
+    app.deploy(files! {"all.yaml" => config_map("a", "1") + &config_map("b", "1")}, json!({}));
+    app.until_ready();
+    let backup = merged(app.one.get("ConfigMap", "b"), &json!({"metadata": {"resourceVersion": null, "uid": null}}));
+    app.commit(files! {"all.yaml" => config_map("a", "1")});
+    app.until_ready();
+
+    app.one.create("ConfigMap", "b", backup);
+    app.until_says(&["configmap.v1 extra/b extra"]);
+    app.edit(corrected());
+    until("it is pruned again", || !app.one.exists("ConfigMap", "b"));
+    app.until_ready();
 }
 
 #[test]

@@ -112,6 +112,7 @@ impl<'a> Symptom<'a> {
                 evidence.extend(
                     (!status.managers.is_empty()).then(|| format!("changed by {}", status.managers.join(", "))),
                 );
+                evidence.extend(lines(&status.note));
                 evidence
             }
         }
