@@ -1,11 +1,14 @@
 //! The end-to-end tests: one binary, so that they share control planes. `docs/development.md` describes the harness.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod bad_input;
 mod causes;
 mod cli;
 mod dashboard;
+mod demo;
 mod drift;
 mod encryption;
+mod life_cycle;
 mod readiness;
 mod rendering;
 mod repositories;

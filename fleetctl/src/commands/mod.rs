@@ -3,6 +3,7 @@
 mod apply;
 mod completion;
 mod dashboard;
+mod demo;
 mod force_update;
 mod get;
 mod lint;
@@ -36,6 +37,7 @@ pub enum Command {
     Apply(apply::Args),
 
     // Setting up.
+    Demo(demo::Args),
 
     // The shell.
     Completion(completion::Args),
@@ -63,6 +65,7 @@ impl Command {
             Self::Apply(args) => apply::run(args, global).await,
 
             // Setting up.
+            Self::Demo(args) => demo::run(args).await,
 
             // The shell.
             Self::Completion(args) => completion::run(&args),

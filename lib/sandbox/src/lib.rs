@@ -80,6 +80,11 @@ impl Sandbox {
         self.supervisor.spawn(name, command)
     }
 
+    /// Makes sure that a command which the caller runs itself cannot outlive the sandbox.
+    pub fn tie(&self, command: &mut Command) {
+        self.supervisor.tie(command);
+    }
+
     /// A private folder that is removed with the sandbox.
     pub fn folder(&self) -> &Path {
         self.supervisor.folder()

@@ -54,8 +54,12 @@ impl Supervisor {
     }
 
     pub fn spawn(&self, name: &str, mut command: Command) -> Result<Process> {
-        command.process_group(self.group);
+        self.tie(&mut command);
         Process::spawn(command, self.logs.join(format!("{name}.log")))
+    }
+
+    pub fn tie(&self, command: &mut Command) {
+        command.process_group(self.group);
     }
 
     pub fn folder(&self) -> &Path {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use fleet_sandbox::Sandbox;
 use fleet_sandbox::programs::{self, HELM};
 use include_dir::{Dir, include_dir};
 use serde_json::Value;
@@ -25,7 +26,7 @@ impl Charts {
     }
 
     /// The chart's manifests. Later values win.
-    pub async fn render(&self, chart: &str, values: &[&Value]) -> Result<String> {
+    pub async fn render(&self, sandbox: &Sandbox, chart: &str, values: &[&Value]) -> Result<String> {
         let mut command = Command::new(programs::find(&HELM)?);
         command.current_dir(&self.folder).env_clear().env("HOME", &self.folder).kill_on_drop(true);
         command.args(["template", chart, chart, "--namespace", SYSTEM_NAMESPACE]);
@@ -36,6 +37,8 @@ impl Charts {
             command.arg("--values").arg(file.path());
             files.push(file);
         }
+        // Left running, Helm would bring the sandbox's folder back as its cache.
+        sandbox.tie(command.as_std_mut());
         let output = command.output().await.context("failed to run helm")?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "failed to render the chart {chart}: {}", complaint.trim());

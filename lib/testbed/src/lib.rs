@@ -70,7 +70,7 @@ impl Testbed {
 
     /// Starts the cluster `hub` and its controller.
     pub async fn start_hub(&self) -> Result<Member> {
-        let cluster = self.sandbox.cluster("hub", &self.charts.render("fleet-crd", &[]).await?).await?;
+        let cluster = self.sandbox.cluster("hub", &self.charts.render(&self.sandbox, "fleet-crd", &[]).await?).await?;
         let values = json!({
             "apiServerURL": cluster.url(),
             "apiServerCA": cluster.authority()?,
@@ -133,7 +133,7 @@ impl Testbed {
 
     async fn install(&self, cluster: &Cluster, chart: &str, values: &[&Value]) -> Result<()> {
         create_namespace(cluster, SYSTEM_NAMESPACE).await?;
-        for object in parse_manifests(&self.charts.render(chart, values).await?)? {
+        for object in parse_manifests(&self.charts.render(&self.sandbox, chart, values).await?)? {
             cluster.objects().apply(SYSTEM_NAMESPACE, &object).await?;
         }
         Ok(())

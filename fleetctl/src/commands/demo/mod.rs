@@ -1,0 +1,129 @@
+//! `fleetctl demo`: the whole product on one machine.
+
+mod fleet;
+mod source;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fleet_access::{Live, Scope};
+use fleet_crds::Key;
+use fleet_dashboard::Dashboard;
+use fleet_explain::words::counted;
+use fleet_explain::{Kind, Snapshot, Subject};
+use fleet_testbed::{Testbed, WORKSPACE};
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::fleet::Fleet;
+use self::source::Source;
+use crate::exit::Exit;
+use crate::output::{Tone, clean, paint};
+
+const GITREPO: &str = "demo";
+
+/// Try fleet-rs on sandbox clusters on this machine
+///
+/// Starts a hub and target clusters with real Kubernetes control planes, the real controller and real agents, and
+/// deploys the examples or your repository. Only pods are pretended: no image is pulled and no container runs.
+/// Your own clusters and kubeconfig are not touched, and everything is removed at the end.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl demo
+  fleetctl demo --repo . --path deploy --clusters 3
+  fleetctl demo --repo https://github.com/rancher/fleet-examples --path simple --once")]
+pub struct Args {
+    /// Deploy this git repository in place of the examples
+    #[arg(long, value_name = "URL_OR_FOLDER")]
+    repo: Option<String>,
+
+    /// Deploy only this folder of the repository; may be repeated
+    #[arg(long, value_name = "P")]
+    path: Vec<String>,
+
+    /// How many target clusters to start: dev, prod, test, prod-2 and so on, each taking about 400 MB
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=10))]
+    clusters: u8,
+
+    /// Exit as soon as everything is Ready, and fail if it does not get there
+    #[arg(long)]
+    once: bool,
+
+    /// How long --once waits after the clusters have started
+    #[arg(long, value_name = "DURATION", default_value = "2m", requires = "once", value_parser = crate::waiting::parse_timeout)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    // A slip in the command line should show before anything is installed or started.
+    let given = args.repo.as_deref().map(|repo| Source::given(repo, &args.path)).transpose()?;
+    let testbed = Testbed::new(fleet::settings()?)?;
+    let source = match given {
+        Some(source) => source,
+        None => Source::examples(&testbed.sandbox().folder().join("examples"), &args.path)?,
+    };
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        outcome = demonstrate(&args, &testbed, &source) => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    note!("\nStopped. The sandbox is removed.");
+    if args.once { Err(Exit::NotReady.into()) } else { Ok(()) }
+}
+
+async fn demonstrate(args: &Args, testbed: &Testbed, source: &Source) -> Result<()> {
+    note!("Starting a hub and {} on this machine...", counted(args.clusters.into(), "target cluster"));
+    let fleet = Fleet::start(testbed, args.clusters).await?;
+    let hub = fleet.hub().objects();
+    hub.create("GitRepo", WORKSPACE, GITREPO, source.gitrepo()).await?;
+    say!("The control planes are real, but pods are pretended: no image is pulled and no container runs.");
+
+    if args.once {
+        let ready = crate::waiting::until_ready(hub.client(), WORKSPACE, GITREPO, None, Some(args.timeout));
+        return tokio::select! {
+            outcome = ready => outcome,
+            error = fleet.failure() => Err(error),
+        };
+    }
+    let dashboard = Dashboard::start(hub.client().clone(), fleet_dashboard::Options::default()).await?;
+    say!();
+    say!("  Dashboard   {}", dashboard.link());
+    say!("  Kubeconfig  {}", fleet.write_kubeconfig(testbed)?.display());
+    say!("  Contexts    {}", fleet.names().join(", "));
+    say!("  Repository  {}", clean(&source.location));
+    say!();
+    say!("Commit to the repository and watch it deploy. With KUBECONFIG set to that file, try `fleetctl status`.");
+    say!("To break something, put `crashing` or `absent` into an image's name. Ctrl-C removes the sandbox.");
+    say!();
+    tokio::select! {
+        outcome = follow(hub.client().clone()) => outcome,
+        error = fleet.failure() => Err(error),
+    }
+}
+
+/// Prints a line whenever the GitRepo's state has changed, for as long as the demo runs.
+async fn follow(hub: Client) -> Result<()> {
+    let live = Live::start(hub, Scope { namespace: Some(WORKSPACE.to_owned()), detailed: false }).await?;
+    let (mut changes, mut shown) = (live.changes(), None);
+    loop {
+        let line = live.read(state_line);
+        if let Some(text) = line.as_ref().filter(|_| line != shown) {
+            say!("{text}");
+            shown = line;
+        }
+        changes.changed().await?;
+        // A deploy passes through many states that last only a moment.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn state_line(snapshot: &Snapshot) -> Option<String> {
+    let subject = Subject::new(Kind::GitRepo, &Key::new(WORKSPACE, GITREPO));
+    let (source, tally) = (snapshot.source(&subject)?, snapshot.standing(&subject)?.tally);
+    let state = match source.is_ready() {
+        true => paint(Tone::Good, format!("{tally} Ready")).to_string(),
+        false => format!("{tally} Ready. {}", clean(snapshot.headline(&subject))),
+    };
+    Some(format!("{:7}  {state}", source.origin().short_version))
+}
