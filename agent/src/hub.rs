@@ -9,12 +9,14 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::api::{self, Error};
+use crate::connection::UnclaimedReleases;
 use crate::halt::{Halt, Result, Topic};
 
 pub struct Hub {
     pub client: Client,
     /// The namespace that holds this cluster's deployments.
     pub namespace: String,
+    pub unclaimed_releases: UnclaimedReleases,
 }
 
 impl Hub {
@@ -30,12 +32,16 @@ impl Hub {
     }
 
     /// Fleet's hub has no removal orders: it lacks the kind, and its agents have no right to it.
+    ///
+    /// An API server that has just started refuses everything, so only a refusal that follows a success counts.
     pub async fn issues_orders(&self) -> Result<bool> {
         let first = ListParams::default().limit(1);
+        let failed = |error: Error| Halt::request(Topic::Hub, "ask whether the hub issues removal orders", &error);
+        api::in_time(self.api::<BundleDeployment>().list_metadata(&first)).await.map_err(failed)?;
         match api::in_time(self.api::<BundleRemoval>().list_metadata(&first)).await {
             Ok(_) => Ok(true),
             Err(error) if matches!(error.code(), 403 | 404) => Ok(false),
-            Err(error) => Err(Halt::request(Topic::Hub, "list the removal orders on the hub", &error)),
+            Err(error) => Err(failed(error)),
         }
     }
 

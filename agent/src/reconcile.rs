@@ -22,8 +22,9 @@ pub async fn deploy(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Resul
     }
     pass.agent.monitor.configure(pass.name, &deployment.monitored_options());
 
-    let has_this_id = |settled: &Settled| settled.deployment_id == deployment.spec.deployment_id;
-    let current = pass.memory.settled.clone().filter(has_this_id).filter(|_| pass.agent.releases.exists(&key));
+    let wanted = &deployment.spec.deployment_id;
+    let is_intact = pass.agent.releases.exists(&key) && pass.agent.claims.lock().has_announced(pass.name, wanted);
+    let current = pass.memory.settled.clone().filter(|settled| settled.deployment_id == *wanted && is_intact);
     if deployment.is_frozen() || deployment.spec.waiting_for_values {
         return current.filter(|_| !deployment.spec.oci_contents).ok_or_else(|| frozen(deployment));
     }

@@ -33,12 +33,13 @@ pub async fn remove(pass: &mut Pass<'_>) -> Result {
     let last_seen = pass.memory.last_seen.clone();
     let last_given = match (&order, &last_seen) {
         (Some(order), _) => Some((&order.metadata, &order.spec.options)),
-        (None, _) if agent.takes_orders() => return report_orphans(&releases),
+        (None, _) if agent.takes_orders() => return report_unclaimed(pass, &releases),
         (None, last_seen) => last_seen.as_ref().map(|last| (&last.metadata, &last.spec.options)),
     };
 
     if let Some((metadata, options)) = last_given {
-        siblings::until_rendered(pass, metadata).await?;
+        let ordered = order.as_ref().and_then(ResourceExt::creation_timestamp);
+        siblings::until_rendered(pass, metadata, ordered.map_or_else(Timestamp::now, |time| time.0)).await?;
         pass.act_as_even_if_deleted(&options.service_account);
     }
     if let Some(order) = order.clone() {
@@ -73,7 +74,7 @@ pub async fn retire_former_releases(pass: &mut Pass<'_>, deployment: &BundleDepl
         let history = pass.history(&key).await?;
         if history.newest().is_some_and(|newest| newest.bundle() == pass.name) && heir(pass, &key).is_none() {
             if !keeps_resources(pass, &history, Some(&deployment.spec.options)) {
-                siblings::until_rendered(pass, &deployment.metadata).await?;
+                siblings::until_rendered(pass, &deployment.metadata, Timestamp::now()).await?;
                 prune::remove(pass, &key, &manifest::items_of_all(&pass.api, history.possibly_live()).await?).await?;
                 if key.namespace != deployment.release_key().namespace && history.0.iter().any(copies::may_exist_for) {
                     copies::remove(pass, &key.namespace, &[]).await?;
@@ -97,8 +98,9 @@ pub async fn close_cancelled_order(pass: &Pass<'_>, deployment: &BundleDeploymen
     }
 }
 
-fn report_orphans(releases: &[ReleaseKey]) -> Result {
+fn report_unclaimed(pass: &Pass<'_>, releases: &[ReleaseKey]) -> Result {
     for release in releases {
+        pass.agent.hub.unclaimed_releases.lock().entry(pass.name.to_owned()).or_default().push(release.to_string());
         tracing::warn!(%release, "left running: the hub has neither a BundleDeployment nor a removal order for it");
     }
     Ok(())
@@ -112,7 +114,7 @@ async fn uninstall(pass: &mut Pass<'_>, key: &ReleaseKey, options: Option<&Bundl
     if options.is_none() {
         if newest.progress.removal_by_order {
             // This may be our own hub, half restored, and only look like Fleet's.
-            return report_orphans(std::slice::from_ref(key)).map(|()| true);
+            return report_unclaimed(pass, std::slice::from_ref(key)).map(|()| true);
         }
         pass.act_as_even_if_deleted(newest.annotation(annotations::SERVICE_ACCOUNT));
     }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use fleet_crds::{BundleDeployment, labels};
+use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use tokio::time::Instant;
 
@@ -15,6 +16,8 @@ use crate::pass::Pass;
 /// The hub writes the deployments of one commit one after the other, with nothing to mark the last.
 const QUIET: Duration = Duration::from_secs(1);
 const QUIET_LIMIT: Duration = Duration::from_secs(15);
+/// Generous, because it compares the clocks of two clusters.
+const SAME_CHANGE: SignedDuration = SignedDuration::from_mins(5);
 
 /// A GitRepo or HelmOp; Bundles that have neither count as one source per namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,19 +32,8 @@ impl Source {
     }
 }
 
-/// How far another bundle is with its present deployment ID, while its objects are unknown.
-#[derive(Clone, Copy, Debug)]
-enum Standing {
-    Working,
-    /// Paused, or waiting for a dependency, which may be the very bundle that asks.
-    Parked,
-    Stuck {
-        same_commit: bool,
-        ever_deployed: bool,
-    },
-}
-
-pub async fn until_rendered(pass: &Pass<'_>, metadata: &ObjectMeta) -> Result {
+/// `since` is when the change that calls for the deletion arrived.
+pub async fn until_rendered(pass: &Pass<'_>, metadata: &ObjectMeta, since: Timestamp) -> Result {
     let source = Source::of(metadata);
     until_quiet(pass.agent, &source).await;
     let (name, commit) = (pass.name.to_owned(), label(metadata, labels::COMMIT).to_owned());
@@ -49,7 +41,7 @@ pub async fn until_rendered(pass: &Pass<'_>, metadata: &ObjectMeta) -> Result {
         let mut others = agent.deployments();
         others.retain(|other| other.name() != name && Source::of(&other.metadata) == source);
         others.retain(|other| !agent.claims.lock().has_announced(other.name(), &other.spec.deployment_id));
-        let Some(other) = others.iter().find(|other| holds_back(standing(agent, other, &commit))) else {
+        let Some(other) = others.iter().find(|other| holds_back(agent, other, &commit, since)) else {
             return Ok(());
         };
         let message =
@@ -77,27 +69,28 @@ pub fn has_any(agent: &Agent, deployment: &BundleDeployment) -> bool {
         || agent.orders().iter().any(|order| is_sibling(&order.metadata))
 }
 
-fn standing(agent: &Agent, other: &BundleDeployment, commit: &str) -> Standing {
+/// Whether to wait for a bundle whose present objects are unknown.
+fn holds_back(agent: &Agent, other: &BundleDeployment, commit: &str, since: Timestamp) -> bool {
     if other.is_frozen() || other.spec.deployment_id.is_empty() {
-        return Standing::Parked;
+        return false;
     }
     match agent.outcome(other) {
-        None => Standing::Working,
-        Some(Err(halt)) if halt.topic == Topic::Values && halt.severity == Severity::Waiting => Standing::Working,
-        Some(Err(halt)) if halt.topic != Topic::Dependency => {
-            Standing::Stuck { same_commit: other.commit() == commit, ever_deployed: !other.status.release.is_empty() }
-        }
-        Some(_) => Standing::Parked,
+        None => true,
+        Some(Ok(_)) => false,
+        // It may depend on the very bundle that asks.
+        Some(Err(halt)) if halt.topic == Topic::Dependency => false,
+        Some(Err(halt)) if halt.severity == Severity::Interrupted => true,
+        // Fleet's hub puts each commit on every deployment, changed or not.
+        Some(Err(_)) => is_related(other, Some(commit).filter(|_| agent.takes_orders()), since),
     }
 }
 
-/// A bundle that has been broken since an earlier commit must not hold up its neighbours for ever.
-fn holds_back(standing: Standing) -> bool {
-    match standing {
-        Standing::Working => true,
-        Standing::Parked => false,
-        Standing::Stuck { same_commit, ever_deployed } => same_commit || !ever_deployed,
-    }
+/// A bundle that was broken long before is no destination of a move, and must not hold up its neighbours.
+fn is_related(other: &BundleDeployment, commit: Option<&str>, since: Timestamp) -> bool {
+    let is_recent =
+        other.metadata.creation_timestamp.as_ref().is_some_and(|created| since.duration_since(created.0) < SAME_CHANGE);
+    let is_new = is_recent && other.status.release.is_empty();
+    !other.commit().is_empty() && (is_new || Some(other.commit()) == commit)
 }
 
 fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
@@ -107,16 +100,25 @@ fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
+    use serde_json::json;
 
     use super::*;
 
     #[rstest]
-    #[case::still_rendering(Standing::Working, true)]
-    #[case::depends_on_the_asker(Standing::Parked, false)]
-    #[case::broken_by_this_commit(Standing::Stuck { same_commit: true, ever_deployed: true }, true)]
-    #[case::a_renamed_folder_that_fails(Standing::Stuck { same_commit: false, ever_deployed: false }, true)]
-    #[case::broken_long_ago(Standing::Stuck { same_commit: false, ever_deployed: true }, false)]
-    fn who_holds_a_deletion_back(#[case] standing: Standing, #[case] expected: bool) {
-        assert_eq!(holds_back(standing), expected);
+    #[case::broken_by_this_commit("this", "00:00", "shop/web:1", true)]
+    #[case::a_renamed_folder_whose_fix_fails_too("later", "11:59", "", true)]
+    #[case::broken_by_an_earlier_commit("earlier", "11:59", "shop/web:1", false)]
+    #[case::has_never_worked_here("earlier", "00:00", "", false)]
+    #[case::not_from_git("", "11:59", "", false)]
+    fn which_broken_bundle_holds_a_deletion_back(
+        #[case] commit: &str,
+        #[case] created: &str,
+        #[case] release: &str,
+        #[case] expected: bool,
+    ) {
+        let metadata =
+            json!({"labels": {labels::COMMIT: commit}, "creationTimestamp": format!("2030-01-01T{created}:00Z")});
+        let other = serde_json::from_value(json!({"metadata": metadata, "status": {"release": release}})).unwrap();
+        assert_eq!(is_related(&other, Some("this"), "2030-01-01T12:00:00Z".parse().unwrap()), expected);
     }
 }

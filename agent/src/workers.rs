@@ -68,7 +68,11 @@ pub async fn run(process: &Process, connection: &HubConnection, scope: &str) {
 impl Workers {
     async fn start(process: &Process, connection: &HubConnection, scope: &str) -> Self {
         let (client, api) = (process.client.clone(), Api::new(process.client.clone()));
-        let hub = Hub { client: connection.client.clone(), namespace: connection.deployment_namespace.clone() };
+        let hub = Hub {
+            client: connection.client.clone(),
+            namespace: connection.deployment_namespace.clone(),
+            unclaimed_releases: connection.unclaimed_releases.clone(),
+        };
         let (caches, releases) =
             tokio::join!(start_caches(process, &hub), Store::open(&client, api.clone(), &process.namespace));
         let (passes, reports) = (Queue::new("deployment"), Queue::new("report"));
@@ -128,7 +132,9 @@ impl Workers {
             with(&|workers| {
                 workers.agent.signals.recheck.notify_one();
                 let deployment = workers.agent.deployment(name);
-                if deployment.is_some_and(|deployment| !workers.agent.releases.exists(&deployment.release_key())) {
+                let is_lost =
+                    |deployment: Arc<BundleDeployment>| !workers.agent.releases.exists(&deployment.release_key());
+                if deployment.is_some_and(is_lost) || workers.agent.hub.unclaimed_releases.lock().contains_key(name) {
                     workers.passes.add(name.to_owned());
                 }
             });
@@ -271,6 +277,7 @@ impl Workers {
 
 /// `Ok(None)` means that there is nothing to report.
 async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) -> Result<Option<Settled>> {
+    pass.agent.hub.unclaimed_releases.lock().remove(pass.name);
     let Some(deployment) = deployment else {
         pass.let_go();
         return removal::remove(pass).await.map(|()| None);
@@ -290,7 +297,6 @@ async fn start_caches(process: &Process, hub: &Hub) -> Caches {
     let accounts = Cache::start_with_view(&process.client, here, Config::default(), drop);
     let age_keys =
         Cache::start(&process.client, here, Config::default().fields(&format!("metadata.name={AGE_KEYS_SECRET}")));
-    // Only once the credential is known to work does a refusal say that the hub has no orders.
     tokio::join!(deployments.ready(), accounts.ready(), age_keys.ready());
     let orders =
         until_answered(|| hub.issues_orders()).await.then(|| Cache::start(&hub.client, there, Config::default()));

@@ -16,6 +16,8 @@ use tracing::warn;
 use super::{HubConnection, is_refusal, renew, within_patience};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+/// A half-restored hub makes every release unclaimed, and a check-in must stay small.
+const UNCLAIMED_LIMIT: usize = 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Checks in until the connection has to be made anew, because the hub refuses the credential or it was replaced.
@@ -62,6 +64,8 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
 /// A merge patch, in which null clears what an earlier agent reported.
 fn report(namespace: &str, hub: &HubConnection, interval: Duration, kubernetes_version: Option<&str>) -> Value {
     let credential = &hub.credential;
+    let unclaimed: Vec<String> =
+        hub.unclaimed_releases.lock().values().flatten().take(UNCLAIMED_LIMIT).cloned().collect();
     json!({"status": {"agent": {
         "lastSeen": format!("{:.0}", k8s_openapi::jiff::Timestamp::now()),
         "namespace": namespace,
@@ -69,6 +73,7 @@ fn report(namespace: &str, hub: &HubConnection, interval: Duration, kubernetes_v
         "capabilities": capability::ALL,
         "checkinInterval": kube::core::Duration::from(interval).to_string(),
         "kubernetesVersion": kubernetes_version,
+        "unclaimedReleases": (!unclaimed.is_empty()).then_some(unclaimed),
         "revision": std::env::var(Revision::VARIABLE).ok(),
         "registration": account_of(&credential.grant.token).as_deref().map(Offer::fingerprint),
         "connectionHash": (!credential.offer.is_empty()).then_some(&credential.offer),

@@ -6,7 +6,7 @@ mod heartbeat;
 mod register;
 mod renew;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_crds::BundleDeployment;
@@ -25,6 +25,8 @@ pub use heartbeat::maintain;
 /// No request to the hub but a watch should take longer.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+pub type UnclaimedReleases = Arc<parking_lot::Mutex<BTreeMap<String, Vec<String>>>>;
+
 /// A client that the hub accepted a moment ago.
 #[derive(Clone)]
 pub struct HubConnection {
@@ -34,6 +36,8 @@ pub struct HubConnection {
     /// The namespace of this cluster's Cluster object.
     pub cluster_namespace: String,
     pub cluster_name: String,
+    /// For the check-in: the releases that the hub no longer mentions, by the bundle that they were made for.
+    pub unclaimed_releases: UnclaimedReleases,
     credential: Credential,
     settings: Settings,
 }
@@ -121,6 +125,7 @@ impl HubConnection {
             deployment_namespace: grant.deployment_namespace.clone(),
             cluster_namespace: grant.cluster_namespace.clone(),
             cluster_name: grant.cluster_name.clone(),
+            unclaimed_releases: UnclaimedReleases::default(),
             settings: settings.clone(),
             credential,
         })

@@ -95,10 +95,9 @@ pub async fn claim(
     let wanted: Vec<_> =
         items.iter().zip(&live).map(|(item, live)| (item.reference.clone(), live_set_id(live))).collect();
 
-    let since = pass.memory.contested_since.take().unwrap_or_else(Instant::now);
-    let patience = HAND_OVER_TIME.checked_sub(since.elapsed());
+    let clash = clash(pass);
     let (name, set_id) = (pass.name.to_owned(), pass.agent.set_id(pass.name));
-    let granted = Halt::unless_clear(pass.agent, move |agent| {
+    Halt::unless_clear(pass.agent, move |agent| {
         let peers = agent.peers(&name);
         let mut claims = agent.claims.lock();
         let Some((reference, holder)) = claims.conflict(&set_id, &peers, &wanted) else {
@@ -106,18 +105,24 @@ pub async fn claim(
             return Ok(());
         };
         let message = format!("{reference} belongs to the bundle {}; keep it in only one of the two", holder.name);
-        Err(match patience {
-            Some(left) => Halt::waiting(Topic::Ownership, message).retry(Retry::After(left)),
-            None => Halt::failed(Topic::Ownership, message),
-        })
-    });
-    pass.memory.contested_since = granted.is_err().then_some(since);
-    granted.map(|()| live)
+        Err(clash(message))
+    })?;
+    pass.memory.contested_since = None;
+    Ok(live)
+}
+
+/// How to halt if another bundle turns out to be in the way.
+fn clash(pass: &mut Pass<'_>) -> impl Fn(String) -> Halt + Send + Sync + use<> {
+    let patience = HAND_OVER_TIME.checked_sub(pass.memory.contested_since.get_or_insert_with(Instant::now).elapsed());
+    move |message| match patience {
+        Some(left) => Halt::waiting(Topic::Ownership, message).retry(Retry::After(left)),
+        None => Halt::failed(Topic::Ownership, message),
+    }
 }
 
 /// A release passes from one bundle to another, as when a folder with a fixed `releaseName` is renamed, but only
 /// once the first has stopped naming it.
-fn check_release_is_free(pass: &Pass<'_>, deployment: &BundleDeployment, history: &History) -> Result {
+fn check_release_is_free(pass: &mut Pass<'_>, deployment: &BundleDeployment, history: &History) -> Result {
     let Some(newest) = history.newest().filter(|newest| newest.bundle() != pass.name) else { return Ok(()) };
     let (key, holder) = (newest.key(), newest.bundle().to_owned());
     if holder.is_empty() && newest.state() != State::Uninstalled && !deployment.helm().take_ownership {
@@ -125,12 +130,12 @@ fn check_release_is_free(pass: &Pass<'_>, deployment: &BundleDeployment, history
             format!("the release {key} was installed with the helm command; set helm.takeOwnership to take it over");
         return Err(Halt::failed(Topic::Ownership, message));
     }
-    let is_leaving = newest.state() == State::Uninstalling;
+    let (is_leaving, clash) = (newest.state() == State::Uninstalling, clash(pass));
     Halt::unless_clear(pass.agent, move |agent| {
         if agent.deployment(&holder).is_some_and(|other| other.release_key() == key) {
             let message =
                 format!("the release {key} belongs to the bundle {holder}; give each its own helm.releaseName");
-            return Err(Halt::failed(Topic::Ownership, message));
+            return Err(clash(message));
         }
         if is_leaving && agent.order(&holder).is_some() {
             return Err(Halt::waiting(Topic::Deletion, format!("waiting for the bundle {holder} to uninstall {key}")));

@@ -167,7 +167,8 @@ async fn run_steps(
     if !release.progress.pruned {
         let departed = prune::departed(manifest::items_of_all(&pass.api, earlier).await?, &items);
         if !departed.is_empty() {
-            siblings::until_rendered(pass, &deployment.metadata).await?;
+            let since = release.info.last_deployed.parse().unwrap_or_else(|_| Timestamp::now());
+            siblings::until_rendered(pass, &deployment.metadata, since).await?;
             prune::remove(pass, &release.key(), &departed).await?;
             expect_gone(pass, departed).await;
         }
