@@ -6,6 +6,7 @@ mod causes;
 mod cli;
 mod dashboard;
 mod demo;
+mod deploying;
 mod drift;
 mod encryption;
 mod life_cycle;

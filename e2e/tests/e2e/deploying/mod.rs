@@ -1,0 +1,66 @@
+//! What the agent does to a cluster: releases, hooks, ownership and removal.
+
+mod applying;
+mod hooks;
+mod inputs;
+mod moves;
+mod ordering;
+mod removal;
+mod restarts;
+mod tenants;
+mod waiting;
+
+use fleet_e2e::*;
+
+/// A spec for bundles with cluster-scoped objects, which a GitRepo's `targetNamespace` forbids.
+fn unconfined() -> Value {
+    json!({"targetNamespace": null})
+}
+
+/// A `fleet.yaml` that deploys into the app's namespace, with further lines.
+fn options(app: &App, more: &str) -> Files {
+    files! {"fleet.yaml" => format!("defaultNamespace: {}\n{more}", app.name)}
+}
+
+/// A bundle folder with one file of manifests.
+fn folder(name: &str, fleet_yaml: &str, manifests: String) -> Files {
+    files! {"fleet.yaml" => fleet_yaml, "all.yaml" => manifests}.under(name)
+}
+
+fn annotated(manifest: String, annotations: Value) -> String {
+    with(manifest, json!({"metadata": {"annotations": annotations}}))
+}
+
+fn hook(manifest: String, events: &str) -> String {
+    annotated(manifest, json!({"helm.sh/hook": events}))
+}
+
+fn deployed(revision: u64) -> (u64, String) {
+    (revision, "deployed".to_owned())
+}
+
+/// The message of the BundleDeployment's Deployed condition on the cluster `one`.
+fn agent_says(app: &App, bundle: &str) -> String {
+    condition(&app.bundle_deployment("one", bundle), "Deployed")["message"].as_str().unwrap_or_default().to_owned()
+}
+
+#[track_caller]
+fn until_agent_says(app: &App, bundle: &str, words: &str) {
+    until(&format!("the agent says {words:?}"), || agent_says(app, bundle).contains(words));
+}
+
+/// The open removal order for a bundle on the cluster `one`, or `Null`.
+fn order(app: &App, bundle: &str) -> Value {
+    let cluster = app.hub.get("Cluster", "one");
+    app.hub.within(cluster["status"]["namespace"].as_str().unwrap()).get("BundleRemoval", bundle)
+}
+
+#[track_caller]
+fn until_order_says(app: &App, bundle: &str, words: &str) {
+    let says = || condition(&order(app, bundle), "Ready")["message"].as_str().is_some_and(|said| said.contains(words));
+    until(&format!("the order says {words:?}"), says);
+}
+
+fn make_namespace(app: &App) {
+    app.one.create("Namespace", &app.name, json!({}));
+}

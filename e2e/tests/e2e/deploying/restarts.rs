@@ -1,0 +1,121 @@
+//! An agent that is stopped, or killed, at an awkward moment.
+
+use base64::prelude::*;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use fleet_e2e::*;
+
+use super::*;
+
+/// One test, because a world of its own takes longer to start than all of these steps.
+#[test]
+fn the_next_agent_carries_on() {
+    let world = World::private(1);
+    let agent = world.agent("one");
+    let [steady, hooked, removed, orphaned] = ["steady", "hooked", "removed", "orphaned"].map(|name| world.app(name));
+    for app in [&steady, &hooked, &removed, &orphaned] {
+        app.deploy(files! {"all.yaml" => config_map("a", "1") + &deployment("web", "web:1")}, json!({}));
+    }
+    [&steady, &hooked, &removed, &orphaned].into_iter().for_each(App::until_ready);
+    let versions = || {
+        let objects = [
+            steady.bundle_deployment("one", "steady"),
+            steady.one.get("ConfigMap", "a"),
+            steady.one.get("Secret", "sh.helm.release.v1.steady.v1"),
+        ];
+        objects.map(|mut object| object["metadata"]["resourceVersion"].take())
+    };
+    let before = versions();
+
+    let weighted = |name, image, weight: &str| {
+        annotated(hook(job(name, image), "pre-upgrade"), json!({"helm.sh/hook-weight": weight}))
+    };
+    let hooks = weighted("first", "task:1", "1") + &weighted("second", "task-endless:1", "2");
+    hooked.commit(files! {"all.yaml" => config_map("a", "2") + &hooks});
+    hooked.until_says(&["hook", "second"]);
+    let jobs = || ["first", "second"].map(|name| hooked.one.uid("Job", name));
+    let started = jobs();
+    agent.kill();
+
+    removed.delete();
+    orphaned.delete();
+    [&removed, &orphaned].into_iter().for_each(App::until_gone);
+    // As after a restore of the hub that lacks both the deployment and its order.
+    let lost = order(&orphaned, "orphaned");
+    orphaned.hub.within(lost["metadata"]["namespace"].as_str().unwrap()).delete("BundleRemoval", "orphaned");
+    hooked.one.set_pods("app=second", Behaviour::Healthy);
+    agent.start().unwrap();
+
+    hooked.until_ready();
+    assert_eq!((jobs(), hooked.one.revision("hooked")), (started, deployed(2)));
+    assert!(!hooked.one.exists("Deployment", "web"));
+    until("the order is carried out", || !removed.one.exists("ConfigMap", "a"));
+    let unclaimed = || world.hub().get("Cluster", "one")["status"]["agent"]["unclaimedReleases"].take();
+    until_eq("the orphan is reported", unclaimed, json!(["orphaned/orphaned"]));
+    assert_eq!(orphaned.one.value("a"), "1");
+    assert_eq!(versions(), before);
+
+    steady.one.set_pods("app=web", Behaviour::Crashing);
+    steady.until_says(&["CrashLoopBackOff"]);
+    assert!(agent.terminate().success());
+}
+
+/// Fleet's hub has no removal orders, and its releases record no deployment ID. The test plays that hub.
+#[test]
+fn under_a_hub_without_orders_absence_means_uninstall() {
+    let world = World::private(1);
+    let agent = world.agent("one");
+    let [ordered, inherited] = ["ordered", "inherited"].map(|name| world.app(name));
+    for app in [&ordered, &inherited] {
+        app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
+    }
+    [&ordered, &inherited].into_iter().for_each(App::until_ready);
+    let hub =
+        world.hub().within(ordered.bundle_deployment("one", "ordered")["metadata"]["namespace"].as_str().unwrap());
+    let delete = |name: &str| {
+        hub.patch("BundleDeployment", name, json!({"metadata": {"finalizers": null}}));
+        hub.delete("BundleDeployment", name);
+    };
+    world.controller().kill();
+    agent.kill();
+    hub.kubectl(&["delete", "crd", "bundleremovals.fleet.cattle.io"]).ok();
+    delete("ordered");
+    strip_progress(&inherited);
+    agent.start().unwrap();
+
+    // What was deployed under orders is not given up merely because the hub seems to have none.
+    until("the release is reported", || agent.log().contains("left running"));
+    assert_eq!(ordered.one.value("a"), "1");
+
+    let change = |spec: Value| {
+        let generation =
+            hub.patch("BundleDeployment", "inherited", json!({"spec": spec}))["metadata"]["generation"].take();
+        let status = || hub.get("BundleDeployment", "inherited")["status"].take();
+        until_eq("the agent reports", || status()["observedGeneration"].take(), generation);
+        condition(&hub.get("BundleDeployment", "inherited"), "Deployed")
+    };
+    assert_eq!(change(json!({"stagedDeploymentID": "next"}))["status"], "True");
+    assert_eq!(change(json!({"paused": true, "deploymentID": "next"}))["reason"], "Paused");
+    assert_eq!(change(json!({"paused": false, "offSchedule": true}))["reason"], "OffSchedule");
+    assert_eq!(change(json!({"offSchedule": false, "ociContents": true}))["reason"], "Unsupported");
+    assert_eq!(inherited.one.revision("inherited"), deployed(1));
+
+    delete("inherited");
+    until("it is uninstalled", || {
+        !inherited.one.exists("ConfigMap", "a") && inherited.one.revision("inherited").0 == 0
+    });
+}
+
+/// Makes the first revision look as Fleet would have written it.
+fn strip_progress(app: &App) {
+    let name = format!("sh.helm.release.v1.{}.v1", app.name);
+    let data = app.one.get("Secret", &name)["data"]["release"].take();
+    let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
+    let record: Value = serde_json::from_reader(GzDecoder::new(packed.as_slice())).unwrap();
+    let record = merged(record, &json!({"chart": {"metadata": {"annotations": {"fleet.cattle.io/progress": null}}}}));
+    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+    serde_json::to_writer(&mut packed, &record).unwrap();
+    let data = BASE64_STANDARD.encode(packed.finish().unwrap());
+    app.one.patch("Secret", &name, json!({"metadata": {"annotations": null}, "stringData": {"release": data}}));
+}
