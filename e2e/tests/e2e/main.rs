@@ -18,3 +18,4 @@ mod sandbox;
 mod targeting;
 mod why;
 mod working_trees;
+mod sources;
