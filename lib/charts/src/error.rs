@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use fleet_http::redact;
 
 /// Why a chart could not be had. No variant holds a credential.
@@ -34,6 +36,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Transfer(error) => error.retry_after(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn bad_address(address: &str) -> Self {
         Self::BadAddress(redact(address))
     }

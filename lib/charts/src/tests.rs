@@ -109,6 +109,16 @@ fn a_chart_is_downloaded_once_and_its_credential_stays_with_the_repository() {
 }
 
 #[test]
+fn a_rate_limit_is_obeyed() {
+    let answers = Mutex::new(vec![ok("entries: {}"), ("429 Slow\r\nRetry-After: 600".into(), vec![])]);
+    let repo = serve(move |_, _| answers.lock().pop().unwrap()).unwrap().to_string();
+    let (charts, reference) = (Charts::default(), Reference { repo, chart: "web".into(), ..Reference::default() });
+    for _ in 0..2 {
+        assert!(charts.resolve(&reference, &Access::default()).unwrap_err().to_string().contains("rate limit"));
+    }
+}
+
+#[test]
 fn a_registry_is_read_with_a_token_and_through_all_pages() {
     let tokens = serve(|query, credential| match credential {
         Some(_) if query.contains("scope=repository%3Ateam%2Fweb%3Apull&service=charts") => ok(r#"{"token": "yes"}"#),
