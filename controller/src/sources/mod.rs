@@ -16,7 +16,6 @@ mod secrets;
 mod turns;
 pub mod webhooks;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +28,6 @@ use fleet_runtime::{Cache, Change, Queue};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use kube::runtime::watcher;
-use parking_lot::Mutex;
 
 use crate::hub::Hub;
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
@@ -68,7 +66,7 @@ struct Sources {
     secrets: Secrets,
     known_hosts: Cache<ConfigMap>,
     readers: Turns,
-    chart_polls: Mutex<HashMap<Key, helm_op::Poll>>,
+    versions: helm_op::Versions,
 }
 
 pub async fn run(hub: Arc<Hub>, options: Options) -> Result<()> {
@@ -78,15 +76,16 @@ pub async fn run(hub: Arc<Hub>, options: Options) -> Result<()> {
         bytes: u64::from(options.max_fetch_size) << 20,
     });
     let git = Git::new(http.clone(), options.allow_local_repositories);
+    let charts = Charts::new(http);
     let queue = Queue::new("source");
     let only_known_hosts = watcher::Config::default().fields(&format!("metadata.name={KNOWN_HOSTS}"));
     let sources = Arc::new(Sources {
         poller: Poller::new(git.clone(), hub.activity.clone(), enqueue(&queue, SourceKind::GitRepo)),
         secrets: Secrets::start(hub.clone(), queue.clone()),
         known_hosts: Cache::start(&hub.client, Some(&hub.namespace), only_known_hosts),
-        charts: Charts::new(http),
         readers: Turns::new(READERS),
-        chart_polls: Mutex::default(),
+        versions: helm_op::Versions::new(charts.clone()),
+        charts,
         hub,
         queue,
         git,

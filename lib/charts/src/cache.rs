@@ -47,7 +47,9 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         let mut entry = entry.lock();
         match (&entry.value, &entry.failure) {
             (Some((value, asked)), _) if *asked >= since || is_current(value) => return Ok(value.clone()),
-            (_, Some((error, ended))) if *ended + error.retry_after().unwrap_or_default() >= since => return Err(error.clone()),
+            (_, Some((error, ended))) if *ended + error.retry_after().unwrap_or_default() >= since => {
+                return Err(error.clone());
+            }
             _ => {}
         }
         let asked = Instant::now();

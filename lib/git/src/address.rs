@@ -68,7 +68,9 @@ impl FromStr for Address {
             "file" => Ok(Self::Local(path)),
             _ if host.is_empty() || path.contains(char::is_control) => Err(Error::BadAddress),
             // A password with an unescaped slash, whose first part would be taken for the host and shown.
-            "http" | "https" if url.username().is_empty() && url.password().is_none() && text.contains('@') => Err(Error::BadAddress),
+            "http" | "https" if url.username().is_empty() && url.password().is_none() && text.contains('@') => {
+                Err(Error::BadAddress)
+            }
             "http" | "https" => {
                 let path = url.path().trim_end_matches('/').to_owned();
                 url.set_path(&path);
@@ -127,7 +129,15 @@ mod tests {
 
     #[rstest]
     fn other_text_is_refused(
-        #[values("", "example.com/app", "ftp://example.com/app", "me:secret@example.com/app", "host:-x", "https://to/ken@example.com/app")] text: &str,
+        #[values(
+            "",
+            "example.com/app",
+            "ftp://example.com/app",
+            "me:secret@example.com/app",
+            "host:-x",
+            "https://to/ken@example.com/app"
+        )]
+        text: &str,
     ) {
         assert_eq!(text.parse::<Address>().err(), Some(Error::BadAddress));
     }

@@ -3,7 +3,9 @@ use std::time::Duration;
 /// Why git could not be read, with the remedy where there is one. No variant holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("not a git address: write https://host/path, ssh://user@host/path or user@host:path, with special characters percent-encoded")]
+    #[error(
+        "not a git address: write https://host/path, ssh://user@host/path or user@host:path, with special characters percent-encoded"
+    )]
     BadAddress,
     #[error("repositories on the local disk are refused; start the controller with --allow-local-repositories")]
     LocalRefused,

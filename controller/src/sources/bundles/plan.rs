@@ -1,6 +1,7 @@
 //! What a source's Bundle should be, given what is stored.
 
 use fleet_crds::condition::reason::WRITE_FAILED;
+use fleet_crds::labels::annotation::FORCE_SYNC;
 use fleet_crds::{Bundle, labels, names::sha256};
 use kube::ResourceExt;
 use serde_json::json;
@@ -12,8 +13,6 @@ use crate::sync_report::{SourceKey, SourceKind};
 const WRITTEN: &str = "fleet.cattle.io/written";
 /// Who paused the Bundle: `source` or `options`. A pause without it was set by hand, and only a person lifts it.
 const PAUSED_BY: &str = "fleet.cattle.io/paused-by";
-/// `fleetctl force-update` sets it on one Bundle. Dropping it would deploy once more.
-const FORCE_SYNC: &str = "fleet.cattle.io/force-sync";
 
 /// What a source imposes on all its Bundles, also on those that it cannot read at present.
 #[derive(Clone)]
@@ -38,6 +37,7 @@ impl Terms {
         bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
         if let Some(stored) = stored {
             fleet_bundle::adopt(&mut bundle, stored);
+            // Dropping the mark of a forced update would deploy once more.
             if let Some(value) = stored.annotations().get(FORCE_SYNC) {
                 bundle.annotations_mut().insert(FORCE_SYNC.into(), value.clone());
             }

@@ -4,21 +4,34 @@ use std::iter;
 
 use fleet_charts::Reference;
 use fleet_crds::labels::annotation;
+use fleet_crds::names::sha256;
 use fleet_crds::{Bundle, BundleSpec, BundleTarget, ClusterMatcher, HelmOp, HelmOpOptions, HelmOptions};
 use fleet_gocompat::version::{Constraint, Version};
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 /// The versions that ranges were resolved to, kept in an annotation of the Bundle so that neither a restart nor an
 /// edit of the values moves them.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Resolution {
+struct Resolution {
     /// Of the charts as written, and of `forceSyncGeneration`.
-    pub digest: String,
+    digest: String,
     /// For the top level, and then each target with a `helm` block.
-    pub versions: Vec<String>,
+    versions: Vec<String>,
+}
+
+pub fn digest(references: &[Reference], force_sync_generation: i64) -> String {
+    let written: Vec<_> = references.iter().map(|Reference { repo, chart, version }| [repo, chart, version]).collect();
+    sha256(json!([written, force_sync_generation]).to_string())
+}
+
+/// Puts the versions in place of the ranges, and records them.
+pub fn settle(bundle: &mut Bundle, digest: String, versions: Vec<String>) {
+    charts(&mut bundle.spec).zip(&versions).for_each(|(helm, version)| helm.version.clone_from(version));
+    bundle.annotations_mut().insert(annotation::INPUTS.into(), json!(Resolution { digest, versions }).to_string());
 }
 
 /// The versions that the stored Bundle settled on for these charts.
@@ -134,7 +147,7 @@ pub fn warnings(spec: &BundleSpec) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
 

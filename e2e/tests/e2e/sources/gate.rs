@@ -151,6 +151,11 @@ fn issue(certificate: Certificate) -> (String, TlsAcceptor) {
     let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
     let chain = vec![CertificateDer::from_pem_file(path(&format!("{server}.pem"))).unwrap()];
     let key = PrivateKeyDer::from_pem_file(path(&format!("{server}.key"))).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .unwrap();
     (fs::read_to_string(path("authority.pem")).unwrap(), Arc::new(config).into())
 }
