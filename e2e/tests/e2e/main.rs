@@ -15,7 +15,7 @@ mod rendering;
 mod repositories;
 mod rollouts;
 mod sandbox;
+mod sources;
 mod targeting;
 mod why;
 mod working_trees;
-mod sources;

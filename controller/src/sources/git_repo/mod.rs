@@ -18,18 +18,18 @@ use super::bundles::Owner;
 use super::life_cycle::{self, Source};
 use super::polling::{Announcement, Wish};
 use super::{Fault, Findings, Sources};
-use crate::sync_report::{SourceKey, SourceKind, SyncReport};
+use crate::hub::Hub;
+use crate::sync_report::{SourceKey, SyncReport};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 /// Once webhooks arrive, polling only catches those that get lost.
 const DEFAULT_INTERVAL_WITH_WEBHOOKS: Duration = Duration::from_secs(3600);
 
 impl Source for GitRepo {
-    const SOURCE_KIND: SourceKind = SourceKind::GitRepo;
     const FINALIZER: &str = finalizer::GIT_REPO;
 
-    fn cache(sources: &Sources) -> &Cache<Self> {
-        &sources.hub.git_repos
+    fn cache(hub: &Hub) -> &Cache<Self> {
+        &hub.git_repos
     }
 }
 
@@ -51,7 +51,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
     let owner = Owner::new(sources, source, &*git_repo, spec.paused, spec.keep_resources);
     if git_repo.metadata.deletion_timestamp.is_some() {
         sources.poller.forget(&source.key);
-        return life_cycle::finalize(sources, &*git_repo, &owner).await.map(|()| None);
+        return life_cycle::finalize(&sources.hub, &*git_repo, &owner).await.map(|()| None);
     }
     let admitted = sources.rules(&source.key.namespace).admit_git_repo(spec);
     let defaults = admitted.as_ref().unwrap_or(spec);
@@ -59,7 +59,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         ("serviceAccount", &*spec.service_account, &*defaults.service_account),
         ("clientSecretName", &*spec.client_secret_name, &*defaults.client_secret_name),
     ];
-    if !life_cycle::is_prepared(sources, &*git_repo, &fields).await? {
+    if !life_cycle::is_prepared(&sources.hub, &*git_repo, &fields).await? {
         return Ok(None);
     }
 

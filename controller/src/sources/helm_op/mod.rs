@@ -16,17 +16,17 @@ use super::bundles::Owner;
 use super::life_cycle::{self, Source};
 use super::secrets::{data_of, unusable};
 use super::{Fault, Findings, Sources};
-use crate::sync_report::{SourceKey, SourceKind};
+use crate::hub::Hub;
+use crate::sync_report::SourceKey;
 use plan::{bundle, charts, digest, is_range, known_versions, reference, settle, validate, warnings};
 use versions::Question;
 pub use versions::Versions;
 
 impl Source for HelmOp {
-    const SOURCE_KIND: SourceKind = SourceKind::HelmOp;
     const FINALIZER: &str = finalizer::HELM_OP;
 
-    fn cache(sources: &Sources) -> &Cache<Self> {
-        &sources.hub.helm_ops
+    fn cache(hub: &Hub) -> &Cache<Self> {
+        &hub.helm_ops
     }
 }
 
@@ -39,7 +39,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
     let (spec, options) = (&helm_op.spec, &helm_op.spec.bundle.options);
     let owner = Owner::new(sources, source, &*helm_op, spec.bundle.paused, options.keep_resources);
     if helm_op.metadata.deletion_timestamp.is_some() {
-        return life_cycle::finalize(sources, &*helm_op, &owner).await.map(|()| None);
+        return life_cycle::finalize(&sources.hub, &*helm_op, &owner).await.map(|()| None);
     }
     let admitted = sources.rules(&source.key.namespace).admit_helm_op(spec);
     let defaults = admitted.as_ref().unwrap_or(spec);
@@ -47,7 +47,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         ("serviceAccount", &*options.service_account, &*defaults.bundle.options.service_account),
         ("helmSecretName", &*spec.helm_secret_name, &*defaults.helm_secret_name),
     ];
-    if !life_cycle::is_prepared(sources, &*helm_op, &fields).await? {
+    if !life_cycle::is_prepared(&sources.hub, &*helm_op, &fields).await? {
         return Ok(None);
     }
 

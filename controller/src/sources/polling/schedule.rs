@@ -144,12 +144,16 @@ impl<O: Outcome> Schedule<O> {
     ) -> Vec<Key> {
         let mut changed = Vec::new();
         for (key, subscriber) in &mut self.subscribers {
-            let is_fresh = subscriber.listens() && subscriber.demand.is_none_or(|demand| demand <= round.started);
-            let Some(outcome) = results.get(&subscriber.wish.reference).filter(|_| is_fresh) else { continue };
+            // A poll that was under way does not answer a new generation. It does count for one that got a webhook
+            // meanwhile, or a steady stream of them would starve it.
+            let is_late = subscriber.demand.is_some_and(|demand| demand > round.started);
+            let counts = subscriber.listens() && (!is_late || subscriber.outcome.is_some());
+            let Some(outcome) = results.get(&subscriber.wish.reference).filter(|_| counts) else { continue };
             let is_news = !subscriber.outcome.as_ref().is_some_and(|old| old.is_same(outcome));
             let announced = &subscriber.wish.announcement.commit;
             subscriber.patience = subscriber.patience.filter(|until| now < *until && !server_has(announced));
-            (subscriber.outcome, subscriber.demand) = (Some(outcome.clone()), None);
+            subscriber.demand = subscriber.demand.filter(|_| is_late && outcome.commit() != Some(announced));
+            subscriber.outcome = Some(outcome.clone());
             changed.extend(is_news.then(|| key.clone()));
         }
         self.failures = if self.subscribers.values().any(Subscriber::has_failed) { self.failures + 1 } else { 0 };
@@ -171,6 +175,8 @@ impl<O: Outcome> Subscriber<O> {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
 
     /// A commit, or the empty text for a failure.
@@ -258,6 +264,21 @@ mod tests {
         clocked.schedule.finish(&round, [(Reference::Head, "old")].into(), |_| false, None, clocked.now);
         assert_eq!(clocked.ask("app", wish(Some(3600), 2, "")), None);
         assert_eq!(clocked.poll("new", None), Some((100, 1)));
+    }
+
+    #[rstest]
+    #[case::of_its_commit("b", None)]
+    #[case::of_a_later_one("c", Some((100, 1)))]
+    fn a_poll_counts_although_a_webhook_came_meanwhile(#[case] announced: &str, #[case] next: Option<(u128, usize)>) {
+        let mut clocked = Clocked::new();
+        clocked.ask("app", wish(None, 1, ""));
+        clocked.poll("a", None);
+        let round = clocked.schedule.begin(clocked.now);
+        clocked.now += Duration::from_secs(1);
+        clocked.ask("app", wish(None, 1, announced));
+        clocked.schedule.finish(&round, [(Reference::Head, "b")].into(), |commit| commit == "b", None, clocked.now);
+        assert_eq!(clocked.ask("app", wish(None, 1, announced)), Some("b"));
+        assert_eq!(clocked.poll("c", None), next);
     }
 
     #[test]
