@@ -70,6 +70,18 @@ listenAddress: 0.0.0.0
 metrics:
   enabled: true
 
+# A read-only dashboard in the cluster. It asks nobody to log in, so put your own authenticating proxy before it.
+dashboard:
+  enabled: false
+  # The host names that browsers use for it.
+  hosts: []
+  # Show only this namespace. Empty means all.
+  namespace: ""
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+
 # "text" or "json".
 logFormat: text
 debug: false

@@ -31,9 +31,12 @@ pub(super) async fn run(process: &Process, hub: &HubConnection) -> Result<Outcom
 
     let local = Local::new(process);
     let stored = local.secret(AGENT).await?;
-    if stored.as_ref().and_then(|secret| Credential::read(secret).ok()).as_ref() != Some(current) {
+    match stored.as_ref().and_then(|secret| Credential::read(secret).ok()) {
         // The agent is being installed anew, and its successor has the say.
-        return Ok(Outcome::NotOffered);
+        None => return Ok(Outcome::NotOffered),
+        // Another replica was first, while this one stood by.
+        Some(other) if other != *current => return Ok(Outcome::Replaced),
+        Some(_) => {}
     }
     let renewed = first_that_works(hub, &offer).await.context("the offered credential does not work")?;
     local.store(&renewed, stored).await?;

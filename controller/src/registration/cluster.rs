@@ -13,14 +13,14 @@ use fleet_install::objects::{delete, plain};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    api::{ObjectMeta, PostParams},
     core::PartialObjectMetaExt,
 };
 use serde_json::json;
 use tracing::info;
 
 use super::{Registry, sweep, time_left};
-use crate::agents;
+use crate::{agents, finalizers};
 
 /// A watch outlives the revocation of its credential, and Fleet's agents renew theirs within ten minutes.
 const LONGEST_WATCH: Duration = Duration::from_secs(11 * 60);
@@ -39,9 +39,7 @@ pub(super) async fn reconcile(registry: Arc<Registry>, key: Key) -> Result<Optio
     if is_managed_elsewhere(&*cluster) {
         return Ok(None);
     }
-    if !is_held {
-        set_finalizer(&registry, &cluster, true).await?;
-    }
+    finalizers::add(&registry.hub.client, &registry.hub.clusters, &cluster, finalizer::CLUSTER).await?;
     let outcome = provide_namespace(&registry, &cluster).await;
     let condition = match &outcome {
         Ok(()) => Condition::new(PROCESSED, true),
@@ -115,22 +113,7 @@ async fn detach(registry: &Registry, cluster: &Cluster) -> Result<Option<Duratio
     if let Some(bundle) = agents::bundle_of(&registry.hub, &key).filter(|bundle| !agents::comes_from_a_source(bundle)) {
         delete(&registry.api::<Bundle>(&key.namespace), &bundle.name_any(), bundle.uid()).await?;
     }
-    set_finalizer(registry, cluster, false).await?;
+    finalizers::remove(&registry.hub.client, &registry.hub.clusters, cluster, finalizer::CLUSTER).await?;
     info!(cluster = %key, "detached the cluster; its workloads stay");
     Ok(None)
-}
-
-async fn set_finalizer(registry: &Registry, cluster: &Cluster, present: bool) -> Result<()> {
-    let others = cluster.finalizers().iter().map(String::as_str).filter(|name| *name != finalizer::CLUSTER);
-    let finalizers: Vec<_> = others.chain(present.then_some(finalizer::CLUSTER)).collect();
-    // Only the list is tested, because heartbeats and the roll-up change the resource version all the time.
-    let steps = json!([
-        {"op": "test", "path": "/metadata/uid", "value": cluster.uid()},
-        {"op": "test", "path": "/metadata/finalizers", "value": cluster.metadata.finalizers},
-        {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
-    ]);
-    let (key, patch) = (Key::of(cluster), Patch::<()>::Json(serde_json::from_value(steps)?));
-    let patched = registry.api(&key.namespace).patch(&key.name, &PatchParams::default(), &patch).await;
-    registry.hub.clusters.remember(patched.map_err(plain).context("cannot write the Cluster's finalizer")?);
-    Ok(())
 }

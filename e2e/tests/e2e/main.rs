@@ -1,16 +1,21 @@
 //! The end-to-end tests: one binary, so that they share control planes. `docs/development.md` describes the harness.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod agent_upgrades;
 mod bad_input;
 mod causes;
 mod cli;
+mod credentials;
 mod dashboard;
 mod demo;
 mod deploying;
 mod drift;
 mod encryption;
+mod install;
+mod leadership;
 mod life_cycle;
 mod readiness;
+mod registration;
 mod rendering;
 mod repositories;
 mod rollouts;

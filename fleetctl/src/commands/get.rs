@@ -47,6 +47,13 @@ pub struct Args {
     output: Format,
 }
 
+impl Args {
+    /// For a command that is another name for listing one kind.
+    pub fn all(kind: &str, selector: Option<String>, output: Format) -> Self {
+        Self { kind: kind.to_owned(), name: None, selector, watch: false, output }
+    }
+}
+
 struct Query {
     client: Client,
     resource: ApiResource,

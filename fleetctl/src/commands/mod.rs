@@ -1,9 +1,11 @@
 //! One module per command, each with `Args` and `run`. The doc comment of `Args` is the command's help.
 
 mod apply;
+mod cluster;
 mod completion;
 mod dashboard;
 mod demo;
+mod doctor;
 mod force_update;
 mod get;
 mod lint;
@@ -38,6 +40,8 @@ pub enum Command {
 
     // Setting up.
     Demo(demo::Args),
+    Cluster(cluster::Args),
+    Doctor(doctor::Args),
 
     // The shell.
     Completion(completion::Args),
@@ -66,6 +70,8 @@ impl Command {
 
             // Setting up.
             Self::Demo(args) => demo::run(args).await,
+            Self::Cluster(args) => cluster::run(args, global).await,
+            Self::Doctor(args) => doctor::run(args, global).await,
 
             // The shell.
             Self::Completion(args) => completion::run(&args),

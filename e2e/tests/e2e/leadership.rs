@@ -1,0 +1,57 @@
+//! Two controllers, of which one leads.
+
+use fleet_e2e::*;
+
+const LEASE: &str = "fleet-controller-leader-election-shard";
+
+#[test]
+fn a_rollout_survives_its_leader_and_deploys_nothing_twice() {
+    let world = World::private_with(0, |settings| settings.leader_election = true);
+    let holder = || world.hub().within(SYSTEM_NAMESPACE).get("Lease", LEASE)["spec"]["holderIdentity"].to_string();
+    until("the first controller leads", || holder().contains(CONTROLLER));
+    let standby = world.another_controller("standby", &[]);
+    until("the standby is ready", || block_on(standby.is_ready()) && standby.process.log().contains("standing by"));
+
+    let workspace = world.workspace("failover");
+    let clusters = ["c1", "c2", "c3"].map(|name| workspace.cluster(name, json!({})));
+    let app = workspace.app("app");
+    let options = "rolloutStrategy: {maxUnavailable: 1}\n";
+    app.deploy(files! {"fleet.yaml" => options, "a.yaml" => config_map("a", "1")}, json!({}));
+    clusters.iter().for_each(|cluster| cluster.report_ready("app"));
+    app.until_ready();
+    let deployments = || clusters.each_ref().map(|cluster| cluster.deployment("app"));
+    let before = deployments();
+    let updated = || {
+        let now = deployments();
+        [0, 1, 2].map(|index| now[index]["spec"]["deploymentID"] != before[index]["spec"]["deploymentID"])
+    };
+
+    app.commit(files! {"a.yaml" => config_map("a", "2")});
+    until_eq("the updated clusters", updated, [true, false, false]);
+    let first = clusters[0].deployment("app");
+    world.controller().kill();
+    // This report arrives while nobody leads.
+    clusters[0].report_ready("app");
+    until_eq("the updated clusters", updated, [true, true, false]);
+    assert!(holder().contains("standby"));
+    let second = clusters[1].deployment("app");
+
+    // A leader that is told to stop frees the Lease, so that the next need not wait for it to run out.
+    assert!(standby.process.terminate().success());
+    assert_eq!(holder(), "\"\"");
+    world.controller().start().unwrap();
+    clusters[1].report_ready("app");
+    until_eq("the updated clusters", updated, [true, true, true]);
+    clusters[2].report_ready("app");
+    app.until_ready();
+
+    let after = deployments();
+    for (then, now) in [first, second].iter().zip(&after) {
+        assert_eq!(then["metadata"]["generation"], now["metadata"]["generation"], "a deployment was written again");
+    }
+    assert!(before.iter().zip(&after).all(|(then, now)| then["metadata"]["uid"] == now["metadata"]["uid"]));
+
+    // A leader whose Lease is taken stops working.
+    world.hub().within(SYSTEM_NAMESPACE).patch("Lease", LEASE, json!({"spec": {"holderIdentity": "another"}}));
+    assert!(!until_some("the leader to stop", || world.controller().exit_status()).success());
+}

@@ -1,0 +1,276 @@
+//! What is right and wrong with an installation, from facts that were read before.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleet_crds::{Cluster, ClusterRegistration, ClusterRegistrationToken, Key, condition};
+use fleet_explain::words::{age, counted, listed};
+use fleet_install::{AGENT_CHOICE, AGENT_MANAGED, CONTROLLER, Settings, TlsMode};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::ResourceExt;
+use serde::Serialize;
+
+const OLDEST_KUBERNETES_MINOR: u32 = 29;
+/// Longer than a Lease lasts, to allow for this machine's clock.
+const SILENT_LEADER_SECONDS: i64 = 120;
+
+#[derive(Default)]
+pub struct Facts {
+    pub now: Timestamp,
+    pub namespace: String,
+    pub deployments: Vec<Deployment>,
+    pub leases: Vec<Lease>,
+    pub pod_trouble: Option<String>,
+    /// `None` if the ConfigMap is missing.
+    pub settings: Option<Result<Settings, String>>,
+    /// The shards that sources are labelled for.
+    pub shards: BTreeSet<String>,
+    pub clusters: Vec<Cluster>,
+    pub tokens: Vec<ClusterRegistrationToken>,
+    pub requests: Vec<ClusterRegistration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Problem,
+    Warning,
+    Ok,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub severity: Severity,
+    pub finding: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub remedy: String,
+}
+
+fn ok(finding: impl Into<String>) -> Check {
+    Check { severity: Severity::Ok, finding: finding.into(), remedy: String::new() }
+}
+
+fn warning(finding: impl Into<String>, remedy: impl Into<String>) -> Check {
+    Check { severity: Severity::Warning, finding: finding.into(), remedy: remedy.into() }
+}
+
+fn problem(finding: impl Into<String>, remedy: impl Into<String>) -> Check {
+    Check { severity: Severity::Problem, ..warning(finding, remedy) }
+}
+
+pub fn kubernetes(version: &Info) -> Check {
+    let finding = format!("the hub runs Kubernetes {}", version.git_version);
+    match version.minor.trim_end_matches('+').parse::<u32>() {
+        Ok(minor) if minor < OLDEST_KUBERNETES_MINOR => {
+            warning(finding, format!("Upgrade it to 1.{OLDEST_KUBERNETES_MINOR} or later."))
+        }
+        _ => ok(finding),
+    }
+}
+
+pub fn definitions(missing: &[&str]) -> Check {
+    let remedy = "Run: helm upgrade --install fleet-crd charts/fleet-crd";
+    match missing.len() {
+        0 => ok("the CRDs are installed"),
+        1..=3 => problem(format!("the CRDs are Fleet's or out of date: {} is not served", missing.join(", ")), remedy),
+        _ => problem("the CRDs are not installed", remedy),
+    }
+}
+
+pub fn installation(facts: &Facts) -> Vec<Check> {
+    let mut checks = vec![controller(facts)];
+    let has = |name: &str| facts.deployments.iter().any(|found| found.name_any() == name && wanted(found) > 0);
+    for name in ["gitjob", "helmops"].into_iter().filter(|name| has(name)) {
+        checks.push(problem(
+            format!("Fleet's Deployment {name} still runs"),
+            "Delete it: two controllers undo each other's work.",
+        ));
+    }
+    for shard in facts.shards.iter().filter(|shard| !has(&format!("{CONTROLLER}-shard-{shard}"))) {
+        checks.push(problem(
+            format!("no controller runs for the shard {shard}"),
+            "Add it to `shards` in the chart's values.",
+        ));
+    }
+    checks.push(settings(facts));
+    checks.extend(registrations(facts));
+    checks.extend(agents(facts));
+    checks
+}
+
+fn wanted(deployment: &Deployment) -> i32 {
+    deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
+}
+
+fn controller(facts: &Facts) -> Check {
+    let namespace = &facts.namespace;
+    let Some(deployment) = facts.deployments.iter().find(|found| found.name_any() == CONTROLLER) else {
+        let remedy = format!("Run: helm install fleet charts/fleet -n {namespace}, or pass --system-namespace.");
+        return problem(format!("there is no controller in {namespace}"), remedy);
+    };
+    let see_log = format!("See: kubectl -n {namespace} logs -l app={CONTROLLER}");
+    let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default();
+    let count = format!("the controller has {ready} of {} pods ready", wanted(deployment));
+    let lease = facts.leases.iter().find(|lease| lease.name_any() == "fleet-controller-leader-election-shard");
+    let renewed = lease.and_then(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0));
+    match (&facts.pod_trouble, renewed) {
+        (Some(trouble), _) if ready == 0 => problem(format!("{count}: {trouble}"), see_log),
+        _ if ready == 0 => problem(count, see_log),
+        (_, Some(time)) if facts.now.duration_since(time).as_secs() > SILENT_LEADER_SECONDS => {
+            problem(format!("no controller has led for {}", age(time, facts.now)), see_log)
+        }
+        (Some(trouble), _) => warning(format!("{count}, and another does not start: {trouble}"), see_log),
+        _ => ok(count),
+    }
+}
+
+fn settings(facts: &Facts) -> Check {
+    match &facts.settings {
+        None => problem(format!("the ConfigMap {CONTROLLER} is missing"), "Upgrade the chart, which writes it."),
+        Some(Err(error)) => problem(error, "Mend it; the controller keeps its earlier settings, but cannot restart."),
+        Some(Ok(settings)) if settings.api_server_url.is_empty() => warning(
+            "apiServerURL is not set, so tokens do not say where the hub is",
+            "Set apiServerURL and apiServerCA in the chart. `fleetctl cluster add` works without them.",
+        ),
+        Some(Ok(settings)) if settings.api_server_ca.is_empty() && settings.agent_tls_mode == TlsMode::Strict => {
+            problem(
+                "agentTLSMode is strict and apiServerCA is not set, so new agents trust nothing",
+                "Set apiServerCA in the chart.",
+            )
+        }
+        Some(Ok(settings)) => ok(format!("agents are told to connect to {}", settings.api_server_url)),
+    }
+}
+
+/// Findings about many objects, with one line for all that share one.
+#[derive(Default)]
+struct Groups(BTreeMap<(Severity, String, String), Vec<Key>>);
+
+impl Groups {
+    fn add(&mut self, object: &impl kube::Resource, check: Check) {
+        self.0.entry((check.severity, check.finding, check.remedy)).or_default().push(Key::of(object));
+    }
+
+    fn into_checks(self, noun: &str) -> Vec<Check> {
+        let check = |((severity, finding, remedy), keys): ((_, String, _), Vec<Key>)| {
+            let subject = counted(keys.len(), noun);
+            let subject =
+                if severity == Severity::Ok { subject } else { format!("{subject} ({})", listed(&keys, 0, 3)) };
+            Check { severity, finding: format!("{subject}: {finding}"), remedy }
+        };
+        self.0.into_iter().map(check).collect()
+    }
+}
+
+fn registrations(facts: &Facts) -> Vec<Check> {
+    let (mut tokens, mut requests) = (Groups::default(), Groups::default());
+    for token in &facts.tokens {
+        if !token.status.message.is_empty() {
+            tokens.add(token, problem(&token.status.message, ""));
+        } else if !token.status.secret_name.is_empty() && token.status.expires.is_none() {
+            tokens.add(
+                token,
+                warning("no expiry", "Set spec.ttl, or delete it: clusters that have joined do not need it."),
+            );
+        }
+    }
+    for request in facts.requests.iter().filter(|request| !request.status.granted) {
+        let cause = if request.status.message.is_empty() { "not answered yet" } else { &request.status.message };
+        requests.add(request, warning(cause, ""));
+    }
+    tokens.into_checks("token").into_iter().chain(requests.into_checks("registration")).collect()
+}
+
+fn agents(facts: &Facts) -> Vec<Check> {
+    if facts.clusters.is_empty() {
+        return vec![warning("no cluster has joined", "Run: fleetctl cluster add NAME --context CONTEXT")];
+    }
+    let granted = facts.requests.iter().filter(|request| request.status.granted);
+    let registered: BTreeSet<_> =
+        granted.map(|request| Key::new(&Key::of(request).namespace, &request.status.cluster_name)).collect();
+    let mut groups = Groups::default();
+    for cluster in &facts.clusters {
+        groups.add(cluster, agent(cluster, registered.contains(&Key::of(cluster))));
+    }
+    groups.into_checks("cluster")
+}
+
+fn agent(cluster: &Cluster, is_registered: bool) -> Check {
+    let (status, agent) = (&cluster.status, &cluster.status.agent);
+    let see_log = "On the cluster, see the log of the Deployment fleet-agent.";
+    let conditions = [condition::PROCESSED, condition::IMPORTED, AGENT_MANAGED].map(|name| status.conditions.get(name));
+    let unmet = || conditions.into_iter().flatten().filter(|condition| !condition.is_true());
+    if let Some(failed) = unmet().find(|condition| condition.is_false()) {
+        problem(&failed.message, "")
+    } else if agent.last_seen.is_none() {
+        problem("no agent has checked in", see_log)
+    } else if !is_registered {
+        problem("the credential is revoked", "Run `fleetctl cluster add` again, or `fleetctl cluster remove`.")
+    } else if status.is_offline() {
+        problem("offline", see_log)
+    } else if let Some(waiting) = unmet().next() {
+        warning(&waiting.message, "")
+    } else if agent.version.is_empty() {
+        warning("Fleet's agent", format!("Annotate the Cluster with {AGENT_CHOICE}=fleet-rs to have it replaced."))
+    } else {
+        ok(format!("agent {} is checking in", agent.version))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn named<T: serde::de::DeserializeOwned>(name: &str, mut object: Value) -> T {
+        object["metadata"] = json!({"name": name, "namespace": "shops"});
+        from_value(object).unwrap()
+    }
+
+    fn healthy() -> Facts {
+        let agent = json!({"lastSeen": "2026-01-01T00:00:00Z", "version": "1"});
+        Facts {
+            now: "2026-01-01T00:00:00Z".parse().unwrap(),
+            deployments: vec![named(CONTROLLER, json!({"status": {"readyReplicas": 1}}))],
+            settings: Some(Ok(Settings {
+                api_server_url: "hub".into(),
+                api_server_ca: "pem".into(),
+                ..Settings::default()
+            })),
+            clusters: ["a", "b"].map(|name| named(name, json!({"status": {"agent": agent}}))).to_vec(),
+            requests: ["a", "b"]
+                .map(|name| named(name, json!({"status": {"granted": true, "clusterName": name}})))
+                .to_vec(),
+            ..Facts::default()
+        }
+    }
+
+    fn stale_lease() -> Lease {
+        named("fleet-controller-leader-election-shard", json!({"spec": {"renewTime": "2025-12-31T23:00:00.000000Z"}}))
+    }
+
+    #[rstest]
+    #[case(|_: &mut Facts| {}, None)]
+    #[case(|facts: &mut Facts| facts.deployments.clear(), Some("there is no controller"))]
+    #[case(|facts: &mut Facts| facts.deployments[0].status = None, Some("0 of 1 pods"))]
+    #[case(|facts: &mut Facts| facts.leases.push(stale_lease()), Some("no controller has led"))]
+    #[case(|facts: &mut Facts| facts.deployments.push(named("gitjob", json!({}))), Some("gitjob still runs"))]
+    #[case(|facts: &mut Facts| facts.shards = ["east".to_owned()].into(), Some("the shard east"))]
+    #[case(|facts: &mut Facts| facts.settings = Some(Err("line 3".into())), Some("line 3"))]
+    #[case(|facts: &mut Facts| facts.requests.clear(), Some("2 clusters (")) ]
+    #[case(|facts: &mut Facts| facts.clusters[1].status.display.state = "Offline".into(), Some("b): offline"))]
+    #[case(|facts: &mut Facts| facts.clusters[0].status.agent.version.clear(), Some("Fleet's agent"))]
+    #[case(|facts: &mut Facts| facts.tokens.push(named("t", json!({"status": {"secretName": "t"}}))), Some("no expiry"))]
+    fn each_fault_is_one_finding(#[case] spoil: fn(&mut Facts), #[case] expected: Option<&str>) {
+        let mut facts = healthy();
+        spoil(&mut facts);
+        let mut findings = installation(&facts);
+        findings.retain(|check| check.severity != Severity::Ok);
+        assert_eq!(findings.len(), expected.iter().len(), "{findings:?}");
+        assert!(expected.is_none_or(|words| findings[0].finding.contains(words)), "{findings:?}");
+    }
+}
