@@ -23,7 +23,7 @@ apiServerCA: ""
 # "strict" trusts only apiServerCA. "system-store" tries the image's public authorities first.
 agentTLSMode: system-store
 
-# A cluster is offline after three missed check-ins.
+# How often agents check in. A cluster is offline after about four missed check-ins.
 agentCheckinInterval: 1m
 # Keep agents on agentImage, through a Bundle per cluster.
 manageAgent: true
@@ -65,7 +65,7 @@ leaderElection:
 # Further controllers, as [{id: ..., nodeSelector: {...}}]. Each handles what is labelled fleet.cattle.io/shard-ref=ID.
 shards: []
 
-# Where the pod serves webhooks and metrics. Use "[::]" on a cluster that has only IPv6.
+# Where the pods serve webhooks, metrics and the dashboard. Use "[::]" on a cluster that has only IPv6.
 listenAddress: 0.0.0.0
 metrics:
   enabled: true
@@ -99,5 +99,9 @@ affinity: {}
 priorityClassName: ""
 extraArgs: []
 extraEnv: []
+extraLabels:
+  fleetController: {}
+extraAnnotations:
+  fleetController: {}
 # For platforms that assign users to pods themselves.
 disableSecurityContext: false

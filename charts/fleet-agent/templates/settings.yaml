@@ -15,12 +15,15 @@ data:
 {{- /* An upgrade needs no token: the agent has its own credential by then. */}}
 {{- if or .Values.token .Release.IsInstall }}
 ---
-# The agent trades this for a credential of its own, and then deletes it.
+# The agent trades this for a credential of its own, and then deletes it. Were it no hook, `helm --wait` would
+# wait for it for ever.
 apiVersion: v1
 kind: Secret
 metadata:
   name: fleet-agent-bootstrap
   namespace: {{ .Release.Namespace }}
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
 data:
   {{- range $key := list "token" "clusterNamespace" "systemRegistrationNamespace" }}
   {{ $key }}: {{ required (printf "%s is not set: pass the key \"values\" of a ClusterRegistrationToken's Secret with --values" $key) (get $.Values $key) | b64enc | quote }}

@@ -20,6 +20,12 @@ spec:
     metadata:
       labels:
         {{- include "fleet.selector" $shard.id | nindent 8 }}
+        {{- with $.Values.extraLabels.fleetController }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $.Values.extraAnnotations.fleetController }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: fleet-controller
       nodeSelector: {{ merge dict ($shard.nodeSelector | default dict) $.Values.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
