@@ -2,6 +2,8 @@
 
 pub mod explanation;
 pub mod standings;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

@@ -115,38 +115,53 @@ pub(crate) fn held(snapshot: &Snapshot, reason: &str, bundle: &Key, cluster: Opt
     }
 }
 
-/// The agent's errors come from Helm, kustomize and the API server as text, so the text picks the advice.
+/// The agent's errors come from Helm, kustomize and the API server as text, so the text picks the advice. Each phrase
+/// has a space in it, which keeps it from matching the name of a bundle or workload.
 fn refused(message: &str) -> Finding {
     const KNOWN: &[(&[&str], &str, &str)] = &[
-        (&["hook"], "A Helm hook failed", "Mend the hook and push. Its Job stays in the target cluster, with its log."),
         (
-            &["immutable"],
+            &["admission webhook", " is forbidden"],
+            "The target cluster forbids the change",
+            "Change the manifest so that it is allowed, or give the bundle's service account the right that is named. \
+             The deploy is retried by itself.",
+        ),
+        (
+            &["install hook ", "upgrade hook ", "rollback hook ", "delete hook "],
+            "A Helm hook failed",
+            "Mend the hook and push. Its Job stays in the target cluster, with its log.",
+        ),
+        (
+            &[" is immutable", " are immutable"],
             "The change touches a field that cannot be changed",
             "Nothing was written. Revert that field in git, or have the object made anew.",
         ),
         (
-            &["forbidden"],
-            "The target cluster forbids the change",
-            "Give the bundle's service account the right that is named, or change the manifest so that it is allowed. \
-             The deploy is retried by itself.",
-        ),
-        (
-            &["valuesfrom"],
+            &["helm.valuesFrom: "],
             "The Helm values cannot be read",
             "Create or mend that object in the target cluster, or correct helm.valuesFrom in fleet.yaml.",
         ),
-    ];
-    let message = message.to_lowercase();
-    let known = KNOWN.iter().find(|(words, ..)| words.iter().any(|word| message.contains(word)));
-    let (title, next) = known.map_or(
         (
-            "The bundle cannot be deployed",
-            "Mend what the message names; the deploy is retried by itself. `fleetctl lint` finds most faults in a \
-             checkout before they are pushed.",
+            &["does not serve the kind"],
+            "The target cluster lacks a kind",
+            "Correct its apiVersion and kind in git, or install its CRD: in this bundle, or in one that dependsOn names.",
         ),
+        (
+            &["not declared in schema", " is invalid: ", "typed patch object"],
+            "The target cluster finds an object invalid",
+            "Correct that field in git and push; `kubectl explain KIND` lists the fields that it takes.",
+        ),
+        (
+            &["invalid YAML", "execution error at", "parse error"],
+            "The bundle's files cannot be rendered",
+            "Mend that file, or the values that it is given, and push. `fleetctl lint` shows the same in a checkout.",
+        ),
+    ];
+    let known = KNOWN.iter().find(|(phrases, ..)| phrases.iter().any(|phrase| message.contains(phrase)));
+    let (title, next) = known.map_or(
+        (&"The bundle cannot be deployed", &"Mend what the message names. The deploy is retried by itself."),
         |(_, title, next)| (title, next),
     );
-    Finding::new(Verdict::Failed, title, next)
+    Finding::new(Verdict::Failed, *title, *next)
 }
 
 fn dependency(snapshot: &Snapshot, placement: &Placement<'_>) -> Finding {

@@ -141,6 +141,7 @@ pub(crate) fn problem(subject: &Subject, problem: &Problem) -> Finding {
     let edit = command(&["kubectl", "edit", subject.kind.word(), &subject.key.name, "-n", &subject.key.namespace]);
     let failed = |title: &str, next: &str| Finding::new(Verdict::Failed, title, next);
     let finding = match problem.reason.as_str() {
+        reason::PROGRESSING => Finding::new(Verdict::Progressing, "The hub is working on it", "This takes seconds."),
         reason::PAUSED => {
             Finding::new(Verdict::Paused, "A pause holds a removal back", "It goes ahead when the pause ends.")
                 .running(subject.command("resume"))

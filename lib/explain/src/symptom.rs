@@ -102,6 +102,8 @@ impl<'a> Symptom<'a> {
         let lines = |text: &str| text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
         match self {
             Self::Offline | Self::NeverSeen | Self::Unanswered => Vec::new(),
+            // The title says as much, and says it of the right object.
+            Self::Held { reason: reason::PAUSED | reason::CLUSTER_PAUSED, .. } => Vec::new(),
             Self::Held { message, .. } | Self::Refused { message, .. } => lines(message),
             Self::Waiting { message, .. } | Self::Other { message, .. } => lines(message),
             Self::Unhealthy(NonReadyStatus { cause: Some(cause), .. }) => lines(&cause.message),
@@ -140,8 +142,13 @@ impl<'a> Symptom<'a> {
 fn waiting_by_its_words(message: &str) -> Symptom<'_> {
     let reason = match message {
         _ if message.is_empty() || message.starts_with("waiting for the agent") => return Symptom::Unanswered,
-        _ if message.contains("depend") || message.contains("no bundles matching") => reason::WAITING_FOR_DEPENDENCY,
-        _ if message.contains("hook") => reason::WAITING_FOR_HOOK,
+        _ if message.contains(" dependsOn")
+            || message.starts_with("dependent bundle")
+            || message.contains("no bundles matching") =>
+        {
+            reason::WAITING_FOR_DEPENDENCY
+        }
+        _ if message.contains(" hook ") => reason::WAITING_FOR_HOOK,
         _ => reason::PROGRESSING,
     };
     Symptom::Waiting { reason, message }

@@ -219,3 +219,25 @@ fn ready_deployments_do_not_overrule_the_hub(#[case] status: Value, #[case] expe
     );
     assert_eq!(hub.why("web"), [expected]);
 }
+
+#[rstest]
+#[case::a_name_is_no_clue(
+    "failed to apply job.batch hook/immutable-forbidden: timeout",
+    "The bundle cannot be deployed"
+)]
+#[case::a_webhook_is_no_hook(
+    "admission webhook \"policy\" denied the request",
+    "The target cluster forbids the change"
+)]
+#[case::unknown_kind("this cluster does not serve the kind Queue in a.test/v1", "The target cluster lacks a kind")]
+fn the_words_of_an_error_pick_its_advice(#[case] message: &str, #[case] title: &str) {
+    let mut hub = Hub::default();
+    hub.cluster("one", json!({})).bundle("web", (0, 1), json!({}), json!({}));
+    hub.deployment(
+        "web",
+        "one",
+        json!({}),
+        json!({"conditions": [{"type": "Deployed", "status": "False", "message": message}]}),
+    );
+    assert_eq!(hub.why("web"), [format!("Failed: {title} (1)")]);
+}
