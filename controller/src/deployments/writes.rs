@@ -1,7 +1,7 @@
 //! The writes that create, change and remove one deployment. Each can be repeated after a crash.
 
 use anyhow::{Context, Result, bail};
-use fleet_crds::labels::finalizer;
+use fleet_crds::labels::{self, finalizer};
 use fleet_crds::{BundleDeployment, BundleRemoval, BundleSpec, Key};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::PartialObjectMeta;
@@ -26,10 +26,8 @@ impl Deployer {
     ) -> Result<()> {
         let Write { existing, mut wanted, values, copy_along, .. } = write;
         let existing = existing.as_deref();
-        if let Some(owner) =
-            self.deployments.get(&Key::of(&wanted)).and_then(|other| other.bundle()).filter(|owner| owner != bundle)
-        {
-            bail!("the Bundle {owner} has the same name and is already deployed to this cluster: rename one of them");
+        if let Some(other) = self.deployments.get(&Key::of(&wanted)) {
+            ensure_belongs_to(bundle, &other)?;
         }
         wanted.metadata.uid = existing.and_then(ResourceExt::uid);
         let had_values = !wanted.spec.values_hash.is_empty();
@@ -55,8 +53,12 @@ impl Deployer {
         let api = self.api_beside::<BundleDeployment>(&wanted);
         debug!(deployment = %Key::of(&wanted), id = wanted.spec.deployment_id, "writing");
         let Some(uid) = wanted.uid() else {
-            let created =
-                api.create(&PostParams::default(), &wanted).await.context("failed to create the BundleDeployment")?;
+            let created = match api.create(&PostParams::default(), &wanted).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                    return self.adopt(bundle, &wanted).await;
+                }
+                outcome => outcome.context("failed to create the BundleDeployment")?,
+            };
             self.deployments.remember(created.clone());
             // Only now can it own them.
             return attach(&created).await;
@@ -73,6 +75,18 @@ impl Deployer {
         if had_values && wanted.spec.values_hash.is_empty() {
             self.delete_values(&wanted).await.context("failed to delete its values Secret")?;
         }
+        Ok(())
+    }
+
+    /// A shard does not see the deployments of a Bundle that has just moved to it, until they carry its label.
+    async fn adopt(&self, bundle: &Key, wanted: &BundleDeployment) -> Result<()> {
+        let (api, name) = (self.api_beside::<BundleDeployment>(wanted), wanted.name_any());
+        let live = api.get(&name).await.context("failed to read the BundleDeployment")?;
+        ensure_belongs_to(bundle, &live)?;
+        let labels = json!({labels::SHARD: labels::get(wanted, labels::SHARD)});
+        let patch = Patch::Merge(json!({"metadata": {"uid": live.uid(), "labels": labels}}));
+        let written = api.patch(&name, &PatchParams::default(), &patch).await;
+        self.deployments.remember(written.context("failed to move the BundleDeployment to this shard")?);
         Ok(())
     }
 
@@ -119,6 +133,16 @@ impl Deployer {
 
     fn api_beside<K: Kind>(&self, object: &impl Kind) -> Api<K> {
         Api::namespaced(self.hub.client.clone(), &object.namespace().unwrap_or_default())
+    }
+}
+
+fn ensure_belongs_to(bundle: &Key, deployment: &BundleDeployment) -> Result<()> {
+    match deployment.bundle() {
+        Some(owner) if owner == *bundle => Ok(()),
+        Some(owner) => {
+            bail!("the Bundle {owner} has the same name and is already deployed to this cluster: rename one")
+        }
+        None => bail!("a BundleDeployment of this name that belongs to no Bundle is in the way: delete it"),
     }
 }
 

@@ -129,7 +129,9 @@ impl<'a> Source<'a> {
             status.conditions.set(condition, now);
         }
         let shorten = |problem: Problem| Problem { message: shortened(problem.message, 1024), ..problem };
-        status.problems = problems.into_iter().take(LISTED_PROBLEMS).map(shorten).collect();
+        // A Bundle that only waits, as for its values Secret, is in the Ready message but is no fault.
+        let faults = problems.into_iter().filter(|problem| problem.reason != reason::PROGRESSING);
+        status.problems = faults.take(LISTED_PROBLEMS).map(shorten).collect();
         add_details(&mut status, ledger, book);
         Some(status)
     }

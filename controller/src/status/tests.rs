@@ -350,6 +350,18 @@ fn a_failed_fetch_is_not_ready_and_keeps_the_counts() {
 }
 
 #[test]
+fn a_bundle_that_waits_for_its_values_is_no_fault() {
+    let mut model = ready_model(1, 1);
+    let (mut targeting, desires) = model.passes[&0].clone();
+    targeting.problem =
+        Some(Problem { reason: reason::PROGRESSING.into(), message: "waiting".into(), ..Default::default() });
+    model.ledger.set_targeting(&bundle(0), targeting, desires);
+    assert_eq!(verdict(&mut model), "False Progressing: Bundle app-0: waiting");
+    let status = &model.git_repo.status.common;
+    assert!(status.problems.is_empty() && status.conditions.is_false(STALLED));
+}
+
+#[test]
 fn no_target_is_ready_and_says_so() {
     assert_eq!(verdict(&mut ready_model(1, 0)), "True NoTargets: no cluster matches its targets");
 }

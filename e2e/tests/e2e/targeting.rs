@@ -200,4 +200,11 @@ fn a_restart_writes_nothing_and_a_shard_handles_only_its_own() {
     until_eq("the Cluster", || hub.get("Cluster", "shop")["status"]["display"]["readyBundles"].take(), "2/2");
     assert_eq!(shop.deployment("sharded")["metadata"]["labels"]["fleet.cattle.io/shard-ref"], "west");
     assert_eq!(versions(), before);
+
+    let uid = shop.hub.uid("BundleDeployment", "app");
+    hub.patch("GitRepo", "app", label);
+    app.commit(files! {"a.yaml" => config_map("a", "2")});
+    app.until_ready();
+    let moved = shop.deployment("app")["metadata"].take();
+    assert_eq!((&moved["labels"]["fleet.cattle.io/shard-ref"], &moved["uid"]), (&json!("west"), &json!(uid)));
 }
