@@ -45,13 +45,11 @@ pub struct RollUp {
     /// Apart from the rest, so that a GitRepo's Ready never queues behind a thousand Clusters.
     sources: Queue<Subject>,
     others: Queue<Subject>,
-    recorder: Recorder,
 }
 
 impl RollUp {
     pub fn new(hub: Arc<Hub>, roster: Arc<Roster>) -> Arc<Self> {
         Arc::new(Self {
-            recorder: Recorder::new(hub.client.clone(), "fleet-controller".into()),
             ledger: Mutex::default(),
             pacer: Mutex::default(),
             liveness: Mutex::default(),
@@ -241,7 +239,9 @@ impl RollUp {
     /// Events are a courtesy: the next status does not wait for them, and a lost one is not sent again.
     fn publish(&self, object: &impl Resource<DynamicType = ()>, events: impl IntoIterator<Item = Option<Event>>) {
         for event in events.into_iter().flatten() {
-            let (recorder, reference) = (self.recorder.clone(), object.object_ref(&()));
+            // A recorder that is kept folds Events of one reason into the first, with that one's commit and message.
+            let recorder = Recorder::new(self.hub.client.clone(), "fleet-controller".into());
+            let reference = object.object_ref(&());
             info!(kind = reference.kind, object = %Key::of(object), reason = event.reason, note = ?event.note.as_deref().unwrap_or_default());
             tokio::spawn(async move {
                 if let Err(error) = recorder.publish(&event, &reference).await {

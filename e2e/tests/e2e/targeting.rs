@@ -47,6 +47,10 @@ fn status_rolls_up_to_every_kind_and_kubectl_can_wait_on_it() {
         let reasons: Vec<_> = hub.list("Event", "").into_iter().map(|mut event| event["reason"].take()).collect();
         ["NewCommit", "ErrApplied", "Ready"].iter().all(|reason| reasons.contains(&json!(reason)))
     });
+    let commit = app.commit(files! {"a.yaml" => config_map("a", "2")});
+    until("the next commit has an Event of its own", || {
+        hub.list("Event", "").iter().any(|event| event["message"] == commit)
+    });
 }
 
 #[test]
