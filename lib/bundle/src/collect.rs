@@ -1,6 +1,6 @@
 //! Gathers the files below a folder, less hidden and ignored ones, within the limits of one bundle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     EntryKind, Problem, fleet_yaml,
@@ -40,7 +40,7 @@ impl Collected {
 
 struct Walk<'a> {
     repository: &'a Repository<'a>,
-    left_out: &'a [String],
+    left_out: &'a BTreeSet<String>,
     rules: Vec<Rule>,
     ancestors: Vec<String>,
     collected: Collected,
@@ -56,7 +56,7 @@ impl Collector {
         &mut self,
         repository: &Repository,
         folder: &Found,
-        left_out: &[String],
+        left_out: &BTreeSet<String>,
     ) -> Result<Collected, Problem> {
         let mut walk =
             Walk { repository, left_out, rules: Vec::new(), ancestors: Vec::new(), collected: Collected::default() };

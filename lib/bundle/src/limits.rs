@@ -12,6 +12,8 @@ pub const BUNDLE_ENTRIES: usize = 50_000;
 pub const SEARCHED_FOLDERS: usize = 200_000;
 /// A file that the reader itself parses: options, values, ignore rules, chart metadata.
 pub const SETTINGS_BYTES: u64 = 4 * MIB;
+/// Keys and list items of a `fleet.yaml`, less those nested within Helm values.
+pub const OPTIONS: usize = 50_000;
 /// The values of a bundle, which must fit in a Secret.
 pub const VALUES_BYTES: usize = MIB as usize;
 /// Folders within folders.

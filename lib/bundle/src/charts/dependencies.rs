@@ -92,7 +92,7 @@ impl Completer<'_> {
             let wanted = wanted.ok_or_else(|| blame("lies outside the repository".into()))?;
             let found = self.repository.find(&wanted)?.filter(|found| found.is_folder);
             let found = found.ok_or_else(|| blame(format!("is missing: there is no folder {wanted}")))?;
-            let mut files = self.collector.folder(self.repository, &found, &[])?.whole()?;
+            let mut files = self.collector.folder(self.repository, &found, &BTreeSet::new())?.whole()?;
             self.complete_at(&mut files, "", &found.path, depth + 1)?;
             return Ok(files.into_iter().map(|(file, bytes)| (path::join(name, &file), bytes)).collect());
         }

@@ -22,6 +22,9 @@ const TOP_LEVEL_ONLY: [&str; 7] = [
     "helm/disableDependencyUpdate",
 ];
 
+/// Comparing all with all would be slow for a generated file with one for each cluster.
+const COMPARED_CUSTOMIZATIONS: usize = 100;
+
 struct Advice<'a> {
     fleet_yaml: &'a FleetYaml,
     places: &'a Places,
@@ -161,7 +164,7 @@ impl Advice<'_> {
         for (index, (at, customization)) in all.iter().enumerate() {
             let shadow = all
                 .iter()
-                .take(index)
+                .take(index.min(COMPARED_CUSTOMIZATIONS))
                 .find(|(_, earlier)| first_only && covers(&earlier.matcher, &customization.matcher));
             if let Some(reason) = impossibility(&customization.matcher) {
                 self.warn(at, format!("this customization can never match: {reason}"));

@@ -156,8 +156,8 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(Fleet
     };
     warnings.extend(slips(file, &text, &documents));
     let schema = schema::for_reading();
-    let mut fitter = shape::Fitter { file, text: &text, document, schema, warnings, lines: BTreeMap::new() };
-    let fitted = fitter.fit(&document.value, schema, &shape::Position::default())?;
+    let mut fitter = shape::Fitter { file, text: text.lines().collect(), schema, warnings, lines: BTreeMap::new() };
+    let fitted = fitter.fit(&document.value, schema, &shape::Position::root(&document.outline))?;
     let fleet_yaml = serde_json::from_value(fitted).map_err(|error| Problem::new(file, error.to_string()))?;
     Ok((fleet_yaml, Places { file: file.to_owned(), lines: fitter.lines }))
 }

@@ -1,19 +1,18 @@
 //! Fits a YAML document to the schema of `fleet.yaml`, as leniently as Fleet reads it, and says what it let pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use fleet_gocompat::{
     json,
-    yaml::{self, Document},
+    yaml::{self, Outline},
 };
 use serde_json::{Map, Value};
 
-use crate::{Problem, problem::suggestion};
+use crate::{Problem, limits, problem::suggestion};
 
 pub(super) struct Fitter<'a> {
     pub file: &'a str,
-    pub text: &'a str,
-    pub document: &'a Document,
+    pub text: Vec<&'a str>,
     pub schema: &'a Value,
     pub warnings: &'a mut Vec<Problem>,
     /// By JSON pointer into the fitted value.
@@ -21,31 +20,33 @@ pub(super) struct Fitter<'a> {
 }
 
 /// A position in the document as written and in the fitted value, which differ in the case of keys.
-#[derive(Default)]
-pub(super) struct Position {
-    written: String,
+pub(super) struct Position<'a> {
+    line: usize,
+    /// None within what an alias brings in.
+    children: &'a [(String, Outline)],
     fitted: String,
     /// As people write it: `targetCustomizations[0].helm`.
     shown: String,
 }
 
-impl Position {
-    fn key(&self, written: &str, fitted: &str) -> Self {
+impl<'a> Position<'a> {
+    pub fn root(outline: &'a Outline) -> Self {
+        Self { line: outline.line, children: &outline.children, fitted: String::new(), shown: String::new() }
+    }
+
+    fn key(&self, outline: Option<&'a Outline>, written: &str, fitted: &str) -> Self {
         let dot = if self.shown.is_empty() { "" } else { "." };
-        Self {
-            written: format!("{}/{}", self.written, escape(written)),
-            fitted: format!("{}/{}", self.fitted, escape(fitted)),
-            shown: format!("{}{dot}{written}", self.shown),
-        }
+        self.child(outline, &escape(fitted), format!("{}{dot}{written}", self.shown))
     }
 
     fn item(&self, index: usize) -> Self {
-        let Self { written, fitted, shown } = self;
-        Self {
-            written: format!("{written}/{index}"),
-            fitted: format!("{fitted}/{index}"),
-            shown: format!("{shown}[{index}]"),
-        }
+        let outline = self.children.get(index).map(|(_, outline)| outline);
+        self.child(outline, &index.to_string(), format!("{}[{index}]", self.shown))
+    }
+
+    fn child(&self, outline: Option<&'a Outline>, step: &str, shown: String) -> Self {
+        let (line, children) = outline.map_or((self.line, &[][..]), |outline| (outline.line, &outline.children));
+        Self { line, children, fitted: format!("{}/{step}", self.fitted), shown }
     }
 }
 
@@ -56,7 +57,10 @@ pub(crate) fn escape(key: &str) -> String {
 impl Fitter<'_> {
     /// Keys get their proper case, unknown keys and nulls go, and numbers or booleans become text where text belongs.
     pub fn fit(&mut self, value: &Value, schema: &Value, at: &Position) -> Result<Value, Problem> {
-        self.lines.insert(at.fitted.clone(), self.document.line_of(&at.written));
+        self.lines.insert(at.fitted.clone(), at.line);
+        if self.lines.len() + self.warnings.len() > limits::OPTIONS {
+            return Err(self.problem(at, format!("the file sets more than the limit of {} options", limits::OPTIONS)));
+        }
         let types = types(schema);
         let allows = |name| types.contains(&name);
         let fitted = match value {
@@ -103,15 +107,18 @@ impl Fitter<'_> {
         at: &Position,
     ) -> Result<Map<String, Value>, Problem> {
         let mut fitted = Map::new();
+        let outlines: HashMap<_, _> = at.children.iter().map(|(key, outline)| (key, outline)).collect();
         for (key, value) in entries {
+            let outline = outlines.get(key).copied();
             let Some(properties) = schema["properties"].as_object() else {
-                fitted.insert(key.clone(), self.fit(value, &schema["additionalProperties"], &at.key(key, key))?);
+                fitted
+                    .insert(key.clone(), self.fit(value, &schema["additionalProperties"], &at.key(outline, key, key))?);
                 continue;
             };
             match properties.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
                 Some(_) if value.is_null() => {}
                 Some((name, schema)) => {
-                    let at = at.key(key, name);
+                    let at = at.key(outline, key, name);
                     if fitted.insert(name.clone(), self.fit(value, schema, &at)?).is_some() {
                         self.warn(&at, format!("{} is set twice, in different case; only this one counts", at.shown));
                     }
@@ -120,10 +127,13 @@ impl Fitter<'_> {
                 None if at.shown.is_empty() && key.starts_with("x-") => {}
                 None => {
                     let hint = match suggestion(key, properties.keys().map(String::as_str)) {
-                        nearest if nearest.is_empty() => self.proper_place(key),
-                        nearest => nearest,
+                        nearest if !nearest.is_empty() => nearest,
+                        _ if properties.contains_key("matchLabels") => {
+                            "; put it under matchLabels, or the selector matches too much".into()
+                        }
+                        _ => self.proper_place(key),
                     };
-                    let at = at.key(key, key);
+                    let at = at.key(outline, key, key);
                     self.warn(&at, format!("the unknown key {:?} has no effect{hint}", at.shown));
                 }
             }
@@ -153,7 +163,7 @@ impl Fitter<'_> {
     /// YAML reads `1.10` as a number, which comes back as `1.1`.
     fn spell(&mut self, value: &Value, at: &Position) -> Result<String, Problem> {
         let spelling = json::to_string(value).unwrap_or_default();
-        let line = self.text.lines().nth(self.document.line_of(&at.written).saturating_sub(1)).unwrap_or_default();
+        let line = self.text.get(at.line.saturating_sub(1)).copied().unwrap_or_default();
         if !line.split([' ', '\t', ',', '[', ']', '{', '}', ':']).any(|word| word == spelling || word.starts_with('*'))
         {
             let message = format!("{} is read as {spelling}; put it in quotes to keep its spelling", at.shown);
@@ -167,7 +177,7 @@ impl Fitter<'_> {
     }
 
     fn problem(&self, at: &Position, message: String) -> Problem {
-        Problem::new(self.file, message).at(self.document.line_of(&at.written))
+        Problem::new(self.file, message).at(at.line)
     }
 
     fn warn(&mut self, at: &Position, message: String) {

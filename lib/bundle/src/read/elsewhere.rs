@@ -92,7 +92,7 @@ impl Reader<'_> {
     pub(super) fn carry_folder(&mut self, folder: &str, carried: &mut Files) -> Result<(), Problem> {
         let Some(found) = self.repository.find(folder)?.filter(|found| found.is_folder) else { return Ok(()) };
         let own = path::within(&self.folder.path, folder).map(str::to_owned);
-        let left_out: Vec<_> = own.into_iter().chain(["fleet.yaml".to_owned()]).collect();
+        let left_out: BTreeSet<_> = own.into_iter().chain(["fleet.yaml".to_owned()]).collect();
         let files = self.collector.folder(self.repository, &found, &left_out)?.whole()?;
         carried.extend(files.into_iter().map(|(name, bytes)| (path::join(folder, &name), bytes)));
         Ok(())

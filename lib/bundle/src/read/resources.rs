@@ -57,18 +57,18 @@ impl Reader<'_> {
     }
 
     /// The files that become options. Fleet also drops a top-level file that shares only its name with one.
-    fn left_out(&mut self, fleet_yaml: &FleetYaml) -> Result<Vec<String>, Problem> {
-        let mut names = vec!["fleet.yaml".to_owned(), self.folder.options_file.clone()];
+    fn left_out(&mut self, fleet_yaml: &FleetYaml) -> Result<BTreeSet<String>, Problem> {
+        let mut names = BTreeSet::from(["fleet.yaml".to_owned(), self.folder.options_file.clone()]);
         let listed =
             || fleet_yaml.all_options().filter_map(|(at, options)| Some((at, &options.helm.as_ref()?.values_files)));
+        let paths = listed().flat_map(|(_, files)| files).filter_map(|file| path::resolve(&self.folder.path, file));
+        let paths: BTreeSet<_> = paths.collect();
         for (at, files) in listed() {
             for (index, written) in files.iter().enumerate() {
                 let name = path::split(written).1;
                 names.extend([written.clone(), name.to_owned()]);
                 let namesake = path::join(&self.folder.path, name);
-                let mut all = listed().flat_map(|(_, files)| files);
-                let is_listed = all.any(|file| path::resolve(&self.folder.path, file).as_ref() == Some(&namesake));
-                if !is_listed && !name.is_empty() && self.repository.find(&namesake)?.is_some() {
+                if !paths.contains(&namesake) && !name.is_empty() && self.repository.find(&namesake)?.is_some() {
                     let message = format!(
                         "{namesake} is left out of the bundle, since it has the name of this values file; rename one"
                     );
@@ -79,7 +79,7 @@ impl Reader<'_> {
         Ok(names)
     }
 
-    fn own_files(&mut self, left_out: &[String]) -> Result<Collected, Problem> {
+    fn own_files(&mut self, left_out: &BTreeSet<String>) -> Result<Collected, Problem> {
         let folder = &self.folder.path;
         let found = self.repository.find(folder)?.filter(|found| found.is_folder);
         let found = found.ok_or_else(|| Problem::new(folder, "this folder does not exist"))?;
@@ -112,7 +112,7 @@ impl Reader<'_> {
         &mut self,
         at: &str,
         helm: &HelmOptions,
-        left_out: &[String],
+        left_out: &BTreeSet<String>,
         complete: bool,
     ) -> Result<Files, Problem> {
         let places = self.places;

@@ -1,6 +1,6 @@
 //! Warns of options that the bundle's files leave without effect, so that it deploys in another style than was meant.
 
-use fleet_crds::BundleDeploymentOptions;
+use fleet_crds::{BundleDeploymentOptions, HelmOptions};
 
 use super::{
     Reader,
@@ -16,11 +16,14 @@ use crate::{
 
 impl Reader<'_> {
     pub(super) fn check_style(&mut self, fleet_yaml: &FleetYaml, files: &Files) {
+        let BundleDeploymentOptions { helm, kustomize, .. } = fleet_yaml.options.clone();
+        let helm = helm.map(|helm| HelmOptions { values: None, ..helm });
+        let top_level = BundleDeploymentOptions { helm, kustomize, ..BundleDeploymentOptions::default() };
         // The top level's options serve every customization too, so they are idle only if none can use them.
         let variants: Vec<_> = fleet_yaml
             .all_options()
             .map(|(at, own)| {
-                let mut merged = fleet_yaml.options.clone();
+                let mut merged = top_level.clone();
                 options::overlay(&mut merged, own);
                 let (chart, kustomization) =
                     (self.has_chart(&merged, files), self.has(files, dir(&merged), KUSTOMIZATION_FILES[0]));

@@ -98,6 +98,10 @@ fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
 #[case("defaultNamespace: My_Shop", "fleet.yaml:1: no namespace can be named")]
 #[case("helm:\n  values:\n    image:\n      tag:\u{a0}v2", "fleet.yaml:4: a no-break space")]
 #[case("helm:\n  values:\n    notice: |\n      Note:\u{a0}fermé", "")]
+#[case(
+    "overrideTargets:\n- clusterSelector:\n    env: a",
+    "fleet.yaml:3: the unknown key \"overrideTargets[0].clusterSelector.env\" has no effect; put it under matchLabels"
+)]
 fn slips_deploy_with_a_warning(#[case] options: &str, #[case] expected: &str) {
     assert_finding(&with_chart(options).unwrap().warnings, expected);
 }
@@ -146,6 +150,12 @@ fn options_that_the_files_leave_idle(#[case] options: &str, #[case] expected: &s
 )]
 fn customizations_that_can_never_match(#[case] first: &str, #[case] second: &str, #[case] expected: &str) {
     assert_finding(&with_chart(&format!("targetCustomizations:\n- {first}\n- {second}")).unwrap().warnings, expected);
+}
+
+#[test]
+fn too_many_options_are_refused() {
+    let options = format!("yaml:\n  overlays: [{}]", "a,".repeat(limits::OPTIONS));
+    assert_finding(&[with_chart(&options).unwrap_err()], "fleet.yaml:2: the file sets more than the limit of 50000");
 }
 
 #[test]
