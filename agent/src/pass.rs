@@ -13,7 +13,7 @@ use crate::api::Api;
 use crate::halt::{Halt, Result, Topic};
 use crate::object::ObjectRef;
 use crate::release::{History, ReleaseKey};
-use crate::watches::Following;
+use crate::watches::{Following, LastWords};
 
 /// How many requests one deployment has under way at a time.
 pub const PARALLEL_REQUESTS: usize = 8;
@@ -123,7 +123,7 @@ impl<'a> Pass<'a> {
         self.memory.following.remove(reference);
     }
 
-    pub fn last_words(&self, reference: &ObjectRef) -> Option<Value> {
+    pub fn last_words(&self, reference: &ObjectRef) -> Option<LastWords> {
         self.memory.following.get(reference)?.last_words()
     }
 

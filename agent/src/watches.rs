@@ -38,7 +38,15 @@ struct Shared {
     followers: Mutex<HashSet<String>>,
     /// `None` until the first list has succeeded or failed.
     started: watch::Sender<Option<Result<(), String>>>,
-    last_words: Mutex<Option<Value>>,
+    last_words: Mutex<Option<LastWords>>,
+}
+
+/// A Job or Pod as last seen. One with a short time to live may be gone before anyone has read its result.
+#[derive(Clone)]
+pub struct LastWords {
+    pub object: Value,
+    /// The watch has caught up with its deletion, so no later state is on its way.
+    pub are_final: bool,
 }
 
 /// One deployment's interest in one object; it ends when this is dropped.
@@ -89,8 +97,7 @@ impl Watches {
 }
 
 impl Following {
-    /// A Job or Pod as last seen. One with a short time to live may be gone before anyone has read its result.
-    pub fn last_words(&self) -> Option<Value> {
+    pub fn last_words(&self) -> Option<LastWords> {
         self.watch.shared.last_words.lock().clone()
     }
 }
@@ -107,7 +114,11 @@ async fn run(api: kube::Api<DynamicObject>, reference: ObjectRef, shared: Arc<Sh
     let mut events = watcher::watcher(api, only_this).default_backoff().boxed();
     while let Some(event) = events.next().await {
         if let (true, Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object))) = (runs, &event) {
-            *shared.last_words.lock() = serde_json::to_value(object).ok();
+            let are_final = matches!(&event, Ok(Event::Delete(_)));
+            *shared.last_words.lock() = serde_json::to_value(object).ok().map(|object| LastWords { object, are_final });
+        } else if matches!(&event, Ok(Event::Init)) {
+            // A new list tells of no deletions; it brings the object back only if that still exists.
+            shared.last_words.lock().iter_mut().for_each(|last| last.are_final = true);
         }
         let has_started = matches!(*shared.started.borrow(), Some(Ok(())));
         match event {

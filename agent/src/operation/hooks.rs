@@ -119,7 +119,10 @@ impl Hook<'_> {
             pass.follow(&reference).await?;
         }
         let found = pass.get(&reference).await?;
-        let expired = pass.last_words(&reference).filter(|last| is_this_run(last) && phase(last) != Phase::Running);
+        // Only a run that is known to have vanished unfinished is started again.
+        let last_words =
+            pass.last_words(&reference).filter(|last| !last.are_final || phase(&last.object) != Phase::Running);
+        let expired = last_words.map(|last| last.object).filter(is_this_run);
         let live = match found.clone().filter(is_this_run).or(expired) {
             Some(live) => live,
             None => self.start(pass, release, found, &stamp).await?,

@@ -55,7 +55,7 @@ fn a_newer_commit_lets_a_running_hook_end() {
     let app = world().app("hooks-running");
     let migration = |image| files! {"hook.yaml" => hook(job("migrate", image), "pre-install")};
     app.deploy(migration("task-endless:1") + files! {"a.yaml" => config_map("a", "1")}, json!({}));
-    app.until_says(&["migrate"]);
+    until("the hook has its pod", || !app.one.list("Pod", "app=migrate").is_empty());
     let running = app.one.uid("Job", "migrate");
     app.commit(migration("task:2"));
     app.until_says(&["of revision 1 to end"]);
