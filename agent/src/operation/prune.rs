@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
+use fleet_render::order::{Rank, uninstall_rank};
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 use crate::api::Dependents;
 use crate::halt::{Halt, Result, Topic};
@@ -25,22 +27,25 @@ pub fn departed(mut earlier: Vec<Item>, current: &[Item]) -> Vec<Item> {
 /// Deletes, in uninstall order, those objects that are still the release's and that no bundle wants.
 /// Returns the ones whose deletion has been accepted but is not over.
 pub async fn remove(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item]) -> Result<Vec<ObjectRef>> {
-    let mut unwanted: Vec<&ObjectRef> = items
-        .iter()
-        .filter(|item| !ownership::is_kept(&item.body) && !is_wanted(pass, &item.reference))
-        .map(|item| &item.reference)
-        .collect();
-    unwanted.sort_by_key(|reference| fleet_render::order::uninstall_rank(&reference.kind));
+    let mut unwanted: Vec<&Item> =
+        items.iter().filter(|item| !ownership::is_kept(&item.body) && !is_wanted(pass, &item.reference)).collect();
+    unwanted.sort_by_cached_key(|item| turn(&item.reference.kind, &item.body));
 
     let mut lingering = Vec::new();
-    for batch in unwanted.chunk_by(|a, b| a.kind == b.kind) {
-        let requests: Vec<_> = batch.iter().map(|reference| remove_one(pass, release, reference)).collect();
+    for batch in unwanted.chunk_by(|a, b| turn(&a.reference.kind, &a.body) == turn(&b.reference.kind, &b.body)) {
+        let requests: Vec<_> = batch.iter().map(|item| remove_one(pass, release, &item.reference)).collect();
         let outcomes: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
-        for (reference, lingers) in batch.iter().zip(outcomes) {
-            lingering.extend(lingers?.then(|| (*reference).clone()));
+        for (item, lingers) in batch.iter().zip(outcomes) {
+            lingering.extend(lingers?.then(|| item.reference.clone()));
         }
     }
     Ok(lingering)
+}
+
+/// An aggregated ClusterRole goes before its parts. Deleting a part makes Kubernetes apply the role's rules anew, and
+/// if the role is deleted at that moment, this brings it back without an owner.
+fn turn(kind: &str, body: &Value) -> (Rank, bool) {
+    (uninstall_rank(kind), body["aggregationRule"].is_null())
 }
 
 /// Deleting a namespace deletes all that is in it, so it counts as wanted while any bundle has something there.
@@ -73,5 +78,19 @@ async fn remove_one(pass: &Pass<'_>, release: &ReleaseKey, reference: &ObjectRef
             Err(error) if error.code() == 409 && attempts.next().is_some() => {}
             Err(error) => return Err(Halt::request(Topic::Deletion, format_args!("delete {reference}"), &error)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::turn;
+
+    #[test]
+    fn an_aggregated_role_goes_after_its_bindings_and_before_its_parts() {
+        let aggregated = turn("ClusterRole", &json!({"aggregationRule": {"clusterRoleSelectors": []}}));
+        assert!(turn("ClusterRoleBinding", &json!({})) < aggregated);
+        assert!(aggregated < turn("ClusterRole", &json!({"rules": []})));
     }
 }
