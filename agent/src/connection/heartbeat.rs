@@ -40,7 +40,7 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
                         warn!("failed to check in with the hub: {}", describe(&error));
                     }
                     sleep(backoff(failures, interval)).await;
-                    if is_refusal(&error) && HubConnection::open(hub.credential.clone(), &hub.settings).await.is_err() {
+                    if is_refusal(&error) {
                         return;
                     }
                     continue;

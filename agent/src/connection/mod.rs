@@ -118,7 +118,7 @@ impl HubConnection {
                 grant.cluster_namespace,
                 grant.cluster_name
             ),
-            Err(error) => bail!("cannot reach the hub at {url}: {}", describe(&error)),
+            Err(error) => bail!("cannot use the hub at {url}: {}", describe(&error)),
         }
         Ok(Self {
             client,
@@ -138,8 +138,9 @@ fn hub_client(url: &str, authority: &str, token: &str) -> Result<Client> {
     Client::try_from(config).map_err(|error| anyhow!("cannot make a client for {url}: {}", describe(&error)))
 }
 
+/// A 403 proves nothing: an API server that has just started forbids everything for a moment.
 fn is_refusal(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if matches!(status.code, 401 | 403))
+    matches!(error, kube::Error::Api(status) if status.code == 401)
 }
 
 /// A link that drops packets would otherwise hold a request for ever.

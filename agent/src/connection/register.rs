@@ -107,7 +107,7 @@ async fn submit(client: &Client, invitation: &Invitation, request: &ClusterRegis
         Err(error) if is_refusal(&error) => {
             bail!("the hub refuses the registration token {:?}: it has expired or was deleted", invitation.token_name)
         }
-        Err(error) => bail!("cannot reach the hub at {}: {}", invitation.api_server_url, describe(&error)),
+        Err(error) => bail!("cannot use the hub at {}: {}", invitation.api_server_url, describe(&error)),
     }
     Ok(())
 }

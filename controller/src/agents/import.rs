@@ -55,7 +55,7 @@ pub(super) async fn reconcile(registry: Arc<Registry>, key: Key) -> Result<Optio
         Err(error) => Condition::failed(IMPORTED, format!("cannot install the agent: {error:#}")),
     };
     registry.hub.set_cluster_condition(&key, condition);
-    outcome.map(|()| registry.granted(&key).is_empty().then_some(UNREGISTERED_RECHECK))
+    outcome.map(|()| (!registry.has_credential(&key)).then_some(UNREGISTERED_RECHECK))
 }
 
 fn is_fleets_current(cluster: &Cluster) -> bool {
@@ -110,9 +110,9 @@ async fn import(registry: &Registry, cluster: &Cluster, keeper: Keeper) -> Resul
     let link = digest(&json!([spec.redeploy_agent_generation, spec.client_id, route.api_server_url, server]));
     let desired = Record { link, revision: agent.revision() };
 
-    let progress = match (registry.granted(&key).is_empty(), cluster.status.agent.last_seen.is_some()) {
-        (false, true) => Progress::Joined,
-        (true, _) if registry.import_tokens(&key).is_empty() => Progress::Stranded,
+    let progress = match (registry.has_credential(&key), cluster.status.agent.last_seen.is_some()) {
+        (true, true) => Progress::Joined,
+        (false, _) if registry.import_tokens(&key).is_empty() => Progress::Stranded,
         _ => Progress::Invited,
     };
     let stored = &cluster.status.agent_install_hash;

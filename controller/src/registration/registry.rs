@@ -21,7 +21,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::rights::{REQUEST_NAME, REQUEST_NAMESPACE};
+use super::rights::{REQUEST_NAME, REQUEST_NAMESPACE, agent_account};
 use crate::hub::Hub;
 
 pub struct Registry {
@@ -106,6 +106,11 @@ impl Registry {
     pub fn granted(&self, cluster: &Key) -> Vec<Arc<ClusterRegistration>> {
         let requests = self.requests_under(cluster).into_iter().filter_map(|key| self.requests.get(&key));
         requests.filter(|request| request.metadata.deletion_timestamp.is_none()).collect()
+    }
+
+    /// Whether one of those registrations still has its account, which a restore from a backup does not keep.
+    pub fn has_credential(&self, cluster: &Key) -> bool {
+        self.granted(cluster).iter().any(|request| self.accounts.get(&agent_account(request, &cluster.name)).is_some())
     }
 
     /// The tokens that were made to install this Cluster's agent, and are yet to be used.

@@ -8,7 +8,10 @@ use fleet_install::{
     Invitation, account_of,
     objects::{delete, plain},
 };
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{Secret, ServiceAccount},
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+};
 use kube::{
     Resource, ResourceExt,
     api::{Patch, PatchParams},
@@ -61,12 +64,18 @@ pub(super) async fn revoke(registry: &Registry, token: &ClusterRegistrationToken
     Ok(())
 }
 
+/// Deletes the token's account, which makes its Invitation worthless, and then that too.
 async fn withdraw(registry: &Registry, token: &ClusterRegistrationToken) -> Result<()> {
-    let account = Key::new(&Key::of(token).namespace, &account_name(token));
-    if registry.accounts.get(&account).is_none() {
-        return Ok(());
+    let key = Key::of(token);
+    let account = account_name(token);
+    if registry.accounts.get(&Key::new(&key.namespace, &account)).is_some() {
+        delete(&registry.api::<ServiceAccount>(&key.namespace), &account, None).await?;
     }
-    delete(&registry.api::<k8s_openapi::api::core::v1::ServiceAccount>(&account.namespace), &account.name, None).await
+    let is_token = |owner: &OwnerReference| Some(&owner.uid) == token.metadata.uid.as_ref();
+    match registry.hub.secrets.get(&key).filter(|secret| secret.owner_references().iter().any(is_token)) {
+        Some(secret) => delete(&registry.api::<Secret>(&key.namespace), &key.name, secret.uid()).await,
+        None => Ok(()),
+    }
 }
 
 async fn publish(registry: &Registry, token: &ClusterRegistrationToken) -> Result<()> {

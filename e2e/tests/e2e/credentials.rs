@@ -42,13 +42,15 @@ fn registration_writes(hub: &Kube) -> Vec<String> {
     hub.kubectl(&["get", "--raw", "/metrics"]).ok().lines().filter(is_counted).map(str::to_owned).collect()
 }
 
-fn quick_world() -> World {
-    World::private_with(1, |settings| settings.agent_values = json!({"agentCheckinInterval": "2s"}))
+/// One test, because each step needs a hub of its own and the last leaves it unusable.
+#[test]
+fn a_credential_is_rotated_revoked_and_moved_to_a_new_authority() {
+    let world = World::private_with(1, |settings| settings.agent_values = json!({"agentCheckinInterval": "2s"}));
+    rotate_revoke_and_join_again(&world);
+    change_the_certificate_authority(&world);
 }
 
-#[test]
-fn a_credential_is_rotated_and_then_revoked() {
-    let world = quick_world();
+fn rotate_revoke_and_join_again(world: &World) {
     let (hub, target, app) = (world.hub(), world.target("one"), world.app("rotation"));
     app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
     app.until_ready();
@@ -83,11 +85,21 @@ fn a_credential_is_rotated_and_then_revoked() {
     restarted.start().unwrap();
     until("it says so after a restart", || restarted.log().matches("it was revoked").count() > said);
     assert_eq!((app.one.uid("ConfigMap", "a"), app.one.value("a")), (uid, "3".to_owned()));
+
+    // A new token brings the running agent back, with nothing deployed a second time.
+    let revision = app.one.revision("rotation");
+    hub.create("Cluster", "one", json!({"spec": {"clientID": "one"}}));
+    hub.create("ClusterRegistrationToken", "again", json!({}));
+    until("the token's Secret", || hub.exists("Secret", "again"));
+    let invitation = json!({"data": hub.get("Secret", "again")["data"]});
+    target.within(SYSTEM_NAMESPACE).create("Secret", "fleet-agent-bootstrap", invitation);
+    until("it reports again", || app.bundle_deployment("one", "rotation")["status"]["ready"] == true);
+    assert_eq!(app.one.revision("rotation"), revision);
+    app.delete();
+    app.until_gone();
 }
 
-#[test]
-fn the_agent_follows_the_hub_to_a_new_certificate_authority() {
-    let world = quick_world();
+fn change_the_certificate_authority(world: &World) {
     let (hub, target) = (world.hub(), world.target("one"));
     let folder = world.scratch();
     let server_file = |name| hub.kubeconfig().with_file_name(name);

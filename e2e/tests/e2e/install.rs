@@ -14,7 +14,8 @@ fn helm_install(cluster: &Kube, chart: &str, values: &str) {
     let file = world().scratch().join("values.yaml");
     fs::write(&file, values).unwrap();
     let (folder, file) = (chart_folder(chart), file.to_str().unwrap());
-    let arguments = ["upgrade", "--install", chart, &folder, "--create-namespace", "--wait", "--values", file];
+    let arguments =
+        ["upgrade", "--install", chart, &folder, "--create-namespace", "--wait", "--timeout=150s", "--values", file];
     cluster.within(SYSTEM_NAMESPACE).helm(&arguments).ok();
 }
 
@@ -84,6 +85,13 @@ fn from_empty_clusters_to_a_deploy_and_back() {
     assert_eq!(fleetctl(&format!("{add} --replace")).ok(), "Cluster fleet-default/till has joined.\n");
     until("it has the bundle", || shop.bundle_deployment("till", "install-shop-web")["status"]["ready"] == true);
     assert_eq!(shop.one.uid("ConfigMap", "a"), uid);
+    until("the agent's own Bundle is Ready", || {
+        condition(&hub.get("Bundle", "fleet-agent-till"), "Ready")["status"] == "True"
+    });
+    let marks = || edge.within(SYSTEM_NAMESPACE).get("Deployment", AGENT)["metadata"]["labels"].take();
+    let before = marks();
+    fleetctl(add).ok();
+    assert_eq!(marks(), before, "joining again took the agent away from its Bundle");
     assert!(fleetctl("cluster list").ok().contains("till"));
 
     fleetctl("cluster remove till --uninstall").ok();

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     AGENT, AgentDeployment, Invitation,
-    objects::{apply, delete, plain},
+    objects::{apply, delete, locate, plain},
     random_id,
 };
 
@@ -46,8 +46,11 @@ impl Installation<'_> {
         // An earlier one holds the state of an earlier attempt.
         delete(&secrets, Invitation::BOOTSTRAP_SECRET, None).await?;
         delete(&secrets, AGENT, None).await?;
-        for object in settings.iter().chain(&objects) {
+        for object in &settings {
             apply(target, MANAGER, object).await?;
+        }
+        for object in objects {
+            apply(target, MANAGER, &with_ownership(target, object).await?).await?;
         }
         if running {
             let restart = json!({"spec": {"template": {"metadata": {"annotations": {
@@ -79,4 +82,19 @@ impl Installation<'_> {
         objects.push(object("Secret", Invitation::BOOTSTRAP_SECRET, json!(self.invitation.data().into_bytes())));
         Ok(objects)
     }
+}
+
+/// Keeps the marks by which the agent's Bundle owns the live object, which an apply without them would remove.
+async fn with_ownership(target: &Client, mut object: Value) -> Result<Value> {
+    const MARKS: [&str; 3] = ["objectset.rio.cattle.io/", "meta.helm.sh/", "app.kubernetes.io/managed-by"];
+    let (api, name) = locate(target, &object);
+    let Some(live) = api.get_metadata_opt(name).await.map_err(plain)? else { return Ok(object) };
+    for (field, entries) in [("labels", live.metadata.labels), ("annotations", live.metadata.annotations)] {
+        for (key, value) in entries.into_iter().flatten() {
+            if MARKS.iter().any(|mark| key.starts_with(mark)) {
+                object["metadata"][field][key] = value.into();
+            }
+        }
+    }
+    Ok(object)
 }

@@ -11,18 +11,24 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// A forced server-side apply. The object's plural must follow from its kind by the rules of English.
+/// A forced server-side apply.
 pub async fn apply(client: &Client, manager: &str, object: &Value) -> Result<DynamicObject> {
+    let (api, name) = locate(client, object);
+    let applied = api.patch(name, &PatchParams::apply(manager).force(), &Patch::Apply(object)).await;
+    let kind = object["kind"].as_str().unwrap_or_default();
+    applied.map_err(plain).with_context(|| format!("cannot write the {kind} {name}"))
+}
+
+/// An object's API and name. Its plural must follow from its kind by the rules of English.
+pub(crate) fn locate<'a>(client: &Client, object: &'a Value) -> (Api<DynamicObject>, &'a str) {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let (kind, name) = (text("/kind"), text("/metadata/name"));
     let (group, version) = text("/apiVersion").split_once('/').unwrap_or(("", text("/apiVersion")));
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-    let api: Api<DynamicObject> = match text("/metadata/namespace") {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("/kind")));
+    let api = match text("/metadata/namespace") {
         "" => Api::all_with(client.clone(), &resource),
         namespace => Api::namespaced_with(client.clone(), namespace, &resource),
     };
-    let applied = api.patch(name, &PatchParams::apply(manager).force(), &Patch::Apply(object)).await;
-    applied.map_err(plain).with_context(|| format!("cannot write the {kind} {name}"))
+    (api, text("/metadata/name"))
 }
 
 /// An object that is gone already, or no longer has this UID, is no error.

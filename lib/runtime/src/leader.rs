@@ -89,7 +89,8 @@ impl Election {
             return Ok(true);
         };
         let spec = lease.spec.unwrap_or_default();
-        if last.as_ref().is_none_or(|sighting| sighting.spec.holder_identity != spec.holder_identity) {
+        let is_news = last.as_ref().is_none_or(|sighting| sighting.spec.holder_identity != spec.holder_identity);
+        if is_news && spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()) {
             info!(lease = self.name, leader = spec.holder_identity, "standing by");
         }
         let since = last.take().filter(|sighting| sighting.spec == spec).map_or_else(Instant::now, |same| same.since);

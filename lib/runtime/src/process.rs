@@ -184,7 +184,8 @@ async fn load_config() -> Result<Config> {
 
 fn start_logging(flags: &Flags) {
     // Libraries stay at `warn`: their debug output can hold request bodies, and we report failed requests ourselves.
-    let default = format!("warn,kube_client=off,fleet={}", flags.log_level);
+    let default =
+        format!("warn,kube_client=off,kube_runtime=error,rustls_platform_verifier=off,fleet={}", flags.log_level);
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match flags.log_format {
