@@ -72,9 +72,10 @@ pub async fn establish(process: &Process) -> HubConnection {
 
 async fn connect(process: &Process) -> Result<HubConnection> {
     let local = Local::new(process);
-    let settings = local.settings().await?;
-    // The invitation is read first: a replica that registers stores the credential before it deletes that.
+    // The invitation is read first: an installer writes it after the settings, and a replica that registers deletes
+    // it after storing the credential.
     let invitation = local.secret(Invitation::BOOTSTRAP_SECRET).await?;
+    let settings = local.settings().await?;
     let stored = local.secret(AGENT).await?;
     let attempt = match &stored {
         Some(secret) => match Credential::read(secret).context("the Secret fleet-agent is damaged") {

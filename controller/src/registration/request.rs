@@ -35,7 +35,7 @@ pub(super) async fn reconcile(registry: Arc<Registry>, key: Key) -> Result<Optio
     let outcome = answer(&registry, &request).await;
     let status = outcome.as_ref().cloned().unwrap_or_else(|error| refusal(format!("{error:#}")));
     if status != request.status {
-        info!(request = %key, cluster = status.cluster_name, granted = status.granted, reason = status.message, "answered a registration");
+        info!(request = %key, granted = status.granted, reason = status.message, "answered a registration");
         let status = json!(status);
         // Indexing gives null for what is empty, and null clears a field.
         let status =

@@ -94,7 +94,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
     let ours = ListParams::default().labels(&format!("{}={}", labels::REGISTRATION_TOKEN, invitation.token_name));
     let advice = format!("the agent keeps trying, and its log says why: kubectl -n {namespace} logs -l app={AGENT}");
     wait(args.timeout, &advice, async || {
-        let Some(request) = requests.list(&ours).await?.items.pop() else {
+        let Some(request) = requests.list(&ours).await?.into_iter().max_by_key(|one| one.status.granted) else {
             let trouble = pod_trouble(&target, &namespace, AGENT).await;
             return Ok(Some(trouble.unwrap_or_else(|| "the agent has not reached the hub yet".to_owned())));
         };
