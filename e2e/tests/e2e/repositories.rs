@@ -93,7 +93,7 @@ fn bases_and_charts_elsewhere_are_followed() {
 
 #[test]
 fn a_slip_deploys_with_a_warning() {
-    let app = world().app("slip");
+    let app = world().app("misspelt-option");
     app.deploy(files! {"fleet.yaml" => "keepResource: true\n", "a.yaml" => config_map("a", "1")}, json!({}));
     app.until_ready();
     let warnings = || app.gitrepo()["status"]["warnings"].to_string();
