@@ -19,7 +19,7 @@ use crate::{App, Kube, Output, Repository, Workspace, block_on, must, program};
 const TARGETS: [&str; 3] = ["one", "two", "three"];
 
 /// Each private world costs about a gigabyte, and slows the other tests while it starts.
-static PRIVATE_WORLDS: Semaphore = Semaphore::const_new(2);
+static PRIVATE_WORLDS: Semaphore = Semaphore::const_new(3);
 
 /// Waits for a turn to run control planes of the test's own, which lasts until the result is dropped.
 pub fn room_for_control_planes() -> SemaphorePermit<'static> {
