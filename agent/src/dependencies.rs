@@ -1,18 +1,19 @@
 //! `dependsOn`: the order in which bundles are deployed to this cluster and, reversed, removed from it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fleet_crds::{BundleDependency, BundleDeployment, BundleRemoval, BundleState, labels};
 use kube::{Resource, ResourceExt};
 
-use crate::halt::{Halt, Result, Topic};
+use crate::halt::{Halt, Result, Retry, Topic};
 
 /// Halts until every dependency is in an accepted state.
 pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Result {
     let mut unready = Vec::new();
     for dependency in &deployment.spec.depends_on {
         let accepted = accepted_states(dependency).map_err(|problem| Halt::failed(Topic::Dependency, problem))?;
-        let found: Vec<_> = all.iter().filter(|other| selects(dependency, deployment, other.as_ref())).collect();
+        let found: Vec<_> = all.iter().filter(|other| selects(dependency, deployment, &***other)).collect();
         if found.is_empty() {
             let wanted = match (&dependency.name, &dependency.selector) {
                 (name, None) => format!("the bundle {name}"),
@@ -48,6 +49,23 @@ pub fn check_removal(order: &BundleRemoval, open: &[Arc<BundleRemoval>]) -> Resu
     }
 }
 
+/// The hub orders a source's removals one by one, so a dependant that is still deployed may be about to go too.
+/// It is waited for only while there is `patience` left, as it may just as well be staying.
+pub fn check_live_dependants(
+    order: &BundleRemoval,
+    live: &[Arc<BundleDeployment>],
+    patience: Option<Duration>,
+) -> Result {
+    let needs_it =
+        |other: &BundleDeployment| other.spec.depends_on.iter().any(|dependency| selects(dependency, other, order));
+    let (Some(left), Some(dependant)) = (patience, live.iter().find(|other| needs_it(other))) else { return Ok(()) };
+    let message = format!(
+        "waiting up to a minute for the bundle {}, which depends on it, to be removed too",
+        dependant.name_any()
+    );
+    Err(Halt::waiting(Topic::Dependency, message).retry(Retry::After(left)))
+}
+
 pub fn depends_on(dependant: &BundleRemoval, other: &BundleRemoval) -> bool {
     dependant.spec.depends_on.iter().any(|dependency| selects(dependency, dependant, other))
 }
@@ -69,7 +87,7 @@ fn accepted_states(dependency: &BundleDependency) -> std::result::Result<Vec<Bun
 }
 
 /// A selector never chooses the bundle that holds it, but a name may, and that is a cycle.
-fn selects<K: Resource>(dependency: &BundleDependency, owner: &K, other: &K) -> bool {
+fn selects(dependency: &BundleDependency, owner: &impl Resource, other: &impl Resource) -> bool {
     let has_the_name = labels::get(other, labels::BUNDLE_NAME) == Some(&dependency.name)
         && labels::get(other, labels::BUNDLE_NAMESPACE) == labels::get(owner, labels::BUNDLE_NAMESPACE);
     (if dependency.name.is_empty() { other.meta().name != owner.meta().name } else { has_the_name })
@@ -139,6 +157,19 @@ mod tests {
         let mut all: Vec<Arc<BundleDeployment>> = bundles("web:db db");
         Arc::make_mut(&mut all[0]).spec.depends_on[0].accepted_states = vec!["WaitApplied".into()];
         assert!(check(&all[0], &all).is_ok());
+    }
+
+    #[rstest]
+    #[case::may_be_about_to_go("web:db", Some(Duration::from_secs(1)), false)]
+    #[case::is_evidently_staying("web:db", None, true)]
+    #[case::needs_another("web:cache", Some(Duration::from_secs(1)), true)]
+    fn a_deployed_dependant_delays_a_removal(
+        #[case] live: &str,
+        #[case] patience: Option<Duration>,
+        #[case] may_go: bool,
+    ) {
+        let orders: Vec<Arc<BundleRemoval>> = bundles("db");
+        assert_eq!(check_live_dependants(&orders[0], &bundles(live), patience).is_ok(), may_go);
     }
 
     #[rstest]

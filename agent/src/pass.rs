@@ -48,6 +48,8 @@ pub struct Memory {
     pub wants_readiness: bool,
     /// Under Fleet's hub, this is all that is known of a deployment once it is deleted.
     pub last_seen: Option<Arc<BundleDeployment>>,
+    /// Since when this agent has known of the removal order.
+    pub ordered_since: Option<Instant>,
     /// Passes in a row that have halted.
     pub failures: u32,
     following: HashMap<ObjectRef, Following>,
@@ -101,8 +103,12 @@ impl<'a> Pass<'a> {
     pub fn let_go(&mut self) {
         self.agent.monitor.forget(self.name);
         self.agent.claims.lock().withdraw(self.name);
-        self.memory =
-            Memory { last_seen: self.memory.last_seen.take(), failures: self.memory.failures, ..Memory::default() };
+        self.memory = Memory {
+            last_seen: self.memory.last_seen.take(),
+            ordered_since: self.memory.ordered_since,
+            failures: self.memory.failures,
+            ..Memory::default()
+        };
     }
 
     /// Has a change to the object wake this deployment, until a pass ends without following it.

@@ -3,9 +3,12 @@
 //! A release's records lie in a namespace that its tenant may write to. So the account, the release whose hooks
 //! run and the namespace to delete all come from the hub, never from a record.
 
+use std::time::Duration;
+
 use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, names};
 use jiff::Timestamp;
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
@@ -17,6 +20,7 @@ use crate::{copies, dependencies, namespace, ownership, reconcile, siblings};
 
 /// Stands in a setback for the inputs, of which an uninstall has none.
 const UNINSTALL: &str = "uninstall";
+const DEPENDANT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Deals with a name that has no BundleDeployment.
 pub async fn remove(pass: &mut Pass<'_>) -> Result {
@@ -43,7 +47,12 @@ pub async fn remove(pass: &mut Pass<'_>) -> Result {
         pass.act_as_even_if_deleted(&options.service_account);
     }
     if let Some(order) = order.clone() {
-        Halt::unless_clear(agent, move |agent| dependencies::check_removal(&order, &agent.orders()))?;
+        let patience =
+            DEPENDANT_PATIENCE.checked_sub(pass.memory.ordered_since.get_or_insert_with(Instant::now).elapsed());
+        Halt::unless_clear(agent, move |agent| {
+            dependencies::check_live_dependants(&order, &agent.deployments(), patience)?;
+            dependencies::check_removal(&order, &agent.orders())
+        })?;
     }
     let options = last_given.map(|(_, options)| options);
     let mut is_kept = options.is_some_and(|options| options.keep_resources);

@@ -283,6 +283,7 @@ async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) ->
         return removal::remove(pass).await.map(|()| None);
     };
     pass.memory.last_seen = (!pass.agent.takes_orders()).then(|| deployment.clone());
+    pass.memory.ordered_since = None;
     removal::close_cancelled_order(pass, &deployment).await?;
     // The hub has only staged it so far.
     if deployment.spec.deployment_id.is_empty() {
