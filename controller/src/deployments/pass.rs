@@ -246,7 +246,7 @@ impl<'a> Pass<'a> {
         }
         // A deleted Cluster keeps its workloads, and its deployments go with its namespace.
         let Some(member) = deployer.roster.get(&cluster) else {
-            self.actions.extend(bundle.is_none().then(|| (cluster, Action::Remove(deployment, None))));
+            self.actions.extend(bundle.is_none().then_some((cluster, Action::Remove(deployment, None))));
             return;
         };
         let doubt = bundle.filter(|_| !member.uninstalling).and_then(|bundle| {

@@ -84,7 +84,7 @@ pub fn plan(bundle: &Bundle, prepared: &Prepared, layout: &Layout, observed: &[O
             newly_created: steps.created,
             blockers: steps.blockers.iter().map(|index| observed[*index].target.member.key.clone()).collect(),
         },
-        unfinished: steps.steps.contains(&Step::NextStep),
+        unfinished: steps.steps.contains(&Step::Deferred),
         waits_for_health: !steps.limit.is_empty(),
         ..Plan::default()
     };
@@ -99,7 +99,7 @@ pub fn plan(bundle: &Bundle, prepared: &Prepared, layout: &Layout, observed: &[O
             Step::Stage if seat.offline => {
                 Some(Hold::new(reason::OFFLINE, "the rollout passes it by until it returns"))
             }
-            Step::Stage | Step::Release | Step::NextStep => None,
+            Step::Stage | Step::Release | Step::Deferred => None,
         };
         let shown_failure = each.failed.as_ref().and_then(|failed| failed.hold.clone());
         let hold = each.obstacle().or(shown_failure).or(pause(bundle.spec.paused, member)).or(waiting);

@@ -49,7 +49,7 @@ pub enum Step {
     /// An earlier partition is not done.
     WaitForPartition,
     /// Enough deployments were created in this step.
-    NextStep,
+    Deferred,
     Uncovered,
 }
 
@@ -120,7 +120,7 @@ pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
                 Seat { current: true, .. } => Step::Release,
                 _ if stopped && plan.steps[index] != Step::Uncovered => continue,
                 _ if stopped => Step::WaitForPartition,
-                Seat { has_deployment: false, .. } if plan.created >= layout.max_new => Step::NextStep,
+                Seat { has_deployment: false, .. } if plan.created >= layout.max_new => Step::Deferred,
                 _ if seat.frozen || (passed_by(&seat) && seat.has_deployment) => Step::Stage,
                 _ if counted || has_room || !seat.has_deployment => Step::Release,
                 _ => Step::WaitForOthers,

@@ -37,7 +37,7 @@ fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
         Step::Release => "new",
         Step::Stage => "staged",
         Step::WaitForOthers | Step::WaitForPartition => "held",
-        Step::NextStep => "later",
+        Step::Deferred => "later",
         Step::Uncovered => "uncovered",
     };
     assert_eq!(plan.steps.iter().map(word).collect::<Vec<_>>().join(" "), after);
