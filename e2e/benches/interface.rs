@@ -90,7 +90,7 @@ fn populate(world: &World, bundles: usize, clusters: usize) -> App {
     for number in 0..clusters {
         let (name, labels) = (format!("edge-{number:04}"), json!({"region": format!("region-{}", number % 7)}));
         workspace.hub.create("Cluster", &name, json!({"metadata": {"labels": labels}, "spec": {"clientID": name}}));
-        let agent = json!({"lastSeen": format!("{:.0}", jiff::Timestamp::now()), "version": env!("CARGO_PKG_VERSION"), "checkInSeconds": 3600});
+        let agent = json!({"lastSeen": format!("{:.0}", jiff::Timestamp::now()), "version": env!("CARGO_PKG_VERSION"), "checkinInterval": "1h", "capabilities": fleet_crds::capability::ALL});
         workspace.hub.patch_status("Cluster", &name, json!({"agent": agent}));
     }
     let client = workspace.hub.client();
