@@ -299,7 +299,7 @@ fn without_secret_data(error: Error) -> Error {
         let what = if fields.is_empty() { "it".to_owned() } else { fields.join(", ") };
         status.message = format!(
             "the API server refused {what}; its words are withheld, as they may quote the Secret. \
-             Check the field names, and that each value under `data` is a base64 string"
+             Check the field names, that each value is a string (quote numbers), and that those under `data` are base64"
         );
     }
     Error::Refused(status)
