@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use fleet_bundle::targeting::{self, ClusterFacts};
 use fleet_crds::labels::annotation;
-use fleet_crds::{Cluster, ClusterGroup, ClusterMatcher, Key, names};
+use fleet_crds::{Cluster, ClusterGroup, ClusterMatcher, Key, StringMap, names};
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 
@@ -16,6 +16,8 @@ use crate::hub::Hub;
 pub struct Member {
     pub key: Key,
     pub facts: ClusterFacts,
+    /// Every group of its namespace at the moment that `facts` were made, so that the two never disagree.
+    pub groups: Vec<KnownGroup>,
     /// Where its deployments go. Derived, because an agent can write the one in its Cluster's status.
     pub hub_namespace: String,
     pub hub_namespace_exists: bool,
@@ -25,6 +27,14 @@ pub struct Member {
     pub force_sync: i64,
     pub uninstalling: bool,
     pub standing: Arc<Standing>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownGroup {
+    pub name: String,
+    pub labels: StringMap,
+    /// Its selector is invalid.
+    pub is_broken: bool,
 }
 
 /// The present effect of one Schedule.
@@ -130,6 +140,7 @@ impl Member {
             force_sync: force_sync(cluster),
             uninstalling: cluster.annotations().get(annotation::UNINSTALL).is_some_and(|value| value == "true"),
             standing: Arc::new(Standing::of(&cluster.status)),
+            groups: groups.iter().map(|group| KnownGroup::of(group)).collect(),
             facts,
             key,
         }
@@ -140,9 +151,17 @@ impl Member {
     }
 }
 
+impl KnownGroup {
+    pub fn of(group: &ClusterGroup) -> Self {
+        let is_broken = group.spec.selector.as_ref().is_some_and(|selector| selector.validate().is_err());
+        Self { name: group.name_any(), labels: group.labels().clone(), is_broken }
+    }
+}
+
 impl Window {
+    /// An invalid selector may have been meant for any cluster.
     pub fn covers(&self, cluster: &ClusterFacts) -> bool {
-        self.clusters.iter().any(|matcher| targeting::matches(matcher, cluster))
+        self.clusters.iter().any(|matcher| matcher.validate().is_err() || targeting::matches(matcher, cluster))
     }
 }
 

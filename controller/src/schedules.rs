@@ -159,6 +159,15 @@ mod tests {
     }
 
     #[test]
+    fn an_invalid_selector_closes_the_window_for_every_cluster() {
+        let selector = serde_json::json!({"clusterSelector": {"matchExpressions": [{"key": "env", "operator": "in"}]}});
+        let mut spec = spec("0 0 22 * * ?", "2h", "UTC");
+        spec.targets.clusters = vec![serde_json::from_value(selector).unwrap()];
+        let window = window(&spec, &timing(&spec, at("05T22:30:00")));
+        assert!(!window.open && window.covers(&Default::default()));
+    }
+
+    #[test]
     fn the_week_starts_on_sunday_as_in_quartz() {
         assert_eq!(
             timing(&spec("0 0 0 ? * 1", "1h", "UTC"), at("05T00:00:00")).unwrap().next_start,

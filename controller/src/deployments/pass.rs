@@ -14,11 +14,13 @@ use kube::ResourceExt;
 
 use super::failures::{Failures, in_words};
 use super::plan::{self, Observed, Plan, Write};
+use super::prepare::warnings;
 use super::removal::{self, REMOVAL_DUE};
-use super::targets::{Prepared, Targets};
+use super::targets::{self, Prepared, Target, Targets};
 use super::{Deployer, copies, rollout};
 use crate::finalizers;
 use crate::ledger::{Desire, Hold, Targeting};
+use crate::roster::KnownGroup;
 use crate::sync_report::SourceKey;
 
 const CONCURRENT_WRITES: usize = 8;
@@ -143,11 +145,10 @@ impl<'a> Pass<'a> {
             Ok(layout) => layout,
             Err(message) => return Ok(Err(problem(reason::INVALID_SPEC, message))),
         };
-        if targets.is_empty() {
-            self.targeting
-                .warnings
-                .extend(removal::doubt_about_groups(spec, &deployer.hub.cluster_groups.in_namespace(&key.namespace)));
-        }
+        let groups = deployer.hub.cluster_groups.in_namespace(&key.namespace);
+        let groups: Vec<_> = groups.iter().map(|group| KnownGroup::of(group)).collect();
+        let is_local = targets.iter().all(|target| target.member.key.namespace == key.namespace);
+        self.targeting.warnings = warnings(spec, Some(&groups[..]).filter(|_| is_local));
         let changes = targets.iter().flat_map(|target| &target.outcome);
         let wanted = changes.flat_map(|change| copies::wanted(spec, &change.options)).collect();
         deployer
@@ -158,7 +159,7 @@ impl<'a> Pass<'a> {
         // Reports that arrive from here on must wake the Bundle, in case this pass decides to wait for them.
         deployer.wake_on_health(key, true);
         let mut existing = deployer.roll_up.ledger(|ledger| ledger.deployments_of(key));
-        let observe = |target: super::targets::Target| {
+        let observe = |target: Target| {
             let cluster = &target.member.key;
             let existing = existing.remove(cluster);
             if let Some(order) = deployer.orders.get(&Key::new(&target.member.hub_namespace, &key.name))
@@ -250,10 +251,17 @@ impl<'a> Pass<'a> {
             return;
         };
         let doubt = bundle.filter(|_| !member.uninstalling).and_then(|bundle| {
-            let groups = deployer.hub.cluster_groups.in_namespace(&cluster.namespace);
-            removal::doubt_about_groups(&bundle.spec, &groups)
+            removal::doubt_about_groups(&bundle.spec, &member.groups)
                 .or_else(|| deployer.reach.doubt(bundle, &cluster.namespace))
         });
+        // The cluster may have changed since this pass targeted it. That change has queued the next pass.
+        let is_wanted_after_all = |bundle: &Bundle| {
+            deployer.reach.reaches(bundle, &cluster.namespace)
+                && targets::selection(&self.key.name, &bundle.spec, &member).is_some()
+        };
+        if bundle.is_some_and(is_wanted_after_all) {
+            return;
+        }
         let sibling = deployer.roll_up.ledger(|ledger| removal::awaited_sibling(ledger, siblings, &cluster).cloned());
         let failed = self.memory.failures.get(&cluster, self.began);
         let hold = if let Some(pause) = plan::pause(bundle.is_some_and(|bundle| bundle.spec.paused), &member) {

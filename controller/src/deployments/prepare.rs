@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fleet_bundle::{content, values};
 use fleet_crds::condition::reason;
-use fleet_crds::{Bundle, Key, Problem, names};
+use fleet_crds::{Bundle, BundleSpec, Key, Problem, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
-use super::Deployer;
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
-use crate::roster::force_sync;
+use super::{Deployer, removal};
+use crate::roster::{KnownGroup, force_sync};
 
 impl Deployer {
     /// A problem leaves every deployment of the Bundle as it is.
@@ -63,5 +63,36 @@ impl Deployer {
         });
         memory.prepared = Some((version, prepared.clone()));
         Ok(Ok(prepared))
+    }
+}
+
+/// What in a spec has no effect. `groups` are those of its clusters' namespace, if they are all in the Bundle's own.
+pub fn warnings(spec: &BundleSpec, groups: Option<&[KnownGroup]>) -> Vec<String> {
+    let faults = spec.targets.iter().filter_map(|target| {
+        let fault = removal::fault_of_groups(&target.matcher, groups?)?;
+        Some(format!("the target {:?} may miss clusters: {fault}", target.matcher.name))
+    });
+    let mut options = spec.targets.iter().map(|target| &target.options).chain([&spec.options]);
+    let keeps_history =
+        options.any(|options| options.correct_drift.as_ref().is_some_and(|drift| drift.keep_fail_history));
+    let unused = "correctDrift.keepFailHistory is unsupported: a repair makes no release revision";
+    faults.chain(keeps_history.then(|| unused.to_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_missing_group_and_an_unsupported_option_are_warned_of() {
+        let spec =
+            json!({"targets": [{"name": "eu", "clusterGroup": "europe"}], "correctDrift": {"keepFailHistory": true}});
+        let expected = [
+            "the target \"eu\" may miss clusters: the ClusterGroup \"europe\" does not exist",
+            "correctDrift.keepFailHistory is unsupported: a repair makes no release revision",
+        ];
+        assert_eq!(warnings(&serde_json::from_value(spec).unwrap(), Some(&[])), expected);
     }
 }

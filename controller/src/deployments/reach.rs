@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fleet_crds::{Bundle, BundleNamespaceMapping, Key, LabelSelector};
+use fleet_crds::{Bundle, BundleNamespaceMapping, Key, LabelSelector, StringMap};
 use fleet_runtime::Cache;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
@@ -27,22 +27,24 @@ impl Reach {
 
     pub fn candidates(&self, bundle: &Bundle, roster: &Roster) -> Vec<Arc<Member>> {
         let own = bundle.namespace().unwrap_or_default();
-        let mappings = self.mappings.in_namespace(&own);
-        let applies = |mapping: &&Arc<BundleNamespaceMapping>| {
-            mapping.bundle_selector.as_ref().is_some_and(|selector| selector.matches(bundle.labels()))
-        };
-        let selectors: Vec<_> =
-            mappings.iter().filter(applies).filter_map(|mapping| mapping.namespace_selector.as_ref()).collect();
-        if selectors.is_empty() {
+        if self.mappings.in_namespace(&own).is_empty() {
             return roster.in_namespace(&own);
         }
-        let mut members = roster.all();
-        members.retain(|member| {
-            let namespace = || self.namespaces.get(&Key::new("", &member.key.namespace));
-            *member.key.namespace == own
-                || namespace().is_some_and(|namespace| selectors.iter().any(|each| each.matches(namespace.labels())))
-        });
-        members
+        roster.all().into_iter().filter(|member| self.reaches(bundle, &member.key.namespace)).collect()
+    }
+
+    pub fn reaches(&self, bundle: &Bundle, namespace: &str) -> bool {
+        let own = bundle.namespace().unwrap_or_default();
+        let selects = |selector: &Option<LabelSelector>, labels: &StringMap| {
+            selector.as_ref().is_some_and(|each| each.matches(labels))
+        };
+        own == namespace
+            || self.namespaces.get(&Key::new("", namespace)).is_some_and(|namespace| {
+                self.mappings.in_namespace(&own).iter().any(|mapping| {
+                    selects(&mapping.bundle_selector, bundle.labels())
+                        && selects(&mapping.namespace_selector, namespace.labels())
+                })
+            })
     }
 
     /// Why it cannot be told whether the Bundle still reaches that namespace.

@@ -1,15 +1,12 @@
 //! Whether a deployment that is no longer wanted may be removed now. Pure.
 
-use std::sync::Arc;
-
 use fleet_bundle::targeting;
 use fleet_crds::condition::reason;
-use fleet_crds::{BundleDeployment, BundleRemoval, BundleRemovalSpec, BundleSpec, ClusterGroup, Key};
-use kube::ResourceExt;
+use fleet_crds::{BundleDeployment, BundleRemoval, BundleRemovalSpec, BundleSpec, ClusterMatcher, Key, StringMap};
 use kube::api::ObjectMeta;
 
 use crate::ledger::{Hold, Ledger};
-use crate::roster::Member;
+use crate::roster::{KnownGroup, Member};
 
 /// On a deployment whose Bundle went while its cluster was frozen: the reason for the order still to be issued.
 pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
@@ -27,8 +24,9 @@ pub fn order(deployment: &BundleDeployment, reason: &str) -> BundleRemoval {
 
 pub fn reason_for(spec: &BundleSpec, member: &Member) -> String {
     match targeting::exclusion(spec, &member.facts) {
-        Some(exclusion) if !member.uninstalling => format!("the cluster is no longer targeted: {exclusion}"),
-        _ => "the cluster is being uninstalled".into(),
+        _ if member.uninstalling => "the cluster is being uninstalled".into(),
+        Some(exclusion) => format!("the cluster is no longer targeted: {exclusion}"),
+        None => "no BundleNamespaceMapping leads to the cluster's namespace any more".into(),
     }
 }
 
@@ -37,20 +35,28 @@ pub fn held(pause: Hold) -> Hold {
 }
 
 /// A group that is missing or broken matches nobody, which is no wish to remove anything.
-pub fn doubt_about_groups(spec: &BundleSpec, groups: &[Arc<ClusterGroup>]) -> Option<String> {
-    let is_broken =
-        |group: &ClusterGroup| group.spec.selector.as_ref().is_some_and(|selector| selector.validate().is_err());
-    let broken = |group: &Arc<ClusterGroup>| {
-        is_broken(group).then(|| format!("the ClusterGroup {:?} has an invalid selector", group.name_any()))
+pub fn doubt_about_groups(spec: &BundleSpec, groups: &[KnownGroup]) -> Option<String> {
+    let mut targets = spec.targets.iter().skip(targeting::customization_count(spec));
+    targets.find_map(|target| fault_of_groups(&target.matcher, groups))
+}
+
+pub fn fault_of_groups(matcher: &ClusterMatcher, groups: &[KnownGroup]) -> Option<String> {
+    let (meant, absence): (Vec<_>, _) = match (matcher.cluster_group.as_str(), &matcher.cluster_group_selector) {
+        ("", None) => return None,
+        ("", Some(selector)) => (
+            groups.iter().filter(|group| selector.matches(&group.labels)).collect(),
+            // Such a selector also matches the clusters that are in no group.
+            (!selector.matches(&StringMap::new())).then(|| format!("no ClusterGroup has the labels {selector}")),
+        ),
+        (name, _) => (
+            groups.iter().filter(|group| group.name == name).collect(),
+            Some(format!("the ClusterGroup {name:?} does not exist")),
+        ),
     };
-    let mut matchers = spec.targets.iter().skip(targeting::customization_count(spec)).map(|target| &target.matcher);
-    matchers.find_map(|matcher| match matcher.cluster_group.as_str() {
-        "" => groups.iter().filter(|_| matcher.cluster_group_selector.is_some()).find_map(broken),
-        name => match groups.iter().find(|group| group.name_any() == name) {
-            Some(group) => broken(group),
-            None => Some(format!("the ClusterGroup {name:?} does not exist")),
-        },
-    })
+    match meant.iter().find(|group| group.is_broken) {
+        Some(broken) => Some(format!("the ClusterGroup {:?} has an invalid selector", broken.name)),
+        None => absence.filter(|_| meant.is_empty()),
+    }
 }
 
 /// The hub creates before it removes: objects may be moving to a sibling, which must reach the cluster first.
@@ -81,12 +87,12 @@ mod tests {
     #[case::mistyped(json!({"clusterGroup": "shpos"}), Some("the ClusterGroup \"shpos\" does not exist"))]
     #[case::broken(json!({"clusterGroup": "broken"}), Some("the ClusterGroup \"broken\" has an invalid selector"))]
     #[case::perhaps_broken(json!({"clusterGroupSelector": {}}), Some("the ClusterGroup \"broken\" has an invalid selector"))]
+    #[case::none_selected(json!({"clusterGroupSelector": {"matchLabels": {"a": "b"}}}), Some("no ClusterGroup has the labels a=b"))]
     fn a_missing_or_broken_group_holds_removals(#[case] target: Value, #[case] doubt: Option<&str>) {
         let group = |name, operator| {
             let selector = json!({"matchExpressions": [{"key": "env", "operator": operator}]});
-            Arc::new(
-                serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"selector": selector}})).unwrap(),
-            )
+            let group = json!({"metadata": {"name": name}, "spec": {"selector": selector}});
+            KnownGroup::of(&serde_json::from_value(group).unwrap())
         };
         let spec = serde_json::from_value(json!({"targets": [target]})).unwrap();
         assert_eq!(doubt_about_groups(&spec, &[group("shops", "Exists"), group("broken", "exists")]).as_deref(), doubt);

@@ -73,6 +73,12 @@ impl Targets {
     }
 }
 
+/// What a cluster within the Bundle's reach gets of it. One that is being uninstalled keeps only its agent.
+pub fn selection(name: &str, spec: &BundleSpec, member: &Member) -> Option<Selection> {
+    let is_wanted = !member.uninstalling || name.starts_with(names::AGENT_BUNDLE_PREFIX);
+    targeting::select(spec, &member.facts).filter(|_| is_wanted)
+}
+
 struct Resolver<'a> {
     bundle: &'a Prepared,
     rules: &'a Rules,
@@ -84,10 +90,7 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn target(&mut self, member: &Arc<Member>, earlier: Option<Target>) -> Option<Target> {
         let Prepared { name, spec, content_name, force_sync, .. } = self.bundle;
-        if member.uninstalling && !name.starts_with(names::AGENT_BUNDLE_PREFIX) {
-            return None;
-        }
-        let merged = self.merged.entry(targeting::select(spec, &member.facts)?).or_insert_with_key(|selection| {
+        let merged = self.merged.entry(selection(name, spec, member)?).or_insert_with_key(|selection| {
             let mut merged = options::merged(spec, selection);
             self.rules.constrain(&mut merged);
             merged

@@ -30,7 +30,7 @@ impl Deployer {
         self.hub.restrictions.subscribe(self.calling(Self::on_rule));
         self.reach.mappings.subscribe(self.calling(Self::on_rule));
         self.hub.cluster_groups.subscribe(self.calling(|this, change: &Change<ClusterGroup>| {
-            // An empty or broken group changes no member, but may start or end a doubt about removals.
+            // Where there are no clusters the roster has nothing to tell, yet a missing group is warned of.
             if change.old.as_ref().map(|group| &group.spec) != change.new.as_ref().map(|group| &group.spec) {
                 this.wake_all_that_reach(&change.key.namespace);
             }

@@ -82,6 +82,27 @@ fn a_missing_group_removes_nothing_and_a_relabeling_leaves_an_order() {
 }
 
 #[test]
+fn a_group_that_comes_back_removes_nothing() {
+    let workspace = world().workspace("returning-group");
+    let (hub, group) = (&workspace.hub, json!({"spec": {"selector": {}}}));
+    let clusters: Vec<_> =
+        (0..20).map(|number| workspace.silent_cluster(&format!("shop-{number}"), json!({}))).collect();
+    let uids = || clusters.iter().map(|cluster| cluster.hub.uid("BundleDeployment", "app")).collect::<Vec<_>>();
+    let warnings = || hub.get("Bundle", "app")["status"]["warnings"].take();
+    hub.create("ClusterGroup", "shops", group.clone());
+    hub.create("Bundle", "app", bundle_spec(json!({"targets": [{"clusterGroup": "shops"}]})));
+    until_eq("the deployments", || hub.get("Bundle", "app")["status"]["summary"]["waitApplied"].take(), 20);
+    let before = uids();
+    for _ in 0..3 {
+        hub.delete("ClusterGroup", "shops");
+        until("the group is missed", || warnings().to_string().contains("does not exist"));
+        hub.create("ClusterGroup", "shops", group.clone());
+        until("the group is back", || warnings().is_null());
+    }
+    assert_eq!(uids(), before);
+}
+
+#[test]
 fn a_deployment_or_content_deleted_by_hand_comes_back_and_unused_content_goes() {
     let workspace = world().workspace("contents");
     let (hub, shop) = (&workspace.hub, workspace.cluster("shop", json!({})));
