@@ -31,6 +31,8 @@ pub mod annotation {
     pub const INPUTS: &str = "fleet.cattle.io/inputs";
     /// On a Bundle or Cluster: a number added to the `forceSyncGeneration` of its deployments.
     pub const FORCE_SYNC: &str = "fleet.cattle.io/force-sync";
+    /// Who paused a Bundle: `source` or `options`. A pause without it was set by hand, and only a person lifts it.
+    pub const PAUSED_BY: &str = "fleet.cattle.io/paused-by";
     /// On a Cluster, set to `true`: it matches no Bundle but its agent's, so that everything is uninstalled.
     pub const UNINSTALL: &str = "fleet.cattle.io/uninstall";
     /// On every deployed object: `names::set_id` of its BundleDeployment.

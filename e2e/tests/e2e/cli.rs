@@ -196,3 +196,22 @@ fn a_hub_that_cannot_be_used_gets_one_line_of_advice() {
         assert_fails(output, 1, &[advice]);
     }
 }
+
+#[test]
+fn a_bundle_answers_for_what_its_fleet_yaml_says() {
+    let workspace = world().workspace("cli-options");
+    let cluster = workspace.cluster("north", json!({}));
+    cluster.answer(true);
+    let app = workspace.app("shop");
+    let options = |text: &str| files! {"web/fleet.yaml" => text};
+    app.deploy(files! {"web/a.yaml" => config_map("a", "1")} + options("{}\n"), json!({}));
+    app.until_ready();
+
+    app.commit(options("helm: [\n"));
+    app.until_says(&["web/fleet.yaml"]);
+    assert_fails(app.fleetctl(&["why", "bundle/shop-web"]), 3, &["Folder web cannot be read"]);
+
+    app.commit(options("paused: true\n"));
+    until("the bundle is paused", || app.bundle("shop-web")["spec"]["paused"] == true);
+    assert_fails(app.fleetctl(&["resume", "bundle/shop-web"]), 1, &["paused by its fleet.yaml"]);
+}

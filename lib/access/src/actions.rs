@@ -1,7 +1,7 @@
 //! The changes that the command line and the dashboard make.
 
-use anyhow::{Context, Result};
-use fleet_crds::labels::annotation::FORCE_SYNC;
+use anyhow::{Context, Result, bail};
+use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_explain::{Kind, Subject};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Client, ResourceExt};
@@ -31,6 +31,15 @@ impl Action {
 /// Makes the change, and gives the generation that the object then has.
 pub async fn act(client: &Client, subject: &Subject, action: Action) -> Result<i64> {
     let api = dynamic_api(client, Some(&subject.key.namespace), &api_resource(subject.kind));
+    // The controller would pause it again, but not before the held change had slipped through.
+    if action == Action::Resume && subject.kind == Kind::Bundle {
+        let bundle = api.get_metadata(&subject.key.name).await.with_context(|| format!("cannot read {subject}"))?;
+        match bundle.annotations().get(PAUSED_BY).map(String::as_str) {
+            Some("options") => bail!("{subject} is paused by its fleet.yaml; take `paused: true` out there and push"),
+            Some(_) => bail!("{subject} is paused by its GitRepo or HelmOp; resume that"),
+            None => {}
+        }
+    }
     let change = async {
         let patch = match action {
             Action::Pause | Action::Resume => json!({"spec": {"paused": (action == Action::Pause).then_some(true)}}),

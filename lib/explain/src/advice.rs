@@ -1,9 +1,10 @@
 //! The words for each symptom: what is wrong, and what to do next.
 
 use fleet_crds::condition::reason;
+use fleet_crds::labels::annotation::PAUSED_BY;
 use fleet_crds::{BundleState, Key, ModifiedStatus, NonReadyStatus, ObjectReference, cause};
 
-use crate::symptom::{Symptom, drift_word};
+use crate::symptom::{AWAITS_SIBLING, Symptom, drift_word};
 use crate::words::{command, suggestion};
 use crate::{Finding, Kind, Placement, Snapshot, Subject, Verdict};
 
@@ -24,6 +25,10 @@ pub(crate) fn for_symptom(snapshot: &Snapshot, symptom: Symptom<'_>, placement: 
         Symptom::Waiting { reason: reason::WAITING_FOR_READINESS, .. } => say(
             "The deploy waits for its objects to become ready",
             "It goes on when they are. A new commit ends the wait at once.",
+        ),
+        Symptom::Waiting { message, .. } if message.starts_with(AWAITS_SIBLING) => say(
+            "The deploy waits for another bundle of its source",
+            "If that bundle has failed, mend it: `fleetctl why` with its name says how. This one then goes on.",
         ),
         Symptom::Waiting { .. } => say("The deploy is waiting", "It goes on by itself once that has happened."),
         Symptom::Unanswered => say(
@@ -65,11 +70,12 @@ pub(crate) fn never_seen() -> Finding {
 
 pub(crate) fn paused(snapshot: &Snapshot, subject: &Subject) -> Finding {
     let title = format!("{subject} is paused");
-    let from_git = subject.kind == Kind::Bundle && snapshot.source_of(&subject.key).is_some();
-    let next = match from_git {
-        true => "Changes and removals wait until it is resumed. If its fleet.yaml says `paused: true`, take that out.",
-        false => "Changes and removals wait until it is resumed.",
-    };
+    let bundle = snapshot.bundles.get(&subject.key).filter(|_| subject.kind == Kind::Bundle);
+    let annotations = bundle.and_then(|bundle| bundle.metadata.annotations.as_ref());
+    if annotations.and_then(|annotations| annotations.get(PAUSED_BY)).is_some_and(|by| by == "options") {
+        return Finding::new(Verdict::Paused, title, "Take `paused: true` out of its fleet.yaml and push.");
+    }
+    let next = "Changes and removals wait until it is resumed.";
     Finding::new(Verdict::Paused, title, next).running(subject.command("resume"))
 }
 
@@ -136,6 +142,11 @@ fn refused(message: &str) -> Finding {
             "Nothing was written. Revert that field in git, or have the object made anew.",
         ),
         (
+            &["dependsOn forms a cycle"],
+            "Bundles wait for each other",
+            "Take one of those entries out of dependsOn in fleet.yaml and push.",
+        ),
+        (
             &["helm.valuesFrom: "],
             "The Helm values cannot be read",
             "Create or mend that object in the target cluster, or correct helm.valuesFrom in fleet.yaml.",
@@ -151,7 +162,7 @@ fn refused(message: &str) -> Finding {
             "Correct that field in git and push; `kubectl explain KIND` lists the fields that it takes.",
         ),
         (
-            &["invalid YAML", "execution error at", "parse error"],
+            &["invalid YAML", "execution error at", "parse error", "executing \"", "error calling ", "of the schema"],
             "The bundle's files cannot be rendered",
             "Mend that file, or the values that it is given, and push. `fleetctl lint` shows the same in a checkout.",
         ),

@@ -73,6 +73,7 @@ impl Snapshot {
                 found.standing.paused = bundle.spec.paused;
                 self.examine_bundle(key, bundle, &mut found);
                 found.findings.extend(bundle_problem(subject, bundle));
+                found.findings.extend(self.folder_problems(key, bundle));
                 &bundle.status.conditions
             }
             Kind::Cluster => {
@@ -113,6 +114,19 @@ impl Snapshot {
             _ => Verdict::Ready,
         };
         Some(found)
+    }
+
+    /// A folder that cannot be read leaves its Bundle as it was, so only the source knows that it is out of date.
+    fn folder_problems(&self, key: &Key, bundle: &Bundle) -> Vec<Finding> {
+        let Some(subject) = self.source_of(key) else { return Vec::new() };
+        let Some(status) = self.source(&subject).map(|found| found.status()) else { return Vec::new() };
+        if status.problems.is_empty() {
+            return Vec::new();
+        }
+        let folder = fleet_bundle::folder_of(bundle);
+        let since = status.conditions.get(READY).and_then(|ready| ready.since());
+        let own = status.problems.iter().filter(|problem| folder.as_deref() == Some(problem.path.as_str()));
+        own.map(|problem| source::problem(&subject, problem).since(since)).collect()
     }
 
     fn examine_bundle<'a>(&'a self, key: &'a Key, bundle: &'a Bundle, found: &mut Examination<'a>) {

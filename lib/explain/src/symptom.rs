@@ -6,6 +6,9 @@ use jiff::Timestamp;
 
 use crate::{FieldChange, Placement, Verdict};
 
+/// How the agent's message begins while it waits for another bundle to render, which may never happen.
+pub(crate) const AWAITS_SIBLING: &str = "nothing is deleted until the bundle";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Symptom<'a> {
     Offline,
@@ -60,6 +63,7 @@ impl<'a> Symptom<'a> {
             Self::Held { reason: reason::OFFLINE, .. } => Verdict::Offline,
             Self::Held { .. } | Self::Refused { .. } => Verdict::Failed,
             Self::Waiting { reason: reason::PAUSED | reason::CLUSTER_PAUSED, .. } => Verdict::Paused,
+            Self::Waiting { message, .. } if message.starts_with(AWAITS_SIBLING) => Verdict::Waiting,
             Self::Waiting { reason: reason::PROGRESSING | reason::WAITING_FOR_READINESS, .. } => Verdict::Progressing,
             Self::Waiting { .. } => Verdict::Waiting,
             Self::Unanswered => Verdict::Progressing,

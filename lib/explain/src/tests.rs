@@ -229,6 +229,7 @@ fn ready_deployments_do_not_overrule_the_hub(#[case] status: Value, #[case] expe
     "admission webhook \"policy\" denied the request",
     "The target cluster forbids the change"
 )]
+#[case::cycle("dependsOn forms a cycle: a -> b -> a", "Bundles wait for each other")]
 #[case::unknown_kind("this cluster does not serve the kind Queue in a.test/v1", "The target cluster lacks a kind")]
 fn the_words_of_an_error_pick_its_advice(#[case] message: &str, #[case] title: &str) {
     let mut hub = Hub::default();
@@ -240,4 +241,14 @@ fn the_words_of_an_error_pick_its_advice(#[case] message: &str, #[case] title: &
         json!({"conditions": [{"type": "Deployed", "status": "False", "message": message}]}),
     );
     assert_eq!(hub.why("web"), [format!("Failed: {title} (1)")]);
+}
+
+#[test]
+fn a_wait_for_another_bundle_to_render_is_not_called_progress() {
+    let message = "nothing is deleted until the bundle api renders, as objects may be moving there";
+    let deployed = json!({"type": "Deployed", "status": "Unknown", "reason": "Progressing", "message": message});
+    let mut hub = Hub::default();
+    hub.cluster("one", json!({})).bundle("web", (0, 1), json!({}), json!({}));
+    hub.deployment("web", "one", json!({}), json!({"conditions": [deployed]}));
+    assert_eq!(hub.why("web"), ["Waiting: The deploy waits for another bundle of its source (1)"]);
 }

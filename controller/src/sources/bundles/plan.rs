@@ -1,7 +1,7 @@
 //! What a source's Bundle should be, given what is stored.
 
 use fleet_crds::condition::reason::WRITE_FAILED;
-use fleet_crds::labels::annotation::FORCE_SYNC;
+use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_crds::{Bundle, labels, names::sha256};
 use kube::ResourceExt;
 use serde_json::json;
@@ -11,8 +11,6 @@ use crate::sync_report::{SourceKey, SourceKind};
 
 /// The digest of the spec and labels as they were written, by which an edit by hand is noticed.
 const WRITTEN: &str = "fleet.cattle.io/written";
-/// Who paused the Bundle: `source` or `options`. A pause without it was set by hand, and only a person lifts it.
-const PAUSED_BY: &str = "fleet.cattle.io/paused-by";
 
 /// What a source imposes on all its Bundles, also on those that it cannot read at present.
 #[derive(Clone)]
