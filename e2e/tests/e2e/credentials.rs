@@ -88,7 +88,8 @@ fn rotate_revoke_and_join_again(world: &World) {
 
     // A new token brings the running agent back, with nothing deployed a second time.
     let revision = app.one.revision("rotation");
-    hub.create("Cluster", "one", json!({"spec": {"clientID": "one"}}));
+    // Whether a cluster has labels is part of its deployment IDs.
+    hub.create("Cluster", "one", json!({"metadata": {"labels": {"env": "one"}}, "spec": {"clientID": "one"}}));
     hub.create("ClusterRegistrationToken", "again", json!({}));
     until("the token's Secret", || hub.exists("Secret", "again"));
     let invitation = json!({"data": hub.get("Secret", "again")["data"]});
