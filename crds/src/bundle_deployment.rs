@@ -3,8 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::{
-    BundleDependency, BundleDeploymentOptions, Conditions, CorrectDrift, HelmOpOptions, Key, ModifiedStatus,
-    NonReadyStatus, ObjectReference, ResourceCounts, labels,
+    BundleDependency, BundleDeploymentOptions, Conditions, CorrectDrift, HeldRemoval, HelmOpOptions, Key,
+    ModifiedStatus, NonReadyStatus, ObjectReference, ResourceCounts, labels,
 };
 
 api_kind! {
@@ -87,6 +87,8 @@ api_type! {
         pub completed_jobs: Vec<String>,
         /// Things worth knowing that do not keep the deployment from being ready.
         pub warnings: Vec<String>,
+        /// The objects whose deletion waits for approval.
+        pub held_removals: Vec<HeldRemoval>,
     }
 }
 
@@ -138,6 +140,8 @@ api_type! {
         pub options: BundleDeploymentOptions,
         /// The bundles that it depended on, which are removed after it.
         pub depends_on: Vec<BundleDependency>,
+        /// Objects that hold data are deleted only after approval. Not set if the source itself was deleted.
+        pub protect_objects: bool,
     }
 }
 
@@ -146,6 +150,8 @@ api_type! {
     pub struct BundleRemovalStatus {
         /// Ready is False while the order is open, and says what it waits for.
         pub conditions: Conditions,
+        /// The objects whose deletion waits for approval.
+        pub held_removals: Vec<HeldRemoval>,
     }
 }
 

@@ -51,6 +51,8 @@ pub mod reason {
     pub const NO_PARTITION: &str = "NoPartition";
     /// A removal is due, but not safe or not allowed yet.
     pub const REMOVAL_HELD: &str = "RemovalHeld";
+    /// The deletion brake holds a removal until a person approves it.
+    pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
     pub const OFFLINE: &str = "Offline";
     /// The cluster's agent has never checked in.
     pub const WAIT_CHECK_IN: &str = "WaitCheckIn";

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Bytes, ClusterMatcher, CorrectDrift, SourceStatus};
+use crate::{Bytes, ClusterMatcher, CorrectDrift, DeletionBrake, SourceStatus};
 
 api_kind! {
     /// A GitRepo deploys the folders of a git repository to the clusters that it targets, and follows new commits.
@@ -60,6 +60,8 @@ api_type! {
         pub keep_resources: bool,
         /// Deletes a release's namespace in the target cluster once the last bundle in it is removed.
         pub delete_namespace: bool,
+        /// Which removals wait for approval. By default, a mass removal and the pruning of objects that hold data do.
+        pub deletion_brake: Option<DeletionBrake>,
         /// Whether and how changes made in the clusters are undone.
         pub correct_drift: Option<CorrectDrift>,
         /// How often image scans are committed. Unsupported, and reported in status when set.

@@ -1,6 +1,6 @@
 //! A chart to deploy without git.
 
-use crate::{BundleSpec, SourceStatus, StringMap};
+use crate::{BundleSpec, DeletionBrake, SourceStatus, StringMap};
 
 api_kind! {
     /// A HelmOp deploys a chart straight from a URL, a Helm repository or an OCI registry.
@@ -24,6 +24,8 @@ api_type! {
         /// Accepts any certificate from the repository.
         #[serde(rename = "insecureSkipTLSVerify")]
         pub insecure_skip_tls_verify: bool,
+        /// Which removals wait for approval. By default, a mass removal and the pruning of objects that hold data do.
+        pub deletion_brake: Option<DeletionBrake>,
     }
     plain {
         #[serde(flatten)]

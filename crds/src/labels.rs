@@ -25,8 +25,13 @@ pub const CREATED_BY_AGENT_POD: &str = "fleet.cattle.io/created-by-agent-pod";
 pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundledeployment";
 /// On every deployed object: `names::set_hash` of its set ID.
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
+/// Set to `false` on a GitRepo or HelmOp of Fleet's hub, which has no `deletionBrake` but passes labels on to agents.
+pub const PROTECT_OBJECTS: &str = "fleet.cattle.io/protect-objects";
 
 pub mod annotation {
+    /// The IDs of held removals that may go ahead, with commas between. A person puts it on a GitRepo or HelmOp, and
+    /// the hub on the BundleDeployments and BundleRemovals concerned.
+    pub const APPROVE_REMOVAL: &str = "fleet.cattle.io/approve-removal";
     /// On a Bundle or BundleDeployment: the digest of all that it was made from.
     pub const INPUTS: &str = "fleet.cattle.io/inputs";
     /// On a Bundle or Cluster: a number added to the `forceSyncGeneration` of its deployments.

@@ -5,6 +5,7 @@
 #[macro_use]
 mod declare;
 
+mod brake;
 mod bundle;
 mod bundle_deployment;
 mod cluster;
@@ -31,6 +32,7 @@ pub mod labels;
 pub mod names;
 pub mod state;
 
+pub use brake::*;
 pub use bundle::*;
 pub use bundle_deployment::*;
 pub use cluster::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{BundleSummary, Conditions, ObjectReference, ResourceCounts};
+use crate::{BrakeRecord, BundleSummary, Conditions, HeldRemoval, ObjectReference, ResourceCounts};
 
 api_type! {
     /// The state of everything that one source deploys.
@@ -31,6 +31,10 @@ api_type! {
         pub problems: Vec<Problem>,
         /// What is accepted but probably not what was meant.
         pub warnings: Vec<String>,
+        /// The removals that wait for approval.
+        pub held_removals: Vec<HeldRemoval>,
+        /// What the deletion brake must not forget over a restart.
+        pub deletion_brake: BrakeRecord,
     }
     plain {
         /// How many clusters get at least one bundle.

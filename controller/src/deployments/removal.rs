@@ -17,7 +17,13 @@ pub fn order(deployment: &BundleDeployment, reason: &str) -> BundleRemoval {
     let (options, depends_on) = (deployment.spec.options.clone(), deployment.spec.depends_on.clone());
     BundleRemoval {
         metadata: ObjectMeta { name, namespace, labels, ..ObjectMeta::default() },
-        spec: BundleRemovalSpec { reason: reason.into(), deployment_uid: uid.unwrap_or_default(), options, depends_on },
+        spec: BundleRemovalSpec {
+            reason: reason.into(),
+            deployment_uid: uid.unwrap_or_default(),
+            options,
+            depends_on,
+            protect_objects: false,
+        },
         ..BundleRemoval::default()
     }
 }

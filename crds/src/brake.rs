@@ -1,0 +1,117 @@
+//! The deletion brake: its settings, what it holds, and what it remembers.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::ObjectMeta;
+
+use crate::labels::annotation::APPROVE_REMOVAL;
+
+api_type! {
+    /// Which removals wait for a person's approval.
+    pub struct DeletionBrake {
+        /// Turns the brake off: neither mass removals nor objects wait for approval.
+        pub disabled: bool,
+        /// A removal is held if it takes more deployments than this, and more than `maxPercent`. Defaults to 20.
+        #[schemars(range(min = 0))]
+        pub max_deployments: Option<i64>,
+        /// The share of all deployments that may go without approval. Defaults to 50.
+        #[schemars(range(min = 0, max = 100))]
+        pub max_percent: Option<i64>,
+        /// Removals within so many minutes count together. Defaults to 10.
+        #[schemars(range(min = 0, max = 1440))]
+        pub window_minutes: Option<i64>,
+        /// Holds the pruning of a Namespace, a bound PersistentVolumeClaim, a CustomResourceDefinition that has
+        /// resources, and a GitRepo, HelmOp or Cluster. Defaults to true.
+        pub protect_objects: Option<bool>,
+    }
+}
+
+api_type! {
+    /// A set of removals that waits for approval.
+    pub struct HeldRemoval {
+        /// Put this into the annotation `fleet.cattle.io/approve-removal` to release exactly this set.
+        pub id: String,
+        /// What would be removed: Deployments or Objects.
+        pub kind: String,
+        /// How many.
+        pub count: i64,
+        /// What is held and why, in a sentence.
+        pub message: String,
+        /// The first twenty of them.
+        pub items: Vec<String>,
+        /// When the hold began.
+        pub since: Option<Time>,
+    }
+}
+
+api_type! {
+    /// What the deletion brake must not forget over a restart.
+    pub struct BrakeRecord {
+        /// How many deployments there were before the present change. Left out while there are too few to matter.
+        pub size: i64,
+        /// The latest removals that went ahead without approval, oldest first.
+        pub recent: Vec<RecentRemoval>,
+        /// Since when deployments have been held. Until that ends, `recent` does not lapse.
+        pub held_since: Option<Time>,
+        /// Marks of the removals that may go ahead and are not over yet.
+        pub cleared: Vec<String>,
+    }
+}
+
+api_type! {
+    /// Deployments that were removed at one time.
+    pub struct RecentRemoval {
+        /// When.
+        pub time: Option<Time>,
+        /// How many.
+        pub count: i64,
+        /// Out of how many.
+        pub size: i64,
+    }
+}
+
+impl DeletionBrake {
+    pub fn protects_objects(&self) -> bool {
+        !self.disabled && self.protect_objects != Some(false)
+    }
+}
+
+impl HeldRemoval {
+    pub const DEPLOYMENTS: &str = "Deployments";
+    pub const OBJECTS: &str = "Objects";
+    /// The most that `items` names.
+    pub const LISTED: usize = 20;
+
+    /// Equal only for the same things held on the same occasion, so that an approval never fits a later hold.
+    pub fn id_of<'a>(occasion: &str, things: impl IntoIterator<Item = &'a str>) -> String {
+        let mut things: Vec<_> = things.into_iter().collect();
+        things.sort_unstable();
+        format!("{:.12}", crate::names::sha256(format!("{occasion} {}", things.join(" "))))
+    }
+
+    /// The IDs that an object's annotation approves.
+    pub fn approved_on(metadata: &ObjectMeta) -> impl Iterator<Item = &str> {
+        let listed = metadata.annotations.as_ref().and_then(|annotations| annotations.get(APPROVE_REMOVAL));
+        listed.into_iter().flat_map(|listed| listed.split(',')).map(str::trim).filter(|id| !id.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_id_is_of_one_set_on_one_occasion() {
+        let id = HeldRemoval::id_of("monday", ["a", "b"]);
+        assert_eq!(id, HeldRemoval::id_of("monday", ["b", "a"]));
+        assert_ne!(id, HeldRemoval::id_of("monday", ["a", "b", "c"]));
+        assert_ne!(id, HeldRemoval::id_of("tuesday", ["a", "b"]));
+    }
+
+    #[test]
+    fn an_annotation_lists_approvals() {
+        let metadata = serde_json::from_value(json!({"annotations": {APPROVE_REMOVAL: "one, two,"}})).unwrap();
+        assert_eq!(HeldRemoval::approved_on(&metadata).collect::<Vec<_>>(), ["one", "two"]);
+    }
+}
