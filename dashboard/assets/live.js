@@ -27,7 +27,8 @@ function showConnection(connected) {
  * @param {ChildNode} wanted
  */
 function mend(node, wanted) {
-  if (node.isEqualNode(wanted)) return;
+  // The note about an action stays: were it to go, the buttons below would move just as the reader aims at one.
+  if (node.isEqualNode(wanted) || (node instanceof Element && node.id === "done")) return;
   if (!(node instanceof Element && wanted instanceof Element) || node.tagName !== wanted.tagName) {
     node.replaceWith(wanted);
     return;
@@ -122,9 +123,7 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 // The note about an action belongs to the click, not to the address that is bookmarked or reloaded.
-setTimeout(() => {
-  const address = new URL(location.href);
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
-}, 5000);
+const address = new URL(location.href);
+address.searchParams.delete("done");
+history.replaceState(null, "", address);
 connect();

@@ -103,11 +103,27 @@ impl Browser {
     /// Clicks the link or button with exactly this text, once there is one.
     #[track_caller]
     pub fn click(&self, label: &str) {
-        self.on_element(
-            &format!("//main//*[self::a or self::button][normalize-space()='{label}']"),
-            "click",
-            json!({}),
+        self.click_within("content", label);
+    }
+
+    /// As [`Browser::click`], inside the element with this id.
+    #[track_caller]
+    pub fn click_within(&self, id: &str, label: &str) {
+        // A live page may move between the aim and the click. Only the page knows whether it was hit.
+        self.run(
+            "sessionStorage.hit = '';
+             addEventListener('click', ({target}) => sessionStorage.hit = target.closest('a, button')?.textContent ?? '')",
         );
+        let path = format!("//*[@id='{id}']//*[self::a or self::button][normalize-space()='{label}']");
+        until(&format!("a click on {path}"), || {
+            let hit = self.post("execute/sync", json!({"script": "return sessionStorage.hit.trim()", "args": []}));
+            match hit {
+                Ok(hit) if hit == label => return true,
+                Ok(_) => drop(self.on_element(&path, "click", json!({}))),
+                Err(_) => {}
+            }
+            request("GET", &format!("{}/alert/text", self.session), None).is_ok()
+        });
     }
 
     /// Says yes to the page's question.
@@ -119,17 +135,15 @@ impl Browser {
     /// Types into the field with this label.
     #[track_caller]
     pub fn type_into(&self, label: &str, keys: &str) {
-        self.on_element(&format!("//*[@aria-label='{label}']"), "value", json!({"text": keys}));
+        let path = format!("//*[@aria-label='{label}']");
+        until_some(&format!("the field {label}"), || self.on_element(&path, "value", json!({"text": keys})));
     }
 
-    /// A live page may replace the element between the two steps, which are then taken again.
-    #[track_caller]
-    fn on_element(&self, path: &str, action: &str, body: Value) {
-        until_some(&format!("{action} on {path}"), || {
-            let found = self.post("element", json!({"using": "xpath", "value": path})).ok()?;
-            let identifier = found.as_object()?.values().next()?.as_str()?;
-            self.post(&format!("element/{identifier}/{action}"), body.clone()).ok()
-        });
+    /// None if there is no such element, or if a live page has replaced it between the two steps.
+    fn on_element(&self, path: &str, action: &str, body: Value) -> Option<Value> {
+        let found = self.post("element", json!({"using": "xpath", "value": path})).ok()?;
+        let identifier = found.as_object()?.values().next()?.as_str()?;
+        self.post(&format!("element/{identifier}/{action}"), body).ok()
     }
 
     fn post(&self, path: &str, body: Value) -> Result<Value, String> {

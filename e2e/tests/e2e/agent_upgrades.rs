@@ -50,7 +50,9 @@ fn an_agent_replaces_itself_in_the_middle_of_a_job() {
     app.until_says(&["migrate"]);
     let job = target.uid("Job", "migrate");
     assert!(pods(&target).iter().any(|pod| pod["metadata"]["uid"] == first["metadata"]["uid"]));
-    assert!(condition(&hub.get("Cluster", "edge"), "AgentManaged")["message"].to_string().contains("absent"));
+    until("the Cluster names the image", || {
+        condition(&hub.get("Cluster", "edge"), "AgentManaged")["message"].to_string().contains("absent")
+    });
 
     // The mended image replaces the agent while the hook runs. Its successor waits for that same Job.
     let never_failed = || {

@@ -54,10 +54,11 @@ fn buttons_force_an_update_pause_and_resume() {
     assert_eq!(app.one.value("a"), "1");
     browser.click("Resume");
     browser.confirm();
+    browser.until_shows(".notice", "Resume requested");
     app.until_ready();
     assert_eq!(app.one.value("a"), "2");
 
-    browser.click("page-buttons");
+    browser.click_within("bundles", "page-buttons");
     browser.until_shows("#clusters", "revision 3");
 }
 
@@ -75,7 +76,7 @@ fn markup_in_a_commit_stays_text_and_filters_live_in_the_address() {
     app.create(json!({}));
     browser.until_shows("h1", "2 of 2");
     browser.until_shows("#sources", subject);
-    browser.click("shop");
+    browser.click_within("sources", "shop");
     browser.until_shows("#commit", subject);
     assert_eq!(
         browser.run("return [document.querySelectorAll('main img, main b').length, window.ran ?? false]"),

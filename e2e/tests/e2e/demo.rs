@@ -72,7 +72,7 @@ fn once_fails_with_the_cause() {
     let repository = world().repository("demo-broken");
     repository.commit(files! {"web.yaml" => deployment("web", "web-absent:1")});
     let local = repository.folder.to_str().unwrap();
-    let output = run(&mut demo(&folder, &["--once", "--clusters=1", "--timeout=15s", "--repo", local]));
+    let output = run(&mut demo(&folder, &["--once", "--clusters=1", "--give-up-after=1s", "--repo", local]));
     assert!(output.code > 1 && format!("{}{}", output.stdout, output.stderr).contains("web-absent:1"), "{output:?}");
 }
 

@@ -187,8 +187,8 @@ fn a_fight_with_another_controller_is_named() {
         }
         app.says().contains("correctDrift is backing off, as tuner keeps undoing the correction")
     });
-    app.until_ready();
-    assert_eq!(app.one.value("a"), "1");
+    // The message may be of the round before the last edit, and so may a Ready that follows it.
+    until("the last edit is undone", || app.one.value("a") == "1" && app.is_ready());
 }
 
 #[test]

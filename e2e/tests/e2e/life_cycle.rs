@@ -133,7 +133,7 @@ fn a_forced_update_fetches_and_redeploys_exactly_once() {
     assert_eq!(app.one.revision(&app.name), (3, "deployed".into()));
 
     app.commit(files! {"a.yaml" => "kind: [\n"});
-    let failed = app.fleetctl(&["force-update", &app.name, "--wait", "--timeout=10s"]);
+    let failed = app.fleetctl(&["force-update", &app.name, "--wait", "--give-up-after=1s"]);
     assert!(failed.code != 0 && (failed.stdout + &failed.stderr).contains("a.yaml"));
 }
 

@@ -2,6 +2,7 @@
 
 use fleet_e2e::*;
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
 
 #[test]
@@ -66,7 +67,7 @@ fn a_change_of_status_alone_reaches_the_gitrepo() {
 #[test]
 fn no_version_of_the_gitrepo_is_ready_too_soon() {
     let app = world().app("too-soon");
-    let start = app.hub.try_request("GET", "/apis/fleet.cattle.io/v1alpha1/gitrepos?limit=1", Value::Null).unwrap();
+    let changes = watch(&app);
     let healthy = app.deploy(files! {"web.yaml" => deployment("web", "web:1")}, json!({}));
     app.until_ready();
     for image in ["web-absent:2", "web-absent:3"] {
@@ -74,7 +75,7 @@ fn no_version_of_the_gitrepo_is_ready_too_soon() {
         app.until_says(&["ImagePullBackOff", image]);
     }
 
-    let versions = versions_since(&app, start["metadata"]["resourceVersion"].as_str().unwrap());
+    let versions = versions_so_far(&app, changes);
     let ready: Vec<_> = versions.iter().filter(|version| condition(version, "Ready")["status"] == "True").collect();
     assert!(!ready.is_empty());
     for version in ready {
@@ -134,22 +135,26 @@ pub fn claim(name: &str, class: &str) -> String {
     object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
 }
 
-/// Every version of the GitRepo after that resource version, up to the present one.
-fn versions_since(app: &App, start: &str) -> Vec<Value> {
-    let last = app.gitrepo()["metadata"]["resourceVersion"].take();
+type Changes = BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>;
+
+/// Opened beforehand, because a busy API server soon forgets earlier versions.
+fn watch(app: &App) -> Changes {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("fleet.cattle.io", "v1alpha1", "GitRepo"));
     let gitrepos = Api::<DynamicObject>::namespaced_with(app.hub.client(), &app.hub.namespace, &resource);
-    block_on(async {
-        let parameters = WatchParams::default().fields(&format!("metadata.name={}", app.name));
-        let mut events = gitrepos.watch(&parameters, start).await.unwrap().boxed();
-        let mut versions: Vec<Value> = Vec::new();
-        while versions.last().is_none_or(|version| version["metadata"]["resourceVersion"] != last) {
-            match events.next().await.unwrap().unwrap() {
-                WatchEvent::Added(version) | WatchEvent::Modified(version) => versions.push(json!(version)),
-                WatchEvent::Bookmark(_) => {}
-                other => panic!("unexpected {other:?}"),
-            }
+    let parameters = WatchParams::default().fields(&format!("metadata.name={}", app.name));
+    block_on(gitrepos.watch(&parameters, "0")).unwrap().boxed()
+}
+
+/// Every version of the GitRepo, up to the present one.
+fn versions_so_far(app: &App, mut changes: Changes) -> Vec<Value> {
+    let last = app.gitrepo()["metadata"]["resourceVersion"].take();
+    let mut versions: Vec<Value> = Vec::new();
+    while versions.last().is_none_or(|version| version["metadata"]["resourceVersion"] != last) {
+        match block_on(changes.next()).unwrap().unwrap() {
+            WatchEvent::Added(version) | WatchEvent::Modified(version) => versions.push(json!(version)),
+            WatchEvent::Bookmark(_) => {}
+            other => panic!("unexpected {other:?}"),
         }
-        versions
-    })
+    }
+    versions
 }

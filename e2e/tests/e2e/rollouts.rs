@@ -177,6 +177,7 @@ fn a_schedule_holds_changes_until_its_window_opens() {
     workspace.hub.patch("Schedule", "nights", json!({"spec": {"schedule": "*/4 * * * * ?", "duration": "3s"}}));
     until_given_another(&shop, &old);
     until("a window closes by itself", || shop.deployment("app")["spec"]["offSchedule"] == true);
+    workspace.hub.delete("Schedule", "nights");
     app.until_ready();
 }
 

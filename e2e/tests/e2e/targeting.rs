@@ -41,7 +41,7 @@ fn status_rolls_up_to_every_kind_and_kubectl_can_wait_on_it() {
     south.report_ready("app");
     let all = ["gitrepo/app", "bundle/app", "clusters.fleet.cattle.io/south", "clustergroup/shops"];
     hub.kubectl(&[&["wait", "--for=condition=Ready", "--timeout=60s"], &all[..]].concat()).ok();
-    assert_eq!(hub.get("Cluster", "south")["status"]["readyGitRepos"], 1);
+    until_eq("its GitRepos", || hub.get("Cluster", "south")["status"]["readyGitRepos"].take(), 1);
     assert_eq!(condition(&app.gitrepo(), "Reconciling")["status"], "False");
     until("the changes are Events", || {
         let reasons: Vec<_> = hub.list("Event", "").into_iter().map(|mut event| event["reason"].take()).collect();

@@ -33,7 +33,7 @@ fn explains(app: &App, words: &[&str]) -> Vec<String> {
 
 #[track_caller]
 fn is_mended(app: &App) {
-    until("why says Ready", || app.fleetctl(&["why", &app.name]).code == 0);
+    until("why says Ready", || app.is_ready() && app.fleetctl(&["why", &app.name]).code == 0);
 }
 
 fn obey(app: &App, command: &[String]) {

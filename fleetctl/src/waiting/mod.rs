@@ -25,11 +25,11 @@ use crate::views;
 pub struct Limits {
     /// How long to wait in all; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout)]
-    timeout: Duration,
+    pub timeout: Duration,
 
     /// Stop early once it has been failed, drifted, paused or offline for this long; 0 is never
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_timeout)]
-    give_up_after: Duration,
+    pub give_up_after: Duration,
 }
 
 pub fn parse_timeout(text: &str) -> Result<Duration, fleet_crds::duration::InvalidDuration> {
@@ -37,21 +37,10 @@ pub fn parse_timeout(text: &str) -> Result<Duration, fleet_crds::duration::Inval
 }
 
 /// Waits until a GitRepo is Ready on every cluster.
-pub async fn until_ready(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-    commit: Option<&str>,
-    timeout: Option<Duration>,
-) -> Result<()> {
-    let goal = Goal::ready(Subject { kind: Kind::GitRepo, key: Key::new(namespace, name) }).at_commit(commit);
+pub async fn until_ready(client: &Client, namespace: &str, name: &str, limits: Limits) -> Result<()> {
+    let goal = Goal::ready(Subject { kind: Kind::GitRepo, key: Key::new(namespace, name) });
     let live = Live::start(client.clone(), Scope { namespace: Some(namespace.to_owned()), detailed: false }).await?;
-    until_reached(
-        &live,
-        vec![goal],
-        Limits { timeout: timeout.unwrap_or_default(), give_up_after: Duration::from_secs(60) },
-    )
-    .await
+    until_reached(&live, vec![goal], limits).await
 }
 
 /// Follows each goal to its end, and fails with an [`Exit`] unless all are reached.

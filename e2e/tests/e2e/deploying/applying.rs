@@ -40,8 +40,8 @@ fn a_commit_wins_over_a_hand_edit_and_says_whose() {
     app.commit(files! {"web.yaml" => deployment("web", "web:2")});
     app.until_ready();
     assert_eq!(app.one.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["image"], "web:2");
-    let events = app.one.list("Event", "");
-    let event = events.iter().find(|event| event["reason"] == "EditOverwritten").unwrap();
+    let is_ours = |event: &Value| event["reason"] == "EditOverwritten";
+    let event = until_some("the Event", || app.one.list("Event", "").into_iter().find(is_ours));
     assert!(event["message"].as_str().unwrap().contains("kubectl-set"), "{event}");
 }
 
@@ -90,7 +90,8 @@ fn a_revert_after_a_half_applied_commit_undoes_it() {
     let refused = with(service("web"), json!({"spec": {"ports": [{"port": 99999}]}}));
     app.commit(files! {"all.yaml" => config_map("a", "2") + &config_map("b", "2") + &refused});
     app.until_says(&["service.v1", "99999"]);
-    assert_eq!((app.one.value("a"), app.one.revision(&app.name)), ("2".to_owned(), (2, "failed".to_owned())));
+    assert_eq!(app.one.value("a"), "2");
+    until_eq("the release", || app.one.revision(&app.name), (2, "failed".to_owned()));
 
     app.commit(files! {"all.yaml" => config_map("a", "1")});
     app.until_ready();

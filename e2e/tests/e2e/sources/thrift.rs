@@ -43,10 +43,11 @@ fn many_git_repos_on_one_url_share_a_poll_and_write_nothing_even_after_a_restart
     let count_ready =
         |kind| app.hub.list(kind, "").iter().filter(|object| condition(object, "Ready")["status"] == "True").count();
     until_within(300, "all are Ready", || count_ready("GitRepo") == GIT_REPOS && count_ready("Bundle") == GIT_REPOS);
-    // Details may follow Ready by a second.
-    time_polls(&app, 3);
-
-    let settled = writes(&app.hub);
+    let settled = until_some("the details that follow Ready", || {
+        let before = writes(&app.hub);
+        time_polls(&app, 3);
+        (writes(&app.hub) == before).then_some(before)
+    });
     assert!(settled > GIT_REPOS as u64);
     assert!(time_polls(&app, 4) >= 3 * INTERVAL, "the repository is polled more than once an interval");
     world.controller().terminate();

@@ -52,6 +52,10 @@ pub struct Args {
     /// How long --once waits after the clusters have started
     #[arg(long, value_name = "DURATION", default_value = "2m", requires = "once", value_parser = crate::waiting::parse_timeout)]
     timeout: Duration,
+
+    /// With --once, stop early once it has been failed for this long; 0 is never
+    #[arg(long, value_name = "DURATION", default_value = "1m", requires = "once", value_parser = crate::waiting::parse_timeout)]
+    give_up_after: Duration,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -80,7 +84,8 @@ async fn demonstrate(args: &Args, testbed: &Testbed, source: &Source) -> Result<
     say!("The control planes are real, but pods are pretended: no image is pulled and no container runs.");
 
     if args.once {
-        let ready = crate::waiting::until_ready(hub.client(), WORKSPACE, GITREPO, None, Some(args.timeout));
+        let limits = crate::waiting::Limits { timeout: args.timeout, give_up_after: args.give_up_after };
+        let ready = crate::waiting::until_ready(hub.client(), WORKSPACE, GITREPO, limits);
         return tokio::select! {
             outcome = ready => outcome,
             error = fleet.failure() => Err(error),
