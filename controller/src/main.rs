@@ -63,9 +63,8 @@ fn main() -> ExitCode {
         process::require_crds(&process.client, definitions).await?;
         // A standby is ready too, or a rolling update could never replace the leader.
         process.readiness.set(Ok(()));
-        // Fleet's own name for the Lease, so that the two never lead at once during a takeover.
         let dash = if arguments.shard_id.is_empty() { "" } else { "-" };
-        let lease = format!("fleet-controller-leader-election-shard{dash}{}", arguments.shard_id);
+        let lease = format!("{}{dash}{}", fleet_install::CONTROLLER_LEASE, arguments.shard_id);
         // A Service sends webhooks to standbys too.
         let webhooks = sources::webhooks::router(process.client.clone(), process.namespace.clone());
         let metrics = metrics::Endpoint::default();

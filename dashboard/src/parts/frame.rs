@@ -34,11 +34,13 @@ pub fn document(title: &str, live: bool, body: Markup) -> Markup {
     }
 }
 
+const LISTED_UNREADABLE: usize = 5;
+
 pub fn frame(view: &View<'_>, page: &Page, lost: Option<&Lost>, namespace: Option<&str>) -> Markup {
     let notice = match view.filters.done.as_str() {
         "force-update" => "Force update requested. This page follows it.",
-        "pause" => "Paused. What runs keeps running; changes and removals wait.",
-        "resume" => "Resumed. What was held back now goes ahead.",
+        "pause" => "Pause requested. What runs keeps running; changes and removals wait.",
+        "resume" => "Resume requested. What was held back goes ahead.",
         _ => "",
     };
     let body = html! {
@@ -65,7 +67,8 @@ pub fn frame(view: &View<'_>, page: &Page, lost: Option<&Lost>, namespace: Optio
                 }
             } }
             main #content .stale[lost.is_some()] {
-                div role="status" { @if !notice.is_empty() { p.notice { (notice) } } }
+                div #done role="status" { @if !notice.is_empty() { p.notice { (notice) } } }
+                div { @for line in view.snapshot.unreadable.iter().take(LISTED_UNREADABLE) { p.notice { (line) } } }
                 (page.body)
             }
         }

@@ -1,8 +1,7 @@
 //! Two controllers, of which one leads.
 
 use fleet_e2e::*;
-
-const LEASE: &str = "fleet-controller-leader-election-shard";
+use fleet_install::CONTROLLER_LEASE as LEASE;
 
 #[test]
 fn a_rollout_survives_its_leader_and_deploys_nothing_twice() {
@@ -54,4 +53,13 @@ fn a_rollout_survives_its_leader_and_deploys_nothing_twice() {
     // A leader whose Lease is taken stops working.
     world.hub().within(SYSTEM_NAMESPACE).patch("Lease", LEASE, json!({"spec": {"holderIdentity": "another"}}));
     assert!(!until_some("the leader to stop", || world.controller().exit_status()).success());
+
+    // The statuses that it left are not shown as current.
+    let dashboard = Dashboard::start(&world, "leaderless", &workspace.hub, &[]);
+    let long_ago = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}});
+    world.hub().within(SYSTEM_NAMESPACE).patch("Lease", LEASE, long_ago);
+    let cookie = dashboard.cookie();
+    until("the page says so", || {
+        dashboard.request("GET", "/", &[("cookie", &cookie)]).1.contains("no controller has led")
+    });
 }

@@ -1,23 +1,24 @@
 //! A snapshot that watches keep current, and that says so when they cannot.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_crds::{Bundle, BundleDeployment, GitRepo, Key};
-use fleet_explain::{Detail, Kind, Objects, Snapshot};
+use fleet_explain::{Kind, Objects, Snapshot};
+use fleet_install::{CONTROLLER_LEASE, DEFAULT_NAMESPACE};
 use fleet_runtime::Cache;
 use jiff::{SignedDuration, Timestamp};
-use kube::Client;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
+use kube::{Api, Client};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::load::{Stored, bundles_in};
+use crate::load::{Stored, bundles_in, unreadable};
 use crate::{api_resource, describe, dynamic_api};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -36,7 +37,7 @@ pub struct Scope {
     pub detailed: bool,
 }
 
-/// The hub is out of reach, so the snapshot is as it was then.
+/// The hub is out of reach or its controller has stopped, so the snapshot is as it was then.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lost {
     pub since: Timestamp,
@@ -61,7 +62,19 @@ struct Shared {
 struct Session {
     snapshot: Arc<RwLock<Snapshot>>,
     git_repos: Cache<GitRepo>,
-    _others: Vec<Box<dyn Any + Send + Sync>>,
+    watches: Vec<Box<dyn Watch>>,
+}
+
+/// A cache of any kind.
+trait Watch: Send + Sync {
+    fn unreadable(&self) -> Vec<String>;
+}
+
+impl<K: Stored> Watch for Option<Cache<K>> {
+    fn unreadable(&self) -> Vec<String> {
+        let all = self.iter().flat_map(Cache::all_unreadable);
+        all.map(|(key, error)| unreadable::<K>(&key, &error)).collect()
+    }
 }
 
 impl Live {
@@ -109,7 +122,6 @@ impl Shared {
                 }
                 sleep(PROBE_INTERVAL).await;
             };
-            self.set_lost(None);
         }
     }
 
@@ -124,6 +136,8 @@ impl Shared {
         let mut failures = Vec::new();
         loop {
             let well = Timestamp::now();
+            self.note_unreadable(session);
+            self.set_lost(self.stopped_controller().await);
             sleep(PROBE_INTERVAL).await;
             if let Err(error) = self.probe(PROBE_TIMEOUT).await {
                 return (well, error);
@@ -138,6 +152,22 @@ impl Shared {
                 return (well, anyhow!("watching gitrepos keeps failing; is the verb `watch` allowed?"));
             }
         }
+    }
+
+    fn note_unreadable(&self, session: &Session) {
+        let unreadable: Vec<_> = session.watches.iter().flat_map(|watch| watch.unreadable()).collect();
+        if session.snapshot.read().unreadable != unreadable {
+            session.snapshot.write().unreadable = unreadable;
+            self.changed.send_replace(());
+        }
+    }
+
+    /// Without a controller every status stays as it was. Not every user may read the Lease that tells.
+    async fn stopped_controller(&self) -> Option<Lost> {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), DEFAULT_NAMESPACE);
+        let lease = timeout(PROBE_TIMEOUT, leases.get(CONTROLLER_LEASE)).await.ok()?.ok()?;
+        let since = fleet_install::leaderless_since(&lease, Timestamp::now())?;
+        Some(Lost { since, cause: "no controller has led since then; run `fleetctl doctor`".into() })
     }
 
     async fn probe(&self, limit: Duration) -> Result<()> {
@@ -171,18 +201,24 @@ impl Shared {
             mirror.objects(None, by_bundle(), |same| same, |snapshot| &mut snapshot.removals),
         );
         let Some(git_repos) = git_repos else { bail!("the hub refuses to list gitrepos") };
-        let mut others: Vec<Box<dyn Any + Send + Sync>> =
-            vec![Box::new((helm_ops, bundles, clusters, groups, removals))];
+        let mut watches: Vec<Box<dyn Watch>> = vec![
+            Box::new(Some(git_repos.clone())),
+            Box::new(helm_ops),
+            Box::new(bundles),
+            Box::new(clusters),
+            Box::new(groups),
+            Box::new(removals),
+        ];
         if self.scope.detailed {
             let about_fleet = all().fields(&format!("involvedObject.apiVersion={}", fleet_crds::API_VERSION));
             let (deployments, events) = tokio::join!(
                 mirror.watch(None, by_bundle().any_semantic(), |same| same, store_deployment),
                 mirror.objects(namespace, about_fleet, |same| same, |snapshot| &mut snapshot.events),
             );
-            snapshot.write().detail = if deployments.is_some() { Detail::All } else { Detail::None };
-            others.push(Box::new((deployments, events)));
+            watches.push(Box::new(deployments));
+            watches.push(Box::new(events));
         }
-        Ok(Session { snapshot, git_repos, _others: others })
+        Ok(Session { snapshot, git_repos, watches })
     }
 }
 

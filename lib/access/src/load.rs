@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fleet_crds::{Bundle, BundleDeployment, Key, labels};
-use fleet_explain::{Detail, Kind, Objects, Snapshot, Subject};
+use fleet_explain::{Kind, Objects, Snapshot, Subject};
 use futures::future::try_join_all;
 use kube::api::ListParams;
 use kube::core::Request;
@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use crate::errors::is_refusal;
 
 /// How many BundleDeployments are read for a quick answer. The hub's summaries stand in for the rest.
-const QUICK_DEPLOYMENTS: i64 = 2000;
+const QUICK_DEPLOYMENTS: i64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -29,22 +29,35 @@ pub enum Depth {
 /// Every source, bundle, cluster and open removal in one namespace or in all, without deployments.
 pub async fn load(client: &Client, namespace: Option<&str>) -> Result<Snapshot> {
     let reader = Reader::new(client);
-    let snapshot = reader.objects(namespace, "").await?;
-    Ok(reader.finish(snapshot))
+    let (snapshot, bundles) =
+        tokio::try_join!(reader.all_but_bundles(namespace), reader.optional(namespace, ListParams::default()))?;
+    Ok(reader.finish(Snapshot { bundles, ..snapshot }))
 }
 
 /// What it takes to explain one subject, on every cluster or on one.
 pub async fn load_about(client: &Client, subject: &Subject, cluster: Option<&Key>, depth: Depth) -> Result<Snapshot> {
     let reader = Reader::new(client);
     let namespace = Some(&*subject.key.namespace);
+    let cluster = cluster.or((subject.kind == Kind::Cluster).then_some(&subject.key));
     let own = subject.kind.bundle_label().map(|label| format!("{label}={}", subject.key.name)).unwrap_or_default();
-    let mut snapshot = reader.objects(namespace, &own).await?;
-    if !own.is_empty() && snapshot.bundles.values().any(|bundle| !bundle.spec.depends_on.is_empty()) {
-        snapshot.bundles = reader.optional(namespace, ListParams::default()).await?;
-    }
-    match cluster.or((subject.kind == Kind::Cluster).then_some(&subject.key)) {
-        Some(cluster) => reader.deployments_on(cluster, &mut snapshot).await?,
-        None => reader.deployments_of(wanted_bundles(&snapshot, subject, depth), &mut snapshot).await?,
+    // In a large fleet the clusters and the deployments each take the API server a while, so both are read at once.
+    let bundles_and_deployments = async {
+        let mut part = Snapshot {
+            bundles: reader.optional(namespace, ListParams::default().labels(&own)).await?,
+            ..Snapshot::default()
+        };
+        if !own.is_empty() && part.bundles.values().any(|bundle| !bundle.spec.depends_on.is_empty()) {
+            part.bundles = reader.optional(namespace, ListParams::default()).await?;
+        }
+        if cluster.is_none() {
+            reader.deployments_of(wanted_bundles(&part, subject, depth), &mut part).await?;
+        }
+        Ok(part)
+    };
+    let (rest, part) = tokio::try_join!(reader.all_but_bundles(namespace), bundles_and_deployments)?;
+    let mut snapshot = Snapshot { bundles: part.bundles, deployments: part.deployments, ..rest };
+    if let Some(cluster) = cluster {
+        reader.deployments_on(cluster, &mut snapshot).await?;
     }
     Ok(reader.finish(snapshot))
 }
@@ -84,12 +97,11 @@ impl<'a> Reader<'a> {
         Snapshot { hidden: self.hidden.into_inner(), unreadable: self.unreadable.into_inner(), ..snapshot }
     }
 
-    async fn objects(&self, namespace: Option<&str>, bundle_selector: &str) -> Result<Snapshot> {
+    async fn all_but_bundles(&self, namespace: Option<&str>) -> Result<Snapshot> {
         let all = ListParams::default;
-        let (git_repos, helm_ops, bundles, clusters, groups, removals) = tokio::join!(
+        let (git_repos, helm_ops, clusters, groups, removals) = tokio::join!(
             self.list(namespace, all()),
             self.optional(namespace, all()),
-            self.optional(namespace, all().labels(bundle_selector)),
             self.optional(namespace, all()),
             self.optional(namespace, all()),
             self.optional(None, all().labels(&bundles_in(namespace))),
@@ -97,7 +109,6 @@ impl<'a> Reader<'a> {
         Ok(Snapshot {
             git_repos: git_repos.context("cannot list gitrepos")?,
             helm_ops: helm_ops?,
-            bundles: bundles?,
             clusters: clusters?,
             groups: groups?,
             removals: removals?,
@@ -139,9 +150,6 @@ impl<'a> Reader<'a> {
             .into_iter()
             .flat_map(BTreeMap::into_values)
             .for_each(|found| snapshot.add_deployment(found));
-        if !self.hidden.lock().contains(&*BundleDeployment::kind(&())) {
-            snapshot.detail = Detail::Bundles(bundles);
-        }
         Ok(())
     }
 
@@ -172,7 +180,7 @@ impl<'a> Reader<'a> {
                 Err(error) => {
                     let named = serde_json::from_str::<kube::core::PartialObjectMeta<K>>(item.get());
                     let key = named.map(|object| Key::of(&object)).unwrap_or_default();
-                    self.unreadable.lock().push(format!("{} {key} cannot be read: {error}", K::kind(&())));
+                    self.unreadable.lock().push(unreadable::<K>(&key, &error));
                 }
             }
         }
@@ -188,6 +196,10 @@ pub(crate) trait Stored:
 impl<K> Stored for K where
     K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static
 {
+}
+
+pub(crate) fn unreadable<K: Stored>(key: &Key, error: &impl std::fmt::Display) -> String {
+    format!("{} {key} cannot be read: {error}", K::kind(&()))
 }
 
 /// The selector of the deployments and removals of a namespace's bundles, which lie in the clusters' namespaces.

@@ -30,7 +30,7 @@ pub use finding::Finding;
 pub use fleet_bundle::folder_of;
 pub use objects::ObjectHealth;
 pub use placement::Placement;
-pub use snapshot::{Deployments, Detail, Objects, Snapshot};
+pub use snapshot::{Deployments, Objects, Snapshot};
 pub use source::{Origin, Source};
 pub use standing::Standing;
 pub use subject::{Kind, Subject};

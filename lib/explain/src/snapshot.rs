@@ -20,35 +20,18 @@ pub struct Snapshot {
     pub bundles: Objects<Bundle>,
     pub clusters: Objects<Cluster>,
     pub groups: Objects<ClusterGroup>,
+    /// Perhaps only some: they are many, and lie in the clusters' namespaces, which a tenant may not read. For the
+    /// others the hub's summaries stand in, which count all and name the worst ten.
     pub deployments: Deployments,
     pub removals: Objects<BundleRemoval>,
     pub events: Objects<Event>,
-    pub detail: Detail,
     /// The kinds that the reader may not list.
     pub hidden: BTreeSet<String>,
     /// Stored objects that could not be parsed, each with the reason.
     pub unreadable: Vec<String>,
 }
 
-/// The bundles whose BundleDeployments were read. They lie in the clusters' namespaces, which a tenant may not read,
-/// and they are many. For other bundles the hub's summaries stand in, which count all and name the worst ten.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Detail {
-    #[default]
-    None,
-    Bundles(BTreeSet<Key>),
-    All,
-}
-
 impl Snapshot {
-    pub fn has_detail(&self, bundle: &Key) -> bool {
-        match &self.detail {
-            Detail::None => false,
-            Detail::Bundles(bundles) => bundles.contains(bundle),
-            Detail::All => true,
-        }
-    }
-
     pub fn add_deployment(&mut self, deployment: Arc<BundleDeployment>) {
         if let (Some(bundle), Some(cluster)) = (deployment.bundle(), deployment.cluster()) {
             self.deployments.entry(bundle).or_default().insert(cluster, deployment);

@@ -14,6 +14,7 @@ mod data;
 mod grant;
 mod installer;
 mod invitation;
+mod leader;
 pub mod objects;
 mod settings;
 
@@ -23,6 +24,7 @@ pub use data::{SecretData, digest, random_id};
 pub use grant::{Grant, Offer};
 pub use installer::Installation;
 pub use invitation::Invitation;
+pub use leader::{CONTROLLER_LEASE, leaderless_since};
 pub use settings::{Bootstrap, Settings, TlsMode};
 
 /// The name of the agent's Deployment, ServiceAccount, ConfigMap and credential Secret.

@@ -21,8 +21,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{describe, leader::Election, probes::Readiness};
 
-const API_GROUP_VERSION: &str = "fleet.cattle.io/v1alpha1";
-
 /// The flags that controller and agent share.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
@@ -106,7 +104,7 @@ pub fn install_tls() {
 /// Waits until the API server answers, and fails with advice unless it serves each of these Fleet resources.
 pub async fn require_crds(client: &Client, plurals: &[&str]) -> Result<()> {
     let served = loop {
-        match client.list_api_group_resources(API_GROUP_VERSION).await {
+        match client.list_api_group_resources(fleet_crds::API_VERSION).await {
             Ok(list) => break list.resources,
             Err(kube::Error::Api(status)) if status.code == 404 => break Vec::new(),
             Err(kube::Error::Api(status)) if status.code == 401 => {

@@ -56,6 +56,10 @@ impl<V> Entries<V> {
         self.current.get(key)?.error.clone()
     }
 
+    pub fn all_unreadable(&self) -> Vec<(Key, String)> {
+        self.current.iter().filter_map(|(key, entry)| entry.error.clone().map(|error| (key.clone(), error))).collect()
+    }
+
     pub fn from(&self, first: &Key) -> impl Iterator<Item = (&Key, &Arc<V>)> + use<'_, V> {
         self.current.range(first.clone()..).filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)))
     }

@@ -125,6 +125,10 @@ where
         self.shared.entries.read().unreadable(key)
     }
 
+    pub fn all_unreadable(&self) -> Vec<(Key, String)> {
+        self.shared.entries.read().all_unreadable()
+    }
+
     /// Ordered by namespace and name.
     pub fn list(&self) -> Vec<Arc<V>> {
         self.shared.entries.read().from(&Key::default()).map(|(_, value)| value.clone()).collect()
