@@ -18,7 +18,7 @@ use crate::kubelet::Kubelet;
 use crate::launch::{Launched, LocalProgram, launch};
 use crate::objects::{Objects, parse_manifests};
 use crate::supervisor::Supervisor;
-use crate::{ETCD_URL, Port, Process, programs};
+use crate::{AUDIT_POLICY, ETCD_URL, Port, Process, programs};
 
 /// Generous, because a start that takes four seconds alone takes a minute on a machine that is busy compiling.
 const START_DEADLINE: Duration = Duration::from_secs(180);
@@ -103,6 +103,11 @@ impl Cluster {
         self.access.site.authority()
     }
 
+    /// One line of JSON for each request of a service account, after [`crate::Sandbox::audit`].
+    pub fn audit_log(&self) -> PathBuf {
+        self.access.site.audit_log()
+    }
+
     /// A kubeconfig with all rights. Its context, cluster and user are named like this cluster.
     pub fn kubeconfig(&self) -> PathBuf {
         self.access.site.admin_kubeconfig()
@@ -154,6 +159,10 @@ impl Site {
 
     fn admin_kubeconfig(&self) -> PathBuf {
         self.folder.join("kubeconfig")
+    }
+
+    fn audit_log(&self) -> PathBuf {
+        self.folder.join("audit.log")
     }
 
     fn certificate(&self) -> PathBuf {
@@ -225,6 +234,10 @@ fn api_server_command(site: &Site, port: &Port) -> Result<Command> {
         // Otherwise the node would be tainted as not ready until a node controller said that it is.
         "--disable-admission-plugins=TaintNodesByCondition",
     ]);
+    if site.supervisor.folder().join(AUDIT_POLICY).exists() {
+        command.arg(format!("--audit-policy-file={AUDIT_POLICY}"));
+        command.args([format!("--audit-log-path={}", site.audit_log().display()), "--audit-log-maxsize=8000".into()]);
+    }
     Ok(command)
 }
 

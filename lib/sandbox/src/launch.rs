@@ -1,4 +1,4 @@
-//! Runs a pod's first container as a local process.
+//! Runs a pod's init containers and then its first container as local processes.
 //!
 //! The process gets the container's arguments and environment, and a `KUBECONFIG` for the pod's service account.
 //! It has no network or file system of its own, so each declared or probed port becomes a reserved loopback port
@@ -9,8 +9,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, HTTPGetAction, Pod, Secret, Volume};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Api, Client, ResourceExt};
@@ -68,17 +69,33 @@ impl Launched {
         let url = format!("http://{}{}", port.context("undeclared port")?, probe.path.as_deref().unwrap_or("/"));
         // Trusting nothing spares reading the system's certificates for each probe.
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        client.get(url).timeout(std::time::Duration::from_secs(5)).send().await?.error_for_status()?;
+        client.get(url).timeout(Duration::from_secs(5)).send().await?.error_for_status()?;
         Ok(())
     }
 }
 
 pub(crate) async fn launch(access: &Access, pod: &Pod, program: &LocalProgram) -> Result<Launched> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
-    let container = spec.containers.first().context("the pod has no container")?;
-    let sources = Sources { client: access.objects.client(), namespace: pod.namespace().unwrap_or_default() };
     let root = tempfile::Builder::new().prefix("pod-").tempdir_in(&access.site.folder)?.keep();
+    for container in spec.init_containers.iter().flatten() {
+        let process = start_container(access, pod, container, &root, program).await?.process;
+        while process.exit_status().is_none() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        ensure!(process.exit_status().is_some_and(|status| status.success()), "{}", process.log_tail(1));
+    }
+    start_container(access, pod, spec.containers.first().context("the pod has no container")?, &root, program).await
+}
 
+async fn start_container(
+    access: &Access,
+    pod: &Pod,
+    container: &Container,
+    root: &Path,
+    program: &LocalProgram,
+) -> Result<Launched> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    let sources = Sources { client: access.objects.client(), namespace: pod.namespace().unwrap_or_default() };
     let mut places = Places::default();
     let probed = readiness_probe(container).and_then(|probe| match probe.port {
         IntOrString::Int(number) => Some(number),
@@ -104,13 +121,14 @@ pub(crate) async fn launch(access: &Access, pod: &Pod, program: &LocalProgram) -
     let account = spec.service_account_name.as_deref().unwrap_or("default");
     let kubeconfig = access.account_kubeconfig(&sources.namespace, account).await?;
     let arguments = container.command.iter().flatten().skip(1).chain(container.args.iter().flatten());
+    let working_folder = container.working_dir.as_deref().and_then(|folder| places.path(folder));
     let mut command = Command::new(&program.path);
     command
         .args(arguments.map(|argument| places.rewrite(&expand(argument, &variables))))
         .args(&program.arguments)
-        .current_dir(&root)
+        .current_dir(working_folder.map_or(root.to_owned(), PathBuf::from))
         .env_clear()
-        .envs([("HOME", &root), ("TMPDIR", &root), ("KUBECONFIG", &kubeconfig)])
+        .envs([("HOME", root), ("TMPDIR", root), ("KUBECONFIG", &kubeconfig)])
         .env("HOSTNAME", pod.name_any())
         .envs(&program.environment)
         .envs(variables.iter().map(|(name, value)| (name, places.rewrite(value))));

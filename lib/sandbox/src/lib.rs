@@ -31,6 +31,7 @@ use crate::supervisor::Supervisor;
 /// because etcd insists on the form `host:port`.
 const ETCD_URL: &str = "unix://etcd:0";
 const ETCD_PEER_URL: &str = "unix://etcd-peer:0";
+const AUDIT_POLICY: &str = "audit-policy.json";
 
 pub struct Sandbox {
     etcd: Process,
@@ -63,6 +64,15 @@ impl Sandbox {
             etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
         Ok(Self { etcd: supervisor.spawn("etcd", etcd)?, supervisor })
+    }
+
+    /// Has the clusters that start from now on keep a [`Cluster::audit_log`].
+    pub fn audit(&self) -> Result<()> {
+        let rules = [serde_json::json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"]})];
+        let policy = serde_json::json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules,
+        });
+        Ok(std::fs::write(self.folder().join(AUDIT_POLICY), policy.to_string())?)
     }
 
     /// Starts a cluster. Several can start at once.

@@ -85,6 +85,13 @@ impl Process {
         self.running.lock().child.id()
     }
 
+    /// A line of its `/proc/PID/status`, such as `VmRSS`. `None` once it has ended, and outside Linux.
+    pub fn memory_kib(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        line.split_whitespace().next()?.parse().ok()
+    }
+
     /// All that it has written to standard output and error.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()

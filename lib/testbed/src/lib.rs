@@ -38,6 +38,8 @@ pub struct Settings {
     pub controller_environment: BTreeMap<String, OsString>,
     /// Without it, a killed process that starts again need not wait for its own Lease to expire.
     pub leader_election: bool,
+    /// Whether each cluster keeps a log of the programs' requests.
+    pub audit: bool,
     /// A folder for logs that should outlast the testbed.
     pub logs: Option<PathBuf>,
 }
@@ -60,6 +62,9 @@ impl Testbed {
     pub fn new(settings: Settings) -> Result<Self> {
         let search_path = programs::search_path(&[HELM, KUSTOMIZE])?;
         let sandbox = Sandbox::start(settings.logs.clone())?;
+        if settings.audit {
+            sandbox.audit()?;
+        }
         let charts = Charts::extract(sandbox.folder().join("charts"))?;
         Ok(Self { settings, charts, search_path, sandbox })
     }
