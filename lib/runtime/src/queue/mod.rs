@@ -1,6 +1,8 @@
 //! Work to do, by key: each key runs at most once at a time, and is never lost.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -13,6 +15,8 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{debug, warn};
+
+use self::turns::Turns;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -33,9 +37,8 @@ struct Shared<K> {
 }
 
 struct State<K> {
-    order: VecDeque<K>,
+    turns: Turns<K>,
     wanted: BTreeSet<K>,
-    running: BTreeSet<K>,
     due: BTreeMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
     failures: BTreeMap<K, u32>,
@@ -50,10 +53,14 @@ impl<K> Clone for Queue<K> {
 impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
     /// The name says in logs what the keys are, such as "bundle".
     pub fn new(name: &'static str) -> Self {
+        Self::with_groups(name, usize::MAX, |_| String::new())
+    }
+
+    /// Groups take turns, and none gets more than `share` workers, so a large one keeps no other waiting.
+    pub fn with_groups(name: &'static str, share: usize, group_of: impl Fn(&K) -> String + Send + 'static) -> Self {
         let state = State {
-            order: VecDeque::new(),
+            turns: Turns::new(share, group_of),
             wanted: BTreeSet::new(),
-            running: BTreeSet::new(),
             due: BTreeMap::new(),
             timers: BTreeSet::new(),
             failures: BTreeMap::new(),
@@ -115,9 +122,9 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
             state.failures.insert(key.clone(), failures);
             Some(backoff(failures, LONGEST_RETRY))
         });
-        state.running.remove(&key);
+        state.turns.finish(&key);
         if state.wanted.contains(&key) {
-            state.order.push_back(key);
+            state.turns.push(key);
         } else if let Some(delay) = again {
             state.set_timer(key, delay);
         }
@@ -126,9 +133,9 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
 
 impl<K: Clone + Ord> State<K> {
     fn want(&mut self, key: K) -> bool {
-        let startable = self.wanted.insert(key.clone()) && !self.running.contains(&key);
+        let startable = self.wanted.insert(key.clone()) && !self.turns.is_running(&key);
         if startable {
-            self.order.push_back(key);
+            self.turns.push(key);
         }
         startable
     }
@@ -156,11 +163,10 @@ impl<K: Clone + Ord> State<K> {
             self.clear_timer(&key);
             self.want(key);
         }
-        let keys: Vec<K> = self.order.drain(..most.min(self.order.len())).collect();
+        let keys: Vec<K> = std::iter::from_fn(|| self.turns.start_next()).take(most).collect();
         for key in &keys {
             self.wanted.remove(key);
             self.clear_timer(key);
-            self.running.insert(key.clone());
         }
         (keys, self.timers.first().map(|(time, _)| *time))
     }
@@ -193,6 +199,13 @@ mod tests {
         let queue = Queue::new("test");
         ["a", "b", "a", "c"].into_iter().for_each(|key| queue.add(key));
         assert_eq!(runs(&queue, 2, |_| Ok(None)).await, [("a", 0), ("b", 0), ("c", 1)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_group_keeps_no_small_one_waiting() {
+        let queue = Queue::with_groups("test", 2, |key: &&str| key[..1].to_owned());
+        ["a1", "a2", "a3", "a4", "b1"].into_iter().for_each(|key| queue.add(key));
+        assert_eq!(runs(&queue, 9, |_| Ok(None)).await, [("a1", 0), ("b1", 0), ("a2", 0), ("a3", 1), ("a4", 1)]);
     }
 
     #[tokio::test(start_paused = true)]
