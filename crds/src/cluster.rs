@@ -14,8 +14,10 @@ pub mod capability {
     pub const REMOVALS: &str = "removals";
     /// It judges readiness by the `health` rules of a bundle.
     pub const HEALTH_RULES: &str = "healthRules";
+    /// It reads a Content that is stored in parts.
+    pub const SPLIT_CONTENT: &str = "splitContent";
     /// All that an agent of this version can do.
-    pub const ALL: &[&str] = &[OBSERVED_GENERATION, REMOVALS, HEALTH_RULES];
+    pub const ALL: &[&str] = &[OBSERVED_GENERATION, REMOVALS, HEALTH_RULES, SPLIT_CONTENT];
 }
 
 api_kind! {

@@ -1,16 +1,25 @@
 //! A bundle's files, and the object that carries them to agents.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::read::GzDecoder;
 
-use crate::{Bytes, names};
+use crate::{BundleSpec, Bytes, names};
 
 /// The most that one file or one Content may unpack to.
 pub const MAX_UNPACKED_BYTES: u64 = 128 << 20;
+
+/// A Bundle whose files are too large for it has this as its only resource, with the digest of their Content.
+///
+/// It is a resource rather than a field, and invalid as base64, so that a program that does not know it fails on it.
+/// A field would be dropped by Fleet's CRDs, and the Bundle that is left would prune everything.
+const REFERENCE_NAME: &str = ".split-content";
+const REFERENCE_ENCODING: &str = "base64+split";
+const REFERENCE_PREFIX: &str = "sha256:";
 
 api_kind! {
     /// A Content holds the files of a bundle for agents to read. It is named by their digest and never changes.
@@ -20,6 +29,8 @@ api_kind! {
         pub content: Bytes,
         /// The SHA-256 digest of that JSON.
         pub sha256sum: String,
+        /// For files too large for one object: the Contents whose data, joined in this order, stands for `content`.
+        pub parts: Vec<String>,
         /// Whether it is in use.
         pub status: ContentStatus,
     }
@@ -28,7 +39,7 @@ api_kind! {
 api_type! {
     /// The use of a Content.
     pub struct ContentStatus {
-        /// How many BundleDeployments use it. It is deleted when none does.
+        /// How many BundleDeployments use it, and Bundles if it is in parts. It is deleted when none does.
         pub reference_count: i64,
     }
 }
@@ -40,7 +51,7 @@ api_type! {
         pub name: String,
         /// Its content, encoded as `encoding` says.
         pub content: String,
-        /// Empty for text, else `base64` or `base64+gz`.
+        /// Empty for text, else `base64` or `base64+gz`; `base64+split` refers to a Content that holds all files.
         pub encoding: String,
     }
 }
@@ -62,7 +73,22 @@ pub enum DecodeError {
     TooLarge { name: String },
 }
 
+impl BundleSpec {
+    /// The SHA-256 digest of the Content that holds the files, if they are too large for the Bundle itself.
+    pub fn split_content(&self) -> Option<&str> {
+        let [only] = self.resources.as_slice() else { return None };
+        let digest = only.content.strip_prefix(REFERENCE_PREFIX).filter(|_| only.encoding == REFERENCE_ENCODING);
+        digest.filter(|digest| digest.len() == 64 && digest.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    }
+}
+
 impl BundleResource {
+    /// What stands in a Bundle for the files of the Content with this digest.
+    pub fn reference(sha256sum: &str) -> Self {
+        let content = format!("{REFERENCE_PREFIX}{sha256sum}");
+        Self { name: REFERENCE_NAME.into(), content, encoding: REFERENCE_ENCODING.into() }
+    }
+
     pub fn bytes(&self) -> Result<Cow<'_, [u8]>, DecodeError> {
         let decoded = || STANDARD.decode(&self.content).map_err(|cause| damaged(&self.name, cause));
         match self.encoding.as_str() {
@@ -75,7 +101,16 @@ impl BundleResource {
 }
 
 impl Content {
-    /// The files, once they are found to match the digest in the Content's name.
+    /// Appends the data of the next of its `parts`.
+    pub fn join(&mut self, part: &Self) -> Result<(), DecodeError> {
+        if (self.content.0.len() + part.content.0.len()) as u64 > MAX_UNPACKED_BYTES {
+            return Err(DecodeError::TooLarge { name: self.metadata.name.clone().unwrap_or_default() });
+        }
+        self.content.0.extend(&part.content.0);
+        Ok(())
+    }
+
+    /// The files, once they are found to match the digest in the Content's name. All parts must have been joined.
     pub fn resources(&self) -> Result<Vec<BundleResource>, DecodeError> {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         let json = unpack(name, &self.content.0)?;
@@ -84,6 +119,21 @@ impl Content {
         }
         let manifest: ContentManifest = serde_json::from_slice(&json).map_err(|cause| damaged(name, cause))?;
         Ok(manifest.resources)
+    }
+
+    /// The decoded files by name. Each may be compressed once more, so the limit holds for their sum too.
+    pub fn files(&self) -> Result<BTreeMap<String, Vec<u8>>, DecodeError> {
+        let (mut files, mut size) = (BTreeMap::new(), 0);
+        for (index, resource) in self.resources()?.into_iter().enumerate() {
+            let bytes = resource.bytes()?.into_owned();
+            size += bytes.len() as u64;
+            if size > MAX_UNPACKED_BYTES {
+                return Err(DecodeError::TooLarge { name: self.metadata.name.clone().unwrap_or_default() });
+            }
+            let name = if resource.name.is_empty() { format!("manifests/file{index:03}.yaml") } else { resource.name };
+            files.insert(name, bytes);
+        }
+        Ok(files)
     }
 }
 
@@ -123,6 +173,16 @@ mod tests {
             let resource = BundleResource { name: "a".into(), content, encoding: encoding.into() };
             assert_eq!(resource.bytes().unwrap(), "é".as_bytes());
         }
+    }
+
+    #[test]
+    fn a_reference_is_recognised_and_never_read_as_a_file() {
+        let digest = names::sha256("files");
+        let mut spec = BundleSpec { resources: vec![BundleResource::reference(&digest)], ..BundleSpec::default() };
+        assert_eq!(spec.split_content(), Some(digest.as_str()));
+        assert!(spec.resources[0].bytes().is_err() && STANDARD.decode(&spec.resources[0].content).is_err());
+        spec.resources[0].encoding.clear();
+        assert_eq!(spec.split_content(), None);
     }
 
     #[test]

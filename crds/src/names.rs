@@ -58,6 +58,16 @@ pub fn content_name(sha256sum: &str) -> String {
     format!("s-{sha256sum:.61}")
 }
 
+/// The name of one part of a Content. It depends on the data, as two writers may compress the same files differently.
+pub fn content_part(content: &str, data: &[u8]) -> String {
+    format!("{content}.{:.16}", sha256(data))
+}
+
+/// The Content that the one of this name is a part of.
+pub fn whole_of(part: &str) -> Option<&str> {
+    part.split_once('.').map(|(whole, _)| whole)
+}
+
 /// The Content that a deployment ID refers to; empty for a HelmOp.
 pub fn content_of(deployment_id: &str) -> &str {
     deployment_id.split_once(':').map_or(deployment_id, |(content, _)| content)

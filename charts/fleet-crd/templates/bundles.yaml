@@ -395,7 +395,7 @@ spec:
                       description: Its content, encoded as `encoding` says.
                       type: string
                     encoding:
-                      description: Empty for text, else `base64` or `base64+gz`.
+                      description: Empty for text, else `base64` or `base64+gz`; `base64+split` refers to a Content that holds all files.
                       type: string
                     name:
                       description: Its path, relative to the bundle.

@@ -29,6 +29,11 @@ spec:
             type: string
           metadata:
             type: object
+          parts:
+            description: 'For files too large for one object: the Contents whose data, joined in this order, stands for `content`.'
+            items:
+              type: string
+            type: array
           sha256sum:
             description: The SHA-256 digest of that JSON.
             type: string
@@ -36,7 +41,7 @@ spec:
             description: Whether it is in use.
             properties:
               referenceCount:
-                description: How many BundleDeployments use it. It is deleted when none does.
+                description: How many BundleDeployments use it, and Bundles if it is in parts. It is deleted when none does.
                 format: int64
                 type: integer
             type: object
