@@ -52,6 +52,8 @@ api_type! {
         pub recent: Vec<RecentRemoval>,
         /// Since when deployments have been held. Until that ends, `recent` does not lapse.
         pub held_since: Option<Time>,
+        /// The most that the limits have held at once since then, so that half a revert releases nothing.
+        pub most_held: i64,
         /// Marks of the removals that may go ahead and are not over yet.
         pub cleared: Vec<String>,
     }

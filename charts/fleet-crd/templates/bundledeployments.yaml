@@ -796,6 +796,35 @@ spec:
                 description: The `downstreamResourcesGeneration` that was last applied.
                 format: int64
                 type: integer
+              heldRemovals:
+                description: The objects whose deletion waits for approval.
+                items:
+                  description: A set of removals that waits for approval.
+                  properties:
+                    count:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    id:
+                      description: Put this into the annotation `fleet.cattle.io/approve-removal` to release exactly this set.
+                      type: string
+                    items:
+                      description: The first twenty of them.
+                      items:
+                        type: string
+                      type: array
+                    kind:
+                      description: 'What would be removed: Deployments or Objects.'
+                      type: string
+                    message:
+                      description: What is held and why, in a sentence.
+                      type: string
+                    since:
+                      description: When the hold began.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               incompleteState:
                 description: One of the lists here was cut short. The counts are still exact.
                 type: boolean

@@ -385,6 +385,9 @@ spec:
                         type: array
                     type: object
                 type: object
+              protectObjects:
+                description: Objects that hold data are deleted only after approval. Not set if the source itself was deleted.
+                type: boolean
               reason:
                 description: Why the hub removes the bundle.
                 type: string
@@ -418,6 +421,35 @@ spec:
                   required:
                   - status
                   - type
+                  type: object
+                type: array
+              heldRemovals:
+                description: The objects whose deletion waits for approval.
+                items:
+                  description: A set of removals that waits for approval.
+                  properties:
+                    count:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    id:
+                      description: Put this into the annotation `fleet.cattle.io/approve-removal` to release exactly this set.
+                      type: string
+                    items:
+                      description: The first twenty of them.
+                      items:
+                        type: string
+                      type: array
+                    kind:
+                      description: 'What would be removed: Deployments or Objects.'
+                      type: string
+                    message:
+                      description: What is held and why, in a sentence.
+                      type: string
+                    since:
+                      description: When the hold began.
+                      format: date-time
+                      type: string
                   type: object
                 type: array
             type: object

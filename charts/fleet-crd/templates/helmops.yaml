@@ -104,6 +104,35 @@ spec:
               deleteNamespace:
                 description: Deletes the release's namespace in the target cluster once the last bundle in it is removed.
                 type: boolean
+              deletionBrake:
+                description: Which removals wait for approval. By default, a mass removal and the pruning of objects that hold data do.
+                properties:
+                  disabled:
+                    description: 'Turns the brake off: neither mass removals nor objects wait for approval.'
+                    type: boolean
+                  maxDeployments:
+                    description: A removal is held if it takes more deployments than this, and more than `maxPercent`. Defaults to 20.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  maxPercent:
+                    description: The share of all deployments that may go without approval. Defaults to 50.
+                    format: int64
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  protectObjects:
+                    description: |-
+                      Holds the pruning of a Namespace, a bound PersistentVolumeClaim, a CustomResourceDefinition that has
+                      resources, and a GitRepo, HelmOp or Cluster. Defaults to true.
+                    type: boolean
+                  windowMinutes:
+                    description: Removals within so many minutes count together. Defaults to 10.
+                    format: int64
+                    maximum: 1440
+                    minimum: 0
+                    type: integer
+                type: object
               dependsOn:
                 description: Bundles that must be deployed to a cluster before this one.
                 items:
@@ -1037,6 +1066,46 @@ spec:
                   - type
                   type: object
                 type: array
+              deletionBrake:
+                description: What the deletion brake must not forget over a restart.
+                properties:
+                  cleared:
+                    description: Marks of the removals that may go ahead and are not over yet.
+                    items:
+                      type: string
+                    type: array
+                  heldSince:
+                    description: Since when deployments have been held. Until that ends, `recent` does not lapse.
+                    format: date-time
+                    type: string
+                  mostHeld:
+                    description: The most that the limits have held at once since then, so that half a revert releases nothing.
+                    format: int64
+                    type: integer
+                  recent:
+                    description: The latest removals that went ahead without approval, oldest first.
+                    items:
+                      description: Deployments that were removed at one time.
+                      properties:
+                        count:
+                          description: How many.
+                          format: int64
+                          type: integer
+                        size:
+                          description: Out of how many.
+                          format: int64
+                          type: integer
+                        time:
+                          description: When.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  size:
+                    description: How many deployments there were before the present change. Left out while there are too few to matter.
+                    format: int64
+                    type: integer
+                type: object
               desiredReadyClusters:
                 description: How many clusters get at least one bundle.
                 format: int64
@@ -1057,6 +1126,35 @@ spec:
                     description: The worst state of any deployment. Empty when all are Ready.
                     type: string
                 type: object
+              heldRemovals:
+                description: The removals that wait for approval.
+                items:
+                  description: A set of removals that waits for approval.
+                  properties:
+                    count:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    id:
+                      description: Put this into the annotation `fleet.cattle.io/approve-removal` to release exactly this set.
+                      type: string
+                    items:
+                      description: The first twenty of them.
+                      items:
+                        type: string
+                      type: array
+                    kind:
+                      description: 'What would be removed: Deployments or Objects.'
+                      type: string
+                    message:
+                      description: What is held and why, in a sentence.
+                      type: string
+                    since:
+                      description: When the hold began.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               incompleteState:
                 description: The lists here name only what is not ready, or were cut, to keep the status small. Counts are exact.
                 type: boolean
