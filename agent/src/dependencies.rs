@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_crds::{BundleDependency, BundleDeployment, BundleRemoval, BundleState, labels};
+use fleet_crds::change::{Mark, State};
+use fleet_crds::{BundleDependency, BundleDeployment, BundleRemoval, BundleState};
 use kube::{Resource, ResourceExt};
 
 use crate::halt::{Halt, Result, Retry, Topic};
+use crate::siblings::Source;
 
 /// Halts until every dependency is in an accepted state.
 pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Result {
     let mut unready = Vec::new();
     for dependency in &deployment.spec.depends_on {
         let accepted = accepted_states(dependency).map_err(|problem| Halt::failed(Topic::Dependency, problem))?;
-        let found: Vec<_> = all.iter().filter(|other| selects(dependency, deployment, &***other)).collect();
+        let found: Vec<_> = all.iter().filter(|other| dependency.selects(deployment, &***other)).collect();
         if found.is_empty() {
             let wanted = match (&dependency.name, &dependency.selector) {
                 (name, None) => format!("the bundle {name}"),
@@ -49,15 +51,19 @@ pub fn check_removal(order: &BundleRemoval, open: &[Arc<BundleRemoval>]) -> Resu
     }
 }
 
-/// The hub orders a source's removals one by one, so a dependant that is still deployed may be about to go too.
-/// It is waited for only while there is `patience` left, as it may just as well be staying.
+/// A dependant that is still deployed may be about to go too, and is waited for while there is `patience` left.
+/// Not so one of the same source, if the hub vouches for that: it would have been ordered away first.
 pub fn check_live_dependants(
     order: &BundleRemoval,
     live: &[Arc<BundleDeployment>],
     patience: Option<Duration>,
 ) -> Result {
-    let needs_it =
-        |other: &BundleDeployment| other.spec.depends_on.iter().any(|dependency| selects(dependency, other, order));
+    let vouched_for =
+        Mark::of(&order.metadata).filter(|mark| mark.state == State::Complete).map(|_| Source::of(&order.metadata));
+    let needs_it = |other: &BundleDeployment| {
+        other.spec.depends_on.iter().any(|dependency| dependency.selects(other, order))
+            && !vouched_for.as_ref().is_some_and(|source| source.has(&other.metadata))
+    };
     let (Some(left), Some(dependant)) = (patience, live.iter().find(|other| needs_it(other))) else { return Ok(()) };
     let message = format!(
         "waiting up to a minute for the bundle {}, which depends on it, to be removed too",
@@ -67,7 +73,7 @@ pub fn check_live_dependants(
 }
 
 pub fn depends_on(dependant: &BundleRemoval, other: &BundleRemoval) -> bool {
-    dependant.spec.depends_on.iter().any(|dependency| selects(dependency, dependant, other))
+    dependant.spec.depends_on.iter().any(|dependency| dependency.selects(dependant, other))
 }
 
 fn accepted_states(dependency: &BundleDependency) -> std::result::Result<Vec<BundleState>, String> {
@@ -86,14 +92,6 @@ fn accepted_states(dependency: &BundleDependency) -> std::result::Result<Vec<Bun
         .collect()
 }
 
-/// A selector never chooses the bundle that holds it, but a name may, and that is a cycle.
-fn selects(dependency: &BundleDependency, owner: &impl Resource, other: &impl Resource) -> bool {
-    let has_the_name = labels::get(other, labels::BUNDLE_NAME) == Some(&dependency.name)
-        && labels::get(other, labels::BUNDLE_NAMESPACE) == labels::get(owner, labels::BUNDLE_NAMESPACE);
-    (if dependency.name.is_empty() { other.meta().name != owner.meta().name } else { has_the_name })
-        && dependency.selector.as_ref().is_none_or(|selector| selector.matches(other.labels()))
-}
-
 /// The shortest chain of dependencies from `start` back to itself, over the bundles that `counts`.
 fn cycle_through<K: Resource>(
     start: &K,
@@ -104,7 +102,7 @@ fn cycle_through<K: Resource>(
     let mut unvisited: Vec<&K> = all.iter().map(Arc::as_ref).filter(|other| counts(other)).collect();
     let mut paths = std::collections::VecDeque::from([(start, vec![start.name_any()])]);
     while let Some((last, path)) = paths.pop_front() {
-        let is_next = |other: &mut &K| dependencies(last).iter().any(|dependency| selects(dependency, last, *other));
+        let is_next = |other: &mut &K| dependencies(last).iter().any(|dependency| dependency.selects(last, *other));
         for next in unvisited.extract_if(.., is_next) {
             let path = [path.clone(), vec![next.name_any()]].concat();
             if next.meta().name == start.meta().name {
@@ -118,6 +116,7 @@ fn cycle_through<K: Resource>(
 
 #[cfg(test)]
 mod tests {
+    use fleet_crds::labels;
     use rstest::rstest;
     use serde::de::DeserializeOwned;
     use serde_json::{Value, json};

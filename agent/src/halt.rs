@@ -34,6 +34,8 @@ pub enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topic {
     Apply,
+    /// The hub has not said that the cluster has all of a change. Reporting this asks it to.
+    Change,
     Deletion,
     Dependency,
     Hook,
@@ -44,6 +46,8 @@ pub enum Topic {
     Readiness,
     Release,
     Render,
+    /// As `Change`, while that depends on another bundle's rollout.
+    Rollout,
     Unsupported,
     Values,
 }

@@ -23,6 +23,7 @@ mod reconcile;
 mod release;
 mod removal;
 mod rendering;
+mod restores;
 mod siblings;
 mod status;
 mod watches;

@@ -9,7 +9,7 @@ use crate::inputs::Inputs;
 use crate::manifest::{self, Mode};
 use crate::pass::{MadeFrom, Pass, Settled};
 use crate::release::{History, Release, Setback, State, Step};
-use crate::{dependencies, namespace, operation, removal, rendering, siblings};
+use crate::{dependencies, namespace, operation, removal, rendering, restores, siblings};
 
 /// A pass that finds nothing to do makes no request, unless the deployment has inputs to read.
 pub async fn deploy(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Result<Settled> {
@@ -76,6 +76,7 @@ async fn converge(
                 return Ok(settled);
             }
             (Step::Settled | Step::Begin, _) => {
+                restores::check(pass, deployment, &history)?;
                 let survey = operation::begin(pass, deployment, inputs, &mut history).await?;
                 operation::advance(pass, deployment, &mut history, Some(survey)).await?;
             }
@@ -140,14 +141,17 @@ async fn until_dependencies_are_ready(pass: &mut Pass<'_>, deployment: &BundleDe
         return Ok(());
     }
     // A commit that changes both must not find the dependency ready at its old version.
-    siblings::until_quiet(pass.agent, &siblings::Source::of(&deployment.metadata)).await;
+    siblings::until_seen(pass.agent, deployment).await;
     let waiting = deployment.clone();
     let outcome = Halt::unless_clear(pass.agent, move |agent| dependencies::check(&waiting, &agent.deployments()));
     let is_unannounced = !pass.agent.claims.lock().has_announced(pass.name, &deployment.spec.deployment_id);
     if outcome.is_err() && is_unannounced && siblings::has_any(pass.agent, deployment) {
         // Rendering may well need the dependency; then nothing is announced, and nobody waits for it.
-        if let Err(halt) = operation::announce_claims(pass, deployment).await {
-            tracing::debug!("cannot render ahead of the dependencies: {}", halt.message);
+        match operation::announce_claims(pass, deployment).await {
+            Err(halt) if halt.severity == Severity::Failed && halt.topic != Topic::Hub => {
+                tracing::debug!("cannot render ahead of the dependencies: {}", halt.message);
+            }
+            announced => announced?,
         }
     }
     outcome

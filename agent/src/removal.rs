@@ -16,7 +16,7 @@ use crate::manifest::{self, Item};
 use crate::operation::{hooks, prune};
 use crate::pass::Pass;
 use crate::release::{History, Release, ReleaseKey, Setback, State, annotations};
-use crate::{copies, dependencies, namespace, ownership, reconcile, siblings};
+use crate::{copies, dependencies, namespace, ownership, reconcile, restores, siblings};
 
 /// Stands in a setback for the inputs, of which an uninstall has none.
 const UNINSTALL: &str = "uninstall";
@@ -33,6 +33,10 @@ pub async fn remove(pass: &mut Pass<'_>) -> Result {
     let order = if agent.confirm_orders().await? { agent.hub.get::<BundleRemoval>(pass.name).await? } else { None };
     if !agent.hub.lacks_deployment(pass.name).await? {
         return Ok(());
+    }
+    // Once the watch has brought this order, it has brought those of the dependants.
+    if order.is_some() && agent.order(pass.name).is_none() {
+        return Err(Halt::waiting(Topic::Hub, "waiting for the hub's other orders").retry(Retry::Backoff));
     }
     let last_seen = pass.memory.last_seen.clone();
     let last_given = match (&order, &last_seen) {
@@ -120,6 +124,9 @@ fn report_unclaimed(pass: &Pass<'_>, releases: &[ReleaseKey]) -> Result {
 async fn uninstall(pass: &mut Pass<'_>, key: &ReleaseKey, options: Option<&BundleDeploymentOptions>) -> Result<bool> {
     let mut history = pass.agent.releases.history(&pass.agent.api, key).await?;
     let Some(newest) = history.newest().filter(|newest| newest.bundle() == pass.name) else { return Ok(true) };
+    if pass.agent.order(pass.name).is_some_and(|order| restores::is_outdated(&order, &newest.progress)) {
+        return report_unclaimed(pass, std::slice::from_ref(key)).map(|()| true);
+    }
     if options.is_none() {
         if newest.progress.removal_by_order {
             // This may be our own hub, half restored, and only look like Fleet's.

@@ -27,6 +27,8 @@ pub fn compose(
     let (spec, mut status) = (&deployment.spec, deployment.status.clone());
     status.observed_generation = deployment.metadata.generation.unwrap_or_default();
     let is_new_revision = outcome.as_ref().is_ok_and(|settled| settled.revision_name != status.release);
+    // The hub's rollouts trust `ready` in this wait, so it must not be the previous revision's.
+    let is_new_revision = is_new_revision || outcome.as_ref().is_err_and(|halt| halt.topic == Topic::Rollout);
     let health_message = match health {
         Health::Observed(observation) => {
             observation.write_to(&mut status);
@@ -79,6 +81,8 @@ pub fn reason_of(halt: &Halt) -> &'static str {
     match (halt.severity, halt.topic) {
         (_, Topic::Unsupported) => reason::UNSUPPORTED,
         (Severity::Waiting, Topic::Dependency) => reason::WAITING_FOR_DEPENDENCY,
+        (Severity::Waiting, Topic::Change) => reason::WAITING_FOR_HUB,
+        (Severity::Waiting, Topic::Rollout) => reason::WAITING_FOR_ROLLOUT,
         (Severity::Waiting, Topic::Hook) => reason::WAITING_FOR_HOOK,
         (Severity::Waiting, Topic::Readiness) => reason::WAITING_FOR_READINESS,
         (Severity::Waiting, Topic::Paused) => reason::PAUSED,

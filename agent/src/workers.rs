@@ -254,7 +254,12 @@ impl Workers {
             true => self.pruned_reports.lock().remove(name),
             false => self.pruned_reports.lock().insert(name.to_owned(), [status, written.status.clone()]),
         };
-        agent.caches.deployments.remember(written);
+        // The hub's own writes must arrive by the watch, in order: a mark vouches for those before it.
+        if (written.metadata.generation, written.annotations())
+            == (deployment.metadata.generation, deployment.annotations())
+        {
+            agent.caches.deployments.remember(written);
+        }
         Ok(())
     }
 

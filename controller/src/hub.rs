@@ -19,7 +19,7 @@ use kube::runtime::watcher;
 use crate::metrics::Activity;
 use crate::notes::Notes;
 use crate::settings;
-use crate::sync_report::{SourceKey, SyncReport};
+use crate::sync_report::{SourceKey, SyncReport, Written};
 
 pub struct Hub {
     pub client: Client,
@@ -40,6 +40,7 @@ pub struct Hub {
     pub secrets: Cache<PartialObjectMeta<Secret>>,
     pub activity: Activity,
     pub sync_reports: Notes<SourceKey, SyncReport>,
+    pub written: Notes<SourceKey, Written>,
     pub cluster_conditions: Notes<Key, Vec<Condition>>,
 }
 
@@ -59,6 +60,7 @@ impl Hub {
             secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
             activity: Activity::default(),
             sync_reports: Notes::default(),
+            written: Notes::default(),
             cluster_conditions: Notes::default(),
             settings: settings::watch(&client, &namespace).await?,
             client,

@@ -15,6 +15,7 @@ use crate::hub::Hub;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Member {
     pub key: Key,
+    pub uid: String,
     pub facts: ClusterFacts,
     /// Every group of its namespace at the moment that `facts` were made, so that the two never disagree.
     pub groups: Vec<KnownGroup>,
@@ -133,6 +134,7 @@ impl Member {
         let key = Key::of(cluster);
         let facts = ClusterFacts::new(cluster, groups.iter().map(|group| &**group));
         Self {
+            uid: cluster.uid().unwrap_or_default(),
             hub_namespace: names::cluster_namespace(&key.namespace, &key.name),
             hub_namespace_exists: !cluster.status.namespace.is_empty(),
             paused: cluster.spec.paused,

@@ -54,3 +54,18 @@ pub struct SyncReport {
     /// The name of each Bundle that this version makes, with the generation that holds it.
     pub bundles: BTreeMap<String, i64>,
 }
+
+/// Whether a GitRepo's Bundles are all of one version. A process that has not read it cannot know: its predecessor
+/// may have ended between two of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Written {
+    pub uid: String,
+    /// The GitRepo's generation and the commit.
+    pub version: (i64, String),
+    /// No Bundle is being written or deleted.
+    pub is_done: bool,
+    /// Some Bundle may be missing, or of an earlier version.
+    pub is_faulty: bool,
+    /// With their generations.
+    pub bundles: BTreeMap<Key, i64>,
+}

@@ -60,6 +60,10 @@ pub mod reason {
     pub const AGENT_OUTDATED: &str = "AgentOutdated";
     /// The agent waits for a bundle in `dependsOn`.
     pub const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
+    /// The agent waits for the hub to say that the cluster has all of a change.
+    pub const WAITING_FOR_HUB: &str = "WaitingForHub";
+    /// The same, while that depends on the rollout of another bundle.
+    pub const WAITING_FOR_ROLLOUT: &str = "WaitingForRollout";
     /// The agent waits for a hook to end.
     pub const WAITING_FOR_HOOK: &str = "WaitingForHook";
     /// The agent waits for readiness before it finishes a deploy.

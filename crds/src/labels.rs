@@ -40,6 +40,12 @@ pub mod annotation {
     pub const PAUSED_BY: &str = "fleet.cattle.io/paused-by";
     /// On a Cluster, set to `true`: it matches no Bundle but its agent's, so that everything is uninstalled.
     pub const UNINSTALL: &str = "fleet.cattle.io/uninstall";
+    /// On a BundleDeployment or BundleRemoval: a `change::Mark`.
+    pub const CHANGE: &str = "fleet.cattle.io/change";
+    /// On a BundleDeployment or BundleRemoval: the UID of the Cluster that it was written for.
+    pub const CLUSTER_UID: &str = "fleet.cattle.io/cluster-uid";
+    /// On a BundleDeployment that is new or restored: what its targets name and the hub lacks.
+    pub const DOUBT: &str = "fleet.cattle.io/doubt";
     /// On every deployed object: `names::set_id` of its BundleDeployment.
     pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 }

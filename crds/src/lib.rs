@@ -25,6 +25,7 @@ mod tenancy;
 
 pub mod carried;
 pub mod cause;
+pub mod change;
 pub mod condition;
 pub mod definitions;
 pub mod duration;

@@ -209,6 +209,8 @@ fn draft(
         progress: Progress {
             deployment_id: deployment.spec.deployment_id.clone(),
             inputs: inputs.digest.clone(),
+            deployment_uid: deployment.metadata.uid.clone().unwrap_or_default(),
+            stamp: deployment.mark().map_or(0, |mark| mark.stamp),
             action,
             setback: setback.filter(|setback| setback.inputs == inputs.digest),
             has_copies: !inputs.copies.is_empty(),

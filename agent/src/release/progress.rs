@@ -19,6 +19,10 @@ pub struct Progress {
     pub deployment_id: String,
     /// A digest of the deployment ID and of all else that the revision was made from.
     pub inputs: String,
+    /// The UID of the BundleDeployment, and the stamp of its mark, by which a restored hub is told from a current one.
+    #[serde(rename = "deploymentUID", skip_serializing_if = "String::is_empty")]
+    pub deployment_uid: String,
+    pub stamp: u64,
     pub action: Action,
     /// `event/position` of each hook that has succeeded, by its position among all hooks, and `event` once its hooks are cleaned up.
     #[serde(skip_serializing_if = "Vec::is_empty")]

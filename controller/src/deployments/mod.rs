@@ -1,16 +1,20 @@
 //! Keeps one BundleDeployment for each cluster that a Bundle targets, and orders the removal of the others.
 //!
-//! `pass` is the reconciler. `targets`, `rollout`, `plan` and `removal` decide; `writes` and its helpers act.
+//! `pass` is the reconciler. `targets`, `rollout`, `plan`, `removal`, `siblings` and `restores` decide; `writes` and its
+//! helpers act. `marks` tells agents when they may delete.
 
 mod contents;
 mod copies;
 mod failures;
+mod marks;
 mod pass;
 mod plan;
 mod prepare;
 mod reach;
 mod removal;
+mod restores;
 mod rollout;
+mod siblings;
 mod targets;
 mod triggers;
 mod values;
@@ -30,6 +34,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use self::contents::Contents;
+use self::marks::Marks;
 use self::pass::{Memory, Pass};
 use self::reach::Reach;
 use crate::hub::{Hub, shard_config};
@@ -37,7 +42,6 @@ use crate::roster::Roster;
 use crate::schedules::Schedules;
 use crate::sources::policy::Rules;
 use crate::status::RollUp;
-use crate::sync_report::SourceKey;
 
 const WORKERS: usize = 8;
 const WRITES_IN_FLIGHT: usize = 16;
@@ -52,6 +56,7 @@ pub struct Deployer {
     orders: Cache<PartialObjectMeta<BundleRemoval>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     queue: Queue<Key>,
+    marks: Marks,
     /// Handed out in turn, so that a small Bundle's writes do not queue behind all of a large one's.
     write_turns: Semaphore,
     memories: Mutex<BTreeMap<Key, Memory>>,
@@ -78,6 +83,7 @@ impl Deployer {
             config_maps: Cache::start(client, None, watcher::Config::default()),
             reach: Reach::start(client).await,
             queue: Queue::new("bundle"),
+            marks: Marks::new(),
             write_turns: Semaphore::new(WRITES_IN_FLIGHT),
             memories: Mutex::default(),
             waiting_for_health: Mutex::default(),
@@ -99,6 +105,7 @@ impl Deployer {
     pub async fn run(self: Arc<Self>) -> Result<()> {
         tokio::select! {
             never = self.queue.run(WORKERS, |key| self.clone().reconcile(key)) => never,
+            never = self.marks.queue.run(WORKERS, |cluster| self.clone().answer(cluster)) => never,
             outcome = self.contents.clone().collect(), if self.hub.is_default_shard() => outcome,
         }
     }
@@ -114,15 +121,6 @@ impl Deployer {
 
     fn rules(&self, namespace: &str) -> Rules {
         Rules::new(&self.hub.policies.in_namespace(namespace), &self.hub.restrictions.in_namespace(namespace))
-    }
-
-    /// The other Bundles of a source that are here to stay.
-    fn siblings(&self, bundle: &Key, source: Option<&SourceKey>) -> Vec<Key> {
-        let bundles = self.hub.bundles.in_namespace(&bundle.namespace);
-        let staying = bundles.iter().filter(|other| other.metadata.deletion_timestamp.is_none());
-        let related =
-            staying.filter(|other| source.is_some() && SourceKey::of(&***other, &bundle.namespace).as_ref() == source);
-        related.map(|other| Key::of(&**other)).filter(|other| other != bundle).collect()
     }
 
     fn wake_on_health(&self, bundle: &Key, wanted: bool) {

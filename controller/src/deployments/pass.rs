@@ -1,13 +1,14 @@
 //! One pass over a Bundle: observe from memory, decide, tell the ledger, then write.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fleet_bundle::targeting;
 use fleet_crds::condition::reason;
-use fleet_crds::labels::{self, finalizer};
+use fleet_crds::labels::finalizer;
 use fleet_crds::{Bundle, BundleDeployment, Key, Problem};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
@@ -17,16 +18,16 @@ use super::plan::{self, Observed, Plan, Write};
 use super::prepare::warnings;
 use super::removal::{self, REMOVAL_DUE};
 use super::targets::{self, Prepared, Target, Targets};
-use super::{Deployer, copies, rollout};
+use super::writes::Order;
+use super::{Deployer, copies, restores, rollout};
 use crate::finalizers;
-use crate::ledger::{Desire, Hold, Targeting};
+use crate::ledger::{Desire, Hold, Subject, Targeting};
 use crate::roster::KnownGroup;
 use crate::sync_report::SourceKey;
 
 const CONCURRENT_WRITES: usize = 8;
 /// After this many, the Bundle goes to the back of the queue, so that a small one never waits long for a large one.
 const WRITES_PER_PASS: usize = 100;
-const SIBLING_CHECK: Duration = Duration::from_millis(200);
 const DELETED: &str = "its Bundle was deleted";
 
 /// What is kept between the passes over one Bundle.
@@ -37,11 +38,13 @@ pub struct Memory {
     targets: Targets,
     originals: copies::Originals,
     failures: Failures,
+    /// A digest of what the ledger was last told, as far as other Bundles may wait for it.
+    published: u64,
 }
 
 enum Action {
     Write(Box<Write>),
-    Remove(Arc<BundleDeployment>, Option<String>),
+    Remove(Arc<BundleDeployment>, Option<Order>),
     Postpone(Arc<BundleDeployment>),
     Release(Arc<BundleDeployment>),
     CancelOrder(Arc<kube::core::PartialObjectMeta<fleet_crds::BundleRemoval>>),
@@ -199,19 +202,19 @@ impl<'a> Pass<'a> {
     async fn finish_postponed_removals(&mut self) {
         let (deployer, key) = (self.deployer, self.key);
         for (cluster, deployment) in deployer.roll_up.ledger(|ledger| ledger.deployments_of(key)) {
-            let is_ours = labels::get(&*deployment, labels::SHARD).unwrap_or_default() == deployer.hub.shard;
-            if is_ours
+            if deployer.is_of_this_shard(&deployment)
                 && (deployment.metadata.deletion_timestamp.is_some()
                     || deployment.annotations().contains_key(REMOVAL_DUE))
             {
                 self.targeting.source = SourceKey::of(&*deployment, &key.namespace);
-                self.plan_removal(None, cluster, deployment, &[]);
+                self.plan_removal(None, cluster, deployment);
             }
         }
         deployer.wake_on_health(key, false);
         self.memory.prepared = None;
         if self.desires.is_empty() {
             deployer.roll_up.ledger(|ledger| ledger.forget_targeting(key, self.targeting.round));
+            deployer.wake_waiters(&Subject::Bundle(key.clone()), None);
         } else {
             self.publish();
         }
@@ -221,23 +224,14 @@ impl<'a> Pass<'a> {
 
     /// `bundle` is None once it is deleted.
     fn plan_removals(&mut self, bundle: Option<&Bundle>) {
-        let mut siblings = None;
         for (cluster, deployment) in self.deployer.roll_up.ledger(|ledger| ledger.deployments_of(self.key)) {
             if deployment.metadata.deletion_timestamp.is_some() || !self.desires.contains_key(&cluster) {
-                let siblings =
-                    siblings.get_or_insert_with(|| self.deployer.siblings(self.key, self.targeting.source.as_ref()));
-                self.plan_removal(bundle, cluster, deployment, siblings);
+                self.plan_removal(bundle, cluster, deployment);
             }
         }
     }
 
-    fn plan_removal(
-        &mut self,
-        bundle: Option<&Bundle>,
-        cluster: Key,
-        deployment: Arc<BundleDeployment>,
-        siblings: &[Key],
-    ) {
+    fn plan_removal(&mut self, bundle: Option<&Bundle>, cluster: Key, deployment: Arc<BundleDeployment>) {
         let deployer = self.deployer;
         if deployment.metadata.deletion_timestamp.is_some() {
             if deployment.finalizers().iter().any(|name| name == finalizer::BUNDLE_DEPLOYMENT) {
@@ -253,6 +247,7 @@ impl<'a> Pass<'a> {
         let doubt = bundle.filter(|_| !member.uninstalling).and_then(|bundle| {
             removal::doubt_about_groups(&bundle.spec, &member.groups)
                 .or_else(|| deployer.reach.doubt(bundle, &cluster.namespace))
+                .or_else(|| restores::doubt_about_removal(&deployment, &member))
         });
         // The cluster may have changed since this pass targeted it. That change has queued the next pass.
         let is_wanted_after_all = |bundle: &Bundle| {
@@ -262,7 +257,6 @@ impl<'a> Pass<'a> {
         if bundle.is_some_and(is_wanted_after_all) {
             return;
         }
-        let sibling = deployer.roll_up.ledger(|ledger| removal::awaited_sibling(ledger, siblings, &cluster).cloned());
         let failed = self.memory.failures.get(&cluster, self.began);
         let hold = if let Some(pause) = plan::pause(bundle.is_some_and(|bundle| bundle.spec.paused), &member) {
             if bundle.is_none() && !deployment.annotations().contains_key(REMOVAL_DUE) {
@@ -271,18 +265,19 @@ impl<'a> Pass<'a> {
             Some(removal::held(pause))
         } else if let Some(doubt) = doubt {
             Some(removal::held(Hold::new(reason::REMOVAL_HELD, doubt)))
-        } else if let Some(sibling) = sibling {
-            self.again_after(SIBLING_CHECK);
-            Some(Hold::new(
-                reason::PROGRESSING,
-                format!("it is removed once the bundle {} has reached the cluster", sibling.name),
-            ))
         } else {
-            let reason = bundle.map_or(DELETED.into(), |bundle| removal::reason_for(&bundle.spec, &member));
-            if failed.as_ref().is_none_or(|failed| failed.retry_is_due) {
-                self.actions.push((cluster.clone(), Action::Remove(deployment, Some(reason))));
+            // Objects may be moving to a sibling, which must reach the cluster first.
+            match deployer.mark_of_a_removal(self.key, &cluster, &deployment) {
+                Err(wait) => Some(wait.hold_of_a_removal()),
+                Ok(mark) => {
+                    let reason = bundle.map_or(DELETED.into(), |bundle| removal::reason_for(&bundle.spec, &member));
+                    if failed.as_ref().is_none_or(|failed| failed.retry_is_due) {
+                        let order = Order { reason, mark, cluster_uid: member.uid.clone() };
+                        self.actions.push((cluster.clone(), Action::Remove(deployment, Some(order))));
+                    }
+                    failed.and_then(|failed| failed.hold)
+                }
             }
-            failed.and_then(|failed| failed.hold)
         };
         self.desires.insert(cluster, Desire::removal(hold));
     }
@@ -299,7 +294,7 @@ impl<'a> Pass<'a> {
             let is_a_release = matches!(&action, Action::Write(write) if write.is_a_release());
             let outcome = match action {
                 Action::Write(write) => deployer.write(key, &prepared.spec, originals, *write).await,
-                Action::Remove(deployment, reason) => deployer.remove(&deployment, reason.as_deref()).await,
+                Action::Remove(deployment, order) => deployer.remove(&deployment, order).await,
                 Action::Postpone(deployment) => deployer.postpone_removal(&deployment, DELETED).await,
                 Action::Release(deployment) => deployer.release(&deployment).await,
                 Action::CancelOrder(order) => deployer.cancel_order(&order).await,
@@ -326,10 +321,19 @@ impl<'a> Pass<'a> {
         self.again = Some(self.again.map_or(delay, |earlier| earlier.min(delay)));
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
         self.deployer
             .roll_up
             .ledger(|ledger| ledger.set_targeting(self.key, self.targeting.clone(), self.desires.clone()));
+        // Only news wakes them, or two Bundles that wait for each other, on different clusters, would never rest.
+        let (mut hasher, Targeting { round, generation, problem, .. }) = (DefaultHasher::new(), &self.targeting);
+        (round, generation, problem.as_ref().map(|problem| &problem.reason)).hash(&mut hasher);
+        for (cluster, desire) in &self.desires {
+            (cluster, &desire.deployment_id, desire.hold.as_ref().map(|hold| &hold.message)).hash(&mut hasher);
+        }
+        if std::mem::replace(&mut self.memory.published, hasher.finish()) != self.memory.published {
+            self.deployer.wake_waiters(&Subject::Bundle(self.key.clone()), None);
+        }
     }
 }
 

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fleet_bundle::targeting::is_bookkeeping;
 use fleet_crds::condition::{DEPLOYED, reason};
 use fleet_crds::labels::{self, annotation};
 use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, Key, StringMap, names};
 use kube::ResourceExt;
 
 use super::removal::REMOVAL_DUE;
+use super::restores;
 use super::rollout::{self, Layout, Seat, Step};
 use super::targets::{Change, Prepared, Target};
 use crate::ledger::{Desire, Hold, Rollout};
@@ -137,6 +139,10 @@ pub fn pause(bundle_paused: bool, member: &Member) -> Option<Hold> {
 /// Healthy at what it was last given. Staging a change raises the generation, so that alone proves nothing.
 pub fn is_healthy(deployment: &BundleDeployment) -> bool {
     let status = &deployment.status;
+    // Only a deletion is left to do. Two rollouts that each counted the other's wait could hold each other for ever.
+    if deployment.waits_for_a_siblings_rollout() {
+        return status.ready;
+    }
     status.ready
         && status.applied_deployment_id == deployment.spec.deployment_id
         && status.conditions.get(DEPLOYED).is_none_or(|deployed| deployed.is_true())
@@ -221,6 +227,7 @@ impl Observed {
                 && note_copies(&mut wanted, self.copies.as_deref().unwrap_or_default());
         }
         wanted.metadata.labels = Some(labels_of(&wanted, existing, bundle, &member.key));
+        restores::annotate(&mut wanted, existing, &prepared.spec, member);
 
         let fresh = self.target.outcome.clone().ok().filter(|_| self.reusable().is_none());
         let values = (staged.is_some() && (fresh.is_some() || (release && !current)))
@@ -261,7 +268,6 @@ fn labels_of(
     bundle: &Bundle,
     cluster: &Key,
 ) -> StringMap {
-    let is_bookkeeping = |key: &str| key.starts_with("kubectl.kubernetes.io/") || key.contains("cattle.io/");
     let mut all = bundle.labels().clone();
     all.retain(|key, _| key.starts_with(labels::PREFIX) || !is_bookkeeping(key));
     // The commit is the one that last changed this deployment.

@@ -1,11 +1,10 @@
 //! Whether a deployment that is no longer wanted may be removed now. Pure.
 
 use fleet_bundle::targeting;
-use fleet_crds::condition::reason;
-use fleet_crds::{BundleDeployment, BundleRemoval, BundleRemovalSpec, BundleSpec, ClusterMatcher, Key, StringMap};
+use fleet_crds::{BundleDeployment, BundleRemoval, BundleRemovalSpec, BundleSpec, ClusterMatcher, StringMap};
 use kube::api::ObjectMeta;
 
-use crate::ledger::{Hold, Ledger};
+use crate::ledger::Hold;
 use crate::roster::{KnownGroup, Member};
 
 /// On a deployment whose Bundle went while its cluster was frozen: the reason for the order still to be issued.
@@ -63,21 +62,6 @@ pub fn fault_of_groups(matcher: &ClusterMatcher, groups: &[KnownGroup]) -> Optio
         Some(broken) => Some(format!("the ClusterGroup {:?} has an invalid selector", broken.name)),
         None => absence.filter(|_| meant.is_empty()),
     }
-}
-
-/// The hub creates before it removes: objects may be moving to a sibling, which must reach the cluster first.
-pub fn awaited_sibling<'a>(ledger: &Ledger, siblings: &'a [Key], cluster: &Key) -> Option<&'a Key> {
-    siblings.iter().find(|sibling| {
-        let on_its_way = ledger.placement(sibling, cluster).is_some_and(|placement| {
-            let never =
-                placement.hold().is_some_and(|hold| [reason::PAUSED, reason::NO_PARTITION].contains(&hold.reason));
-            placement.is_outdated() && placement.desire.as_ref().is_some_and(|desire| !desire.is_removal()) && !never
-        });
-        let waits_for_values = |targeting: &crate::ledger::Targeting| {
-            targeting.problem.as_ref().is_some_and(|problem| problem.reason == reason::PROGRESSING)
-        };
-        on_its_way || ledger.is_stale(sibling) || ledger.targeting(sibling).is_some_and(waits_for_values)
-    })
 }
 
 #[cfg(test)]

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use fleet_crds::{Bundle, BundleDeployment, ClusterGroup, Key, labels};
+use fleet_crds::{Bundle, BundleDeployment, BundleRemoval, ClusterGroup, GitRepo, Key, labels};
 use fleet_runtime::Change;
+use kube::core::PartialObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{Deployer, copies, plan};
 use crate::ledger::{Subject, Urgency};
 use crate::roster::{self, Member};
 use crate::schedules::Schedules;
+use crate::sync_report::{SourceKey, SourceKind};
 
 impl Deployer {
     /// Also tells the ledger and the roster of everything that exists already.
@@ -20,6 +22,21 @@ impl Deployer {
             schedules.wake(&cluster.namespace);
         });
         self.deployments.subscribe(self.calling(Self::on_deployment));
+        self.orders.subscribe(self.calling(|this, change: &Change<PartialObjectMeta<BundleRemoval>>| {
+            for order in change.old.iter().chain(&change.new) {
+                this.marks.witness(&order.metadata);
+                let cluster = labels::key(&**order, labels::CLUSTER_NAMESPACE, labels::CLUSTER);
+                cluster.into_iter().for_each(|cluster| this.marks.queue.add(cluster));
+            }
+        }));
+        let this = self.clone();
+        self.hub.written.on_change(move |source| this.wake_waiters(&Subject::Source(source.clone()), None));
+        self.hub.git_repos.subscribe(self.calling(|this, change: &Change<GitRepo>| {
+            if change.old.as_deref().map(identity) != change.new.as_deref().map(identity) {
+                let source = SourceKey { kind: SourceKind::GitRepo, key: change.key.clone() };
+                this.wake_waiters(&Subject::Source(source), None);
+            }
+        }));
         self.hub.bundles.subscribe(self.calling(Self::on_bundle));
         self.hub.secrets.subscribe(self.calling(|this, change| {
             this.on_values_secret(&change.key);
@@ -57,6 +74,7 @@ impl Deployer {
         self.wake_all_that_reach(&cluster.namespace);
         self.roll_up.ledger(|ledger| ledger.set_standing(cluster, member.map(|member| member.standing.clone())));
         self.roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Paced);
+        self.marks.queue.add(cluster.clone());
         self.orphans.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
     }
 
@@ -75,9 +93,15 @@ impl Deployer {
             }
         });
         let health = |deployment: &BundleDeployment| (plan::is_healthy(deployment), deployment.report_is_current());
-        let edited = old.map(identity) != new.map(identity);
-        let is_ours = |each: &BundleDeployment| labels::get(each, labels::SHARD).unwrap_or_default() == self.hub.shard;
-        for (bundle, _) in old_place.into_iter().chain(new_place).filter(|_| old.into_iter().chain(new).any(is_ours)) {
+        let restore_note = |each: &BundleDeployment| each.annotations().get(labels::annotation::CLUSTER_UID).cloned();
+        let edited = old.map(identity) != new.map(identity) || old.map(restore_note) != new.map(restore_note);
+        new.into_iter().for_each(|deployment| self.marks.witness(&deployment.metadata));
+        let is_ours = old.into_iter().chain(new).any(|each| self.is_of_this_shard(each));
+        for (bundle, cluster) in old_place.into_iter().chain(new_place).filter(|_| is_ours) {
+            self.marks.on_deployment(&cluster, new);
+            if edited {
+                self.wake_waiters(&Subject::Bundle(bundle.clone()), Some(&cluster));
+            }
             if edited || (old.map(health) != new.map(health) && self.waiting_for_health.lock().contains(&bundle)) {
                 self.queue.add(bundle);
             }

@@ -1,7 +1,7 @@
 //! The writes that create, change and remove one deployment. Each can be repeated after a crash.
 
 use anyhow::{Context, Result, bail};
-use fleet_crds::labels::{self, finalizer};
+use fleet_crds::labels::{self, annotation, finalizer};
 use fleet_crds::{BundleDeployment, BundleRemoval, BundleSpec, Key};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::PartialObjectMeta;
@@ -15,6 +15,13 @@ use super::plan::Write;
 use super::removal::{self, REMOVAL_DUE};
 use crate::finalizers::{self, Kind};
 
+/// What the agent is told of a removal.
+pub struct Order {
+    pub reason: String,
+    pub mark: String,
+    pub cluster_uid: String,
+}
+
 impl Deployer {
     /// What the agent reads on seeing a deployment is written before it.
     pub(super) async fn write(
@@ -24,7 +31,8 @@ impl Deployer {
         originals: &Originals,
         write: Write,
     ) -> Result<()> {
-        let Write { existing, mut wanted, values, copy_along, .. } = write;
+        let is_a_release = write.is_a_release();
+        let Write { member, existing, mut wanted, values, copy_along } = write;
         let existing = existing.as_deref();
         if let Some(other) = self.deployments.get(&Key::of(&wanted)) {
             ensure_belongs_to(bundle, &other)?;
@@ -49,6 +57,11 @@ impl Deployer {
             anyhow::Ok(())
         };
         attach(&wanted).await?;
+        wanted.annotations_mut().insert(annotation::CLUSTER_UID.into(), member.uid.clone());
+        if is_a_release {
+            let mark = self.mark_of_a_release(bundle, &member.key, &wanted);
+            wanted.annotations_mut().insert(annotation::CHANGE.into(), mark);
+        }
 
         let api = self.api_beside::<BundleDeployment>(&wanted);
         debug!(deployment = %Key::of(&wanted), id = wanted.spec.deployment_id, "writing");
@@ -90,13 +103,15 @@ impl Deployer {
         Ok(())
     }
 
-    /// Without a reason no order is left, and so the workloads stay.
-    pub(super) async fn remove(&self, deployment: &BundleDeployment, reason: Option<&str>) -> Result<()> {
+    /// Without an order the workloads stay.
+    pub(super) async fn remove(&self, deployment: &BundleDeployment, order: Option<Order>) -> Result<()> {
         let (key, name) = (Key::of(deployment), deployment.name_any());
-        if let Some(reason) = reason.filter(|_| !deployment.spec.deployment_id.is_empty()) {
+        if let Some(Order { reason, mark, cluster_uid }) = order.filter(|_| !deployment.spec.deployment_id.is_empty()) {
             info!(deployment = %key, reason, "ordering the removal");
-            let (order, manager) =
-                (Patch::Apply(removal::order(deployment, reason)), PatchParams::apply("fleet-controller").force());
+            let mut order = removal::order(deployment, &reason);
+            let notes = [(annotation::CHANGE.to_owned(), mark), (annotation::CLUSTER_UID.to_owned(), cluster_uid)];
+            order.annotations_mut().extend(notes);
+            let (order, manager) = (Patch::Apply(order), PatchParams::apply("fleet-controller").force());
             let written = self.api_beside(deployment).patch(&name, &manager, &order).await;
             self.orders.remember(written.context("failed to write the BundleRemoval")?);
         }

@@ -28,7 +28,7 @@ pub(crate) fn for_symptom(snapshot: &Snapshot, symptom: Symptom<'_>, placement: 
         ),
         Symptom::Waiting { message, .. } if message.starts_with(AWAITS_SIBLING) => say(
             "The deploy waits for another bundle of its source",
-            "If that bundle has failed, mend it: `fleetctl why` with its name says how. This one then goes on.",
+            "If that bundle has failed or is held, `fleetctl why` with its name says what to do. This one then goes on.",
         ),
         Symptom::Waiting { .. } => say("The deploy is waiting", "It goes on by itself once that has happened."),
         Symptom::Unanswered => say(

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::{FieldChange, Placement, Verdict};
 
-/// How the agent's message begins while it waits for another bundle to render, which may never happen.
-pub(crate) const AWAITS_SIBLING: &str = "nothing is deleted until the bundle";
+/// How the agent's message begins while it waits for another bundle of its source, which may never come.
+pub(crate) const AWAITS_SIBLING: &str = "nothing is deleted until";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Symptom<'a> {
@@ -64,7 +64,10 @@ impl<'a> Symptom<'a> {
             Self::Held { .. } | Self::Refused { .. } => Verdict::Failed,
             Self::Waiting { reason: reason::PAUSED | reason::CLUSTER_PAUSED, .. } => Verdict::Paused,
             Self::Waiting { message, .. } if message.starts_with(AWAITS_SIBLING) => Verdict::Waiting,
-            Self::Waiting { reason: reason::PROGRESSING | reason::WAITING_FOR_READINESS, .. } => Verdict::Progressing,
+            Self::Waiting {
+                reason: reason::PROGRESSING | reason::WAITING_FOR_READINESS | reason::WAITING_FOR_HUB,
+                ..
+            } => Verdict::Progressing,
             Self::Waiting { .. } => Verdict::Waiting,
             Self::Unanswered => Verdict::Progressing,
             Self::Unhealthy(status) if status.summary.error => Verdict::Failed,

@@ -3,6 +3,7 @@
 mod access;
 mod folders;
 mod pruning;
+mod written;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,6 +46,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
     let Some(git_repo) = sources.hub.git_repos.get(&source.key) else {
         sources.poller.forget(&source.key);
         sources.secrets.forget_reader(source);
+        sources.hub.written.remove_if(source, || true);
         return Ok(None);
     };
     let spec = &git_repo.spec;
@@ -78,12 +80,16 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         Ok(Some(snapshot)) => {
             let began = Instant::now();
             pass.sync(snapshot, &mut findings).await;
+            pass.end_writing(&findings.report);
             sources.hub.activity.read(&source.key, began.elapsed(), findings.report.problems.is_empty());
         }
         // The poller wakes us. After a restart or with a new credential, the status stands until then.
         Ok(None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
         Ok(None) => findings.report.in_progress = true,
-        Err(fault) => findings.stop(fault),
+        Err(fault) => {
+            findings.stop(fault);
+            pass.end_without_writing(&findings.report);
+        }
     }
     if pass.is_superseded() {
         return Ok(None);
@@ -119,11 +125,15 @@ impl Pass<'_> {
             author: commit.author.clone(),
             time: Some(Time(commit.time)),
         });
+        self.begin_writing(&findings.report);
         let Some(accounted) = self.write_folders(snapshot, findings).await else { return };
         let leftovers: Vec<_> = (self.owner.bundles().into_iter())
             .filter(|(name, bundle)| !accounted.contains(name) && bundle.metadata.deletion_timestamp.is_none())
             .map(|(_, bundle)| bundle)
             .collect();
+        if !leftovers.is_empty() {
+            self.begin_deleting();
+        }
         let pruning = pruning::plan(leftovers, self.git_repo.spec.paused, !findings.report.problems.is_empty());
         for bundle in pruning.removals.iter().take_while(|_| !self.is_superseded()) {
             if let Err(fault) = self.owner.delete(bundle).await {

@@ -79,6 +79,80 @@ fn a_move_into_a_broken_bundle_deletes_nothing() {
 }
 
 #[test]
+fn objects_wait_for_a_bundle_that_is_paused_or_cannot_be_read() {
+    let app = world().app("move-held");
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| config_map(name, "1"));
+    app.deploy(
+        folder("left", "", a.clone() + &b) + folder("right", "", c.clone()) + folder("gone", "", d.clone()),
+        json!({}),
+    );
+    app.until_ready();
+    let uids = || ["a", "b", "c", "d"].map(|name| app.one.uid("ConfigMap", name));
+    let before = uids();
+
+    app.repo.git(&["rm", "-r", "gone"]);
+    app.commit(folder("left", "", a.clone()) + folder("right", "paused: true", b.clone() + &c + &d));
+    let awaited = "until the bundle move-held-right has reached the cluster (the bundle is paused)";
+    until_agent_says(&app, "move-held-left", &format!("nothing is deleted {awaited}"));
+    until("the removal is held", || app.bundle("move-held-gone")["status"]["holds"].to_string().contains(awaited));
+    app.until_says(&[awaited]);
+
+    app.commit(files! {"right/fleet.yaml" => "paused: ["});
+    until_agent_says(&app, "move-held-left", "until the GitRepo can be read without a problem");
+    app.commit(files! {"right/fleet.yaml" => ""});
+    app.until_ready();
+    until_eq("the old bundle is uninstalled", || app.one.revision("move-held-gone").0, 0);
+    assert_eq!(uids(), before);
+
+    // What goes nowhere is deleted, also when another bundle changes with it.
+    app.commit(folder("left", "", config_map("a", "2")) + folder("right", "", b + &c));
+    app.until_ready();
+    assert_eq!((app.one.value("a"), app.one.value("d")), ("2".to_owned(), String::new()));
+}
+
+/// Each rollout begins at another cluster, and there waits for the other.
+#[test]
+fn two_rollouts_that_wait_for_each_other_both_go_on() {
+    let workspace = world().workspace("move-rollouts");
+    let [east, west] = ["east", "west"].map(|name| workspace.cluster(name, json!({})));
+    let app = workspace.app("app");
+    let version = |value| {
+        let starting_at = |name, first| {
+            let partitions = format!(
+                "[{{name: first, clusterName: {first}, maxUnavailable: 0}}, {{name: all, clusterSelector: {{}}}}]"
+            );
+            folder(name, &format!("rolloutStrategy: {{partitions: {partitions}}}"), config_map(name, value))
+        };
+        starting_at("left", "east") + starting_at("right", "west")
+    };
+    app.deploy(version("1"), json!({}));
+    [&east, &west].into_iter().for_each(|cluster| cluster.answer(true));
+    app.until_counts(4, 4);
+    app.until_ready();
+    [&east, &west].into_iter().for_each(|cluster| cluster.answer(false));
+
+    let left = |cluster: &SimulatedCluster| cluster.deployment("app-left");
+    let mark = || left(&east)["metadata"]["annotations"]["fleet.cattle.io/change"].to_string();
+    let old = left(&east)["spec"]["deploymentID"].take();
+    app.commit(version("2"));
+    until("east is given the change", || left(&east)["spec"]["deploymentID"] != old);
+    assert!(mark().contains(" incomplete "), "{}", mark());
+    let waiting = |reason| json!({"appliedDeploymentID": old, "conditions": [{"type": "Deployed", "status": "Unknown", "reason": reason}]});
+    east.report("app-left", waiting("WaitingForHub"));
+    until("the hub names the other rollout", || mark().contains(" rollout ") && mark().contains("app-right"));
+    assert_eq!(left(&west)["spec"]["deploymentID"], old);
+
+    east.report("app-left", waiting("WaitingForRollout"));
+    until("west is given the change", || left(&west)["spec"]["deploymentID"] != old);
+    west.report_ready("app-right");
+    let is_complete = |deployment: &Value| {
+        let mark = deployment["metadata"]["annotations"]["fleet.cattle.io/change"].to_string();
+        deployment["spec"]["deploymentID"] != deployment["status"]["appliedDeploymentID"] && mark.contains(" complete ")
+    };
+    until("east hears that it has all", || east.deployments().iter().any(is_complete));
+}
+
+#[test]
 fn the_second_bundle_names_the_first_and_takes_over_when_it_goes() {
     let (first, second) = (world().app("move-first"), world().app("move-second"));
     first.deploy(files! {"a.yaml" => config_map("a", "first")}, json!({}));

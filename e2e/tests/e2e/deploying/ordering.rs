@@ -55,4 +55,11 @@ fn an_object_moves_to_a_dependant_without_a_deadlock() {
     );
     app.until_ready();
     assert_eq!(app.one.uid("ConfigMap", "moves"), uid);
+
+    // A dependant that stays is not waited for.
+    app.repo.remove(&["db"]);
+    until("the dependency goes", || {
+        assert!(!order(&app, "order-move-db")["status"].to_string().contains("depends on it"));
+        !app.one.exists("ConfigMap", "db")
+    });
 }

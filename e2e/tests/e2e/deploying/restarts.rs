@@ -61,10 +61,15 @@ fn the_next_agent_carries_on() {
     assert!(agent.terminate().success());
 }
 
-/// Fleet's hub has no removal orders, and its releases record no deployment ID. The test plays that hub.
 #[test]
-fn under_a_hub_without_orders_absence_means_uninstall() {
+fn the_hub_is_restored_and_then_replaced() {
     let world = World::private(1);
+    backups::nothing_is_lost_to_a_restore(&world);
+    under_a_hub_without_orders_absence_means_uninstall(&world);
+}
+
+/// Fleet's hub has no removal orders, and its releases record no deployment ID. The test plays that hub.
+fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     let agent = world.agent("one");
     let [ordered, inherited] = ["ordered", "inherited"].map(|name| world.app(name));
     for app in [&ordered, &inherited] {
@@ -85,7 +90,9 @@ fn under_a_hub_without_orders_absence_means_uninstall() {
     agent.start().unwrap();
 
     // What was deployed under orders is not given up merely because the hub seems to have none.
-    until("the release is reported", || agent.log().contains("left running"));
+    until("the release is reported", || {
+        agent.log().lines().any(|line| line.contains("left running") && line.contains("ordered/ordered"))
+    });
     assert_eq!(ordered.one.value("a"), "1");
 
     let change = |spec: Value| {

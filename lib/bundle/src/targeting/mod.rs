@@ -64,7 +64,8 @@ impl ClusterFacts {
     }
 }
 
-fn is_bookkeeping(key: &str) -> bool {
+/// Whether a label or annotation is a tool's note to itself, and nothing that a user set.
+pub fn is_bookkeeping(key: &str) -> bool {
     key.starts_with("kubectl.kubernetes.io/") || key.contains("cattle.io/")
 }
 

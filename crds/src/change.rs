@@ -1,0 +1,137 @@
+//! How the hub tells an agent whether it has been given all of a source's change.
+//!
+//! One commit reaches a cluster as several writes, and an object may be moving between two of them. So every write
+//! that gives a cluster something new carries a [`Mark`], and the newest mark among a source's deployments says
+//! whether more is to come. An agent that has something to delete and finds it incomplete asks, by the reason of its
+//! Deployed condition, and the hub answers with a newer mark.
+
+use std::fmt;
+
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+
+use crate::condition::{DEPLOYED, reason};
+use crate::labels::{self, annotation};
+use crate::{BundleDependency, BundleDeployment, names};
+
+const DIGEST_LENGTH: usize = 8;
+
+/// Stored as `STAMP STATE DIGEST AWAITED` in the annotation [`annotation::CHANGE`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mark<'a> {
+    /// Orders the marks of one hub. It is near the time in microseconds, so it also grows across a restore.
+    pub stamp: u64,
+    pub state: State,
+    /// Of the deployment ID that it was written with. Fleet's hub changes the ID and leaves the annotation.
+    pub digest: &'a str,
+    /// What the change waits for, in words that follow "until". Empty while the hub is merely busy.
+    pub awaited: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    /// Every bundle of the source has been given to the cluster, in writes that came before this one.
+    Complete,
+    Incomplete,
+    /// Incomplete, because another bundle's rollout has not come to the cluster.
+    Rollout,
+    /// The Bundle has no source, so the hub cannot know which others belong with it.
+    Unknown,
+}
+
+impl<'a> Mark<'a> {
+    pub fn of(metadata: &'a ObjectMeta) -> Option<Self> {
+        let mut words = metadata.annotations.as_ref()?.get(annotation::CHANGE)?.splitn(4, ' ');
+        let stamp = words.next()?.parse().ok()?;
+        let state = match words.next()? {
+            "complete" => State::Complete,
+            "incomplete" => State::Incomplete,
+            "rollout" => State::Rollout,
+            _ => State::Unknown,
+        };
+        Some(Self { stamp, state, digest: words.next()?, awaited: words.next().unwrap_or_default() })
+    }
+
+    /// The one that speaks for a source, given its deployments on one cluster.
+    pub fn newest(objects: impl IntoIterator<Item = &'a ObjectMeta>) -> Option<Self> {
+        objects.into_iter().filter_map(Self::of).max_by_key(|mark| mark.stamp)
+    }
+
+    pub fn digest_of(deployment_id: &str) -> String {
+        names::sha256(deployment_id).chars().take(DIGEST_LENGTH).collect()
+    }
+}
+
+impl fmt::Display for Mark<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = match self.state {
+            State::Complete => "complete",
+            State::Incomplete => "incomplete",
+            State::Rollout => "rollout",
+            State::Unknown => "unknown",
+        };
+        let gap = if self.awaited.is_empty() { "" } else { " " };
+        write!(formatter, "{} {state} {}{gap}{}", self.stamp, self.digest, self.awaited)
+    }
+}
+
+impl BundleDeployment {
+    /// Its mark, if the hub that wrote its present ID wrote that too.
+    pub fn mark(&self) -> Option<Mark<'_>> {
+        Mark::of(&self.metadata).filter(|mark| mark.digest == Mark::digest_of(&self.spec.deployment_id))
+    }
+
+    /// Whether its agent waits for a complete mark.
+    pub fn asks_for_a_mark(&self) -> bool {
+        self.waits_because(reason::WAITING_FOR_HUB) || self.waits_for_a_siblings_rollout()
+    }
+
+    pub fn waits_for_a_siblings_rollout(&self) -> bool {
+        self.waits_because(reason::WAITING_FOR_ROLLOUT)
+    }
+
+    fn waits_because(&self, reason: &str) -> bool {
+        self.report_is_current() && self.status.conditions.get(DEPLOYED).is_some_and(|found| found.reason == reason)
+    }
+}
+
+impl BundleDependency {
+    /// Whether this entry of `owner` means `other`; both are deployments or orders of one cluster.
+    /// A selector never chooses the bundle that holds it, but a name may, and that is a cycle.
+    pub fn selects(&self, owner: &impl Resource, other: &impl Resource) -> bool {
+        let has_the_name = labels::get(other, labels::BUNDLE_NAME) == Some(&self.name)
+            && labels::get(other, labels::BUNDLE_NAMESPACE) == labels::get(owner, labels::BUNDLE_NAMESPACE);
+        (if self.name.is_empty() { other.meta().name != owner.meta().name } else { has_the_name })
+            && self.selector.as_ref().is_none_or(|selector| selector.matches(other.labels()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::*;
+
+    fn marked(text: &str, deployment_id: &str) -> BundleDeployment {
+        let metadata = json!({"annotations": {annotation::CHANGE: text}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"deploymentID": deployment_id}})).unwrap()
+    }
+
+    #[rstest]
+    #[case("7 complete ca978112", Some("7 complete ca978112"))]
+    #[case("7 rollout ca978112 the bundle b is there", Some("7 rollout ca978112 the bundle b is there"))]
+    #[case::of_a_later_version("7 novel ca978112", Some("7 unknown ca978112"))]
+    #[case::left_over_from_another_id("7 complete 3e23e816", None)]
+    #[case("soon complete ca978112", None)]
+    #[case("7", None)]
+    fn the_mark_of_the_deployment_a(#[case] stored: &str, #[case] read: Option<&str>) {
+        assert_eq!(marked(stored, "a").mark().map(|mark| mark.to_string()).as_deref(), read);
+    }
+
+    #[test]
+    fn the_highest_stamp_speaks() {
+        let all = ["9 complete x", "10 incomplete x", "damaged"].map(|text| marked(text, "a").metadata);
+        assert_eq!(Mark::newest(&all).map(|mark| mark.state), Some(State::Incomplete));
+    }
+}
