@@ -18,6 +18,8 @@ pub struct Halt {
     pub message: String,
     pub retry: Retry,
     pub still_blocked: Option<StillBlocked>,
+    /// What an uninstall needs an approval for.
+    pub hold: Option<Box<fleet_crds::HeldRemoval>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +36,7 @@ pub enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topic {
     Apply,
+    Approval,
     /// The hub has not said that the cluster has all of a change. Reporting this asks it to.
     Change,
     Deletion,
@@ -97,7 +100,7 @@ impl Halt {
     }
 
     fn new(severity: Severity, topic: Topic, message: String, retry: Retry) -> Self {
-        Self { severity, topic, message, retry, still_blocked: None }
+        Self { severity, topic, message, retry, still_blocked: None, hold: None }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod api;
+mod brake;
 mod claims;
 mod connection;
 mod copies;

@@ -58,10 +58,11 @@ pub async fn items(api: &Api, release: &Release, mode: Mode) -> Result<Vec<Item>
     Ok(without_repeats(items))
 }
 
-/// The objects of several revisions of a release, each as the last of them has it.
+/// The objects of several revisions of a release, each as the last of them has it, with those whose pruning is held.
 pub async fn items_of_all(api: &Api, revisions: &[Release]) -> Result<Vec<Item>> {
     let mut all = Vec::new();
     for release in revisions {
+        all.extend(release.progress.held.iter().map(crate::brake::Departed::item));
         all.extend(items(api, release, Mode::Recall).await?);
     }
     Ok(without_repeats(all))

@@ -1,9 +1,10 @@
 //! The release's namespace: whether a bundle may use it, its creation, its metadata and its deletion.
 
-use fleet_crds::{BundleDeployment, BundleDeploymentOptions, StringMap};
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, StringMap};
 use serde_json::{Value, json};
 
 use crate::api::{Dependents, FIELD_MANAGER};
+use crate::brake::{self, Gate};
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::Item;
 use crate::object::{self, ObjectRef, text};
@@ -89,7 +90,7 @@ pub async fn apply_metadata(pass: &Pass<'_>, deployment: &BundleDeployment, earl
 }
 
 /// `deleteNamespace`. The namespace stays while a bundle or any Helm release is left in it.
-pub async fn delete_if_unused(pass: &Pass<'_>, name: &str) -> Result {
+pub async fn delete_if_unused(pass: &mut Pass<'_>, name: &str, order: Option<&BundleRemoval>) -> Result {
     if is_protected(name, &pass.agent.namespace) || prune::is_wanted(pass, &reference(name)) {
         return Ok(());
     }
@@ -102,6 +103,14 @@ pub async fn delete_if_unused(pass: &Pass<'_>, name: &str) -> Result {
     if let Some(other) = releases.first() {
         tracing::info!(namespace = name, "left in place: it holds {}", text(other, "/metadata/name"));
         return Ok(());
+    }
+    if let Some(order) = order
+        && let Some(precious) = Gate::of_order(Some(order)).spares(pass, &live).await
+        && let Some(hold) = brake::hold(&order.spec.deployment_uid, &[precious])
+        && !brake::is_approved(&hold, &order.metadata)
+    {
+        pass.follow(&reference(name)).await?;
+        return Err(brake::halt(hold));
     }
     pass.api.delete(&live, Dependents::Delete).await.map(drop).map_err(failed)
 }

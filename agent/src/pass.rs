@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fleet_crds::BundleDeployment;
+use fleet_crds::{BundleDeployment, HeldRemoval};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::agent::Agent;
 use crate::api::Api;
+use crate::brake::Departed;
 use crate::halt::{Halt, Result, Topic};
 use crate::object::ObjectRef;
 use crate::release::{History, ReleaseKey};
@@ -44,6 +45,8 @@ pub struct Memory {
     /// The deployment ID of the revision being carried out, which has got past its dependencies.
     pub under_way: Option<String>,
     pub has_no_former_releases: bool,
+    /// What awaits approval of the releases that this bundle had before.
+    pub former_holds: Vec<HeldRemoval>,
     /// Asks for another pass once the objects are ready.
     pub wants_readiness: bool,
     /// Under Fleet's hub, this is all that is known of a deployment once it is deleted.
@@ -62,6 +65,9 @@ pub struct Settled {
     pub revision_name: String,
     pub made_from: MadeFrom,
     pub warnings: Vec<String>,
+    pub held: Vec<Departed>,
+    /// What awaits approval, as the latest pass found it.
+    pub holds: Vec<HeldRemoval>,
 }
 
 #[derive(Clone, Debug)]

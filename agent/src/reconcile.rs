@@ -163,6 +163,8 @@ fn settled_at(release: &Release) -> Settled {
         revision_name: release.revision_name(),
         made_from: MadeFrom::Inputs(release.progress.inputs.clone()),
         warnings: release.progress.warnings.clone(),
+        held: release.progress.held.clone(),
+        holds: Vec::new(),
     }
 }
 

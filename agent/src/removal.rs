@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
-use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, names};
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, HeldRemoval, names};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
+use crate::brake::{self, Gate};
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::manifest::{self, Item};
@@ -61,10 +62,10 @@ pub async fn remove(pass: &mut Pass<'_>) -> Result {
     let options = last_given.map(|(_, options)| options);
     let mut is_kept = options.is_some_and(|options| options.keep_resources);
     for key in &releases {
-        is_kept |= uninstall(pass, key, options).await?;
+        is_kept |= uninstall(pass, key, options, order.as_ref()).await?;
     }
     if let Some(options) = options.filter(|options| options.delete_namespace && !is_kept) {
-        namespace::delete_if_unused(pass, options.release_namespace()).await?;
+        namespace::delete_if_unused(pass, options.release_namespace(), order.as_ref()).await?;
     }
     match &order {
         Some(order) => agent.hub.close(order).await,
@@ -83,21 +84,42 @@ pub async fn retire_former_releases(pass: &mut Pass<'_>, deployment: &BundleDepl
         pass.memory.wants_readiness = true;
         return Ok(());
     }
+    let mut holds = Vec::new();
     for key in former {
-        let history = pass.history(&key).await?;
+        let mut history = pass.history(&key).await?;
         if history.newest().is_some_and(|newest| newest.bundle() == pass.name) && heir(pass, &key).is_none() {
-            if !keeps_resources(pass, &history, Some(&deployment.spec.options)) {
-                siblings::until_rendered(pass, &deployment.metadata, Timestamp::now()).await?;
-                prune::remove(pass, &key, &manifest::items_of_all(&pass.api, history.possibly_live()).await?).await?;
-                if key.namespace != deployment.release_key().namespace && history.0.iter().any(copies::may_exist_for) {
-                    copies::remove(pass, &key.namespace, &[]).await?;
-                }
+            let is_kept = keeps_resources(pass, &history, Some(&deployment.spec.options));
+            match if is_kept { None } else { retire(pass, deployment, &mut history).await? } {
+                Some(hold) => holds.push(hold),
+                None => forget(pass, &history).await?,
             }
-            forget(pass, &history).await?;
         }
     }
-    pass.memory.has_no_former_releases = true;
+    (pass.memory.has_no_former_releases, pass.memory.former_holds) = (holds.is_empty(), holds);
     Ok(())
+}
+
+/// Deletes the objects of a former release. Gives what awaits approval.
+async fn retire(
+    pass: &mut Pass<'_>,
+    deployment: &BundleDeployment,
+    history: &mut History,
+) -> Result<Option<HeldRemoval>> {
+    let items = manifest::items_of_all(&pass.api, history.possibly_live()).await?;
+    let has_copies = history.0.iter().any(copies::may_exist_for);
+    let Some(newest) = history.0.last_mut() else { return Ok(None) };
+    if newest.state() != State::Uninstalling {
+        siblings::until_rendered(pass, &deployment.metadata, Timestamp::now()).await?;
+        // A revert must not take what is left of it for a release that is complete.
+        newest.set_state(State::Uninstalling, "Deletion in progress");
+        pass.agent.releases.save(&pass.api, newest).await?;
+    }
+    let key = newest.key();
+    let spared = prune::remove_through(pass, &key, &items, Gate::of(deployment)).await?.spared;
+    if has_copies && key.namespace != deployment.release_key().namespace {
+        copies::remove(pass, &key.namespace, &[]).await?;
+    }
+    Ok(brake::unless_approved(pass, &key, spared, &newest.revision_name(), &deployment.metadata).await?.1)
 }
 
 /// An order is about one BundleDeployment; a new one of the same name cancels it.
@@ -121,7 +143,12 @@ fn report_unclaimed(pass: &Pass<'_>, releases: &[ReleaseKey]) -> Result {
 
 /// `options` are unknown only under Fleet's hub, for a deployment that went while no agent ran.
 /// Returns whether the objects were kept.
-async fn uninstall(pass: &mut Pass<'_>, key: &ReleaseKey, options: Option<&BundleDeploymentOptions>) -> Result<bool> {
+async fn uninstall(
+    pass: &mut Pass<'_>,
+    key: &ReleaseKey,
+    options: Option<&BundleDeploymentOptions>,
+    order: Option<&BundleRemoval>,
+) -> Result<bool> {
     let mut history = pass.agent.releases.history(&pass.agent.api, key).await?;
     let Some(newest) = history.newest().filter(|newest| newest.bundle() == pass.name) else { return Ok(true) };
     if pass.agent.order(pass.name).is_some_and(|order| restores::is_outdated(&order, &newest.progress)) {
@@ -151,7 +178,7 @@ async fn uninstall(pass: &mut Pass<'_>, key: &ReleaseKey, options: Option<&Bundl
                 newest.set_state(State::Uninstalling, "Deletion in progress");
                 pass.agent.releases.save(&pass.api, newest).await?;
             }
-            take_down(pass, newest, items, has_copies, hook_options).await?;
+            take_down(pass, newest, items, has_copies, hook_options, order).await?;
         }
     }
     forget(pass, &history).await?;
@@ -166,15 +193,18 @@ async fn take_down(
     items: Vec<Item>,
     has_copies: bool,
     hook_options: Option<&BundleDeploymentOptions>,
+    order: Option<&BundleRemoval>,
 ) -> Result {
-    let key = release.key();
+    let (key, gate, mut spared) = (release.key(), Gate::of_order(order), Vec::new());
     let (namespaces, items): (Vec<Item>, Vec<Item>) =
         items.into_iter().partition(|item| item.reference.is("", "Namespace"));
     let (custom, built_in): (Vec<Item>, Vec<Item>) =
         items.into_iter().partition(|item| is_custom(item.reference.group()));
     run_hooks(pass, release, "pre-delete", hook_options).await?;
     for wave in [custom, built_in] {
-        for lingering in prune::remove(pass, &key, &wave).await? {
+        let pruned = prune::remove_through(pass, &key, &wave, gate).await?;
+        spared.extend(pruned.spared);
+        for lingering in pruned.lingering {
             pass.until_gone(&lingering).await?;
         }
     }
@@ -183,7 +213,10 @@ async fn take_down(
         copies::remove(pass, &key.namespace, &[]).await?;
     }
     until_neighbours_have_left(pass, &namespaces)?;
-    prune::remove(pass, &key, &namespaces).await.map(drop)
+    spared.extend(prune::remove_through(pass, &key, &namespaces, gate).await?.spared);
+    let Some(order) = order else { return Ok(()) };
+    let (_, hold) = brake::unless_approved(pass, &key, spared, &order.spec.deployment_uid, &order.metadata).await?;
+    hold.map_or(Ok(()), |hold| Err(brake::halt(hold)))
 }
 
 async fn run_hooks(

@@ -49,6 +49,7 @@ pub fn compose(
             status.applied_deployment_id.clone_from(&settled.deployment_id);
             status.release.clone_from(&settled.revision_name);
             status.warnings.clone_from(&settled.warnings);
+            status.held_removals.clone_from(&settled.holds);
             status.sync_generation = Some(spec.options.force_sync_generation);
             status.downstream_resources_generation = spec.downstream_resources_generation;
             conditions.extend([Condition::new(DEPLOYED, true), Condition::new(INSTALLED, true)]);
@@ -83,6 +84,7 @@ pub fn reason_of(halt: &Halt) -> &'static str {
         (Severity::Waiting, Topic::Dependency) => reason::WAITING_FOR_DEPENDENCY,
         (Severity::Waiting, Topic::Change) => reason::WAITING_FOR_HUB,
         (Severity::Waiting, Topic::Rollout) => reason::WAITING_FOR_ROLLOUT,
+        (Severity::Waiting, Topic::Approval) => reason::AWAITING_APPROVAL,
         (Severity::Waiting, Topic::Hook) => reason::WAITING_FOR_HOOK,
         (Severity::Waiting, Topic::Readiness) => reason::WAITING_FOR_READINESS,
         (Severity::Waiting, Topic::Paused) => reason::PAUSED,
@@ -113,7 +115,14 @@ mod tests {
 
     fn settled(revision: u32) -> Result<Settled> {
         let (made_from, revision_name) = (MadeFrom::Inputs(String::new()), format!("shop/web:{revision}"));
-        Ok(Settled { deployment_id: "a".into(), revision_name, made_from, warnings: Vec::new() })
+        Ok(Settled {
+            deployment_id: "a".into(),
+            revision_name,
+            made_from,
+            warnings: Vec::new(),
+            held: Vec::new(),
+            holds: Vec::new(),
+        })
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::time::Duration;
 use fleet_crds::condition::READY;
 use fleet_crds::{BundleDeployment, BundleDeploymentStatus, BundleRemoval, Condition};
 use fleet_runtime::process::Process;
-use fleet_runtime::{Cache, Queue, backoff};
+use fleet_runtime::{Cache, Change, Queue, backoff};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::watcher::Config;
@@ -33,7 +33,7 @@ use crate::release::Store;
 use crate::siblings::Source;
 use crate::status::{self, Health};
 use crate::watches::Watches;
-use crate::{reconcile, removal};
+use crate::{brake, reconcile, removal};
 
 const PASS_WORKERS: usize = 24;
 const REPORT_WORKERS: usize = 8;
@@ -114,6 +114,7 @@ impl Workers {
             let Some(deployment) = change.new.as_ref().or(change.old.as_ref()) else { return };
             let version = |side: &Option<Arc<BundleDeployment>>| side.as_deref().map(agent::version_of);
             on(&|workers| workers.note_change(&deployment.metadata, version(&change.old) != version(&change.new)));
+            on(&|workers| workers.note_approval(change));
         });
         let on = with.clone();
         caches.orders.iter().for_each(|orders| {
@@ -122,6 +123,7 @@ impl Workers {
                 let Some(order) = change.new.as_ref().or(change.old.as_ref()) else { return };
                 let is_new = change.new.is_some() && change.old.as_ref().is_none_or(|old| old.uid() != order.uid());
                 on(&|workers| workers.note_change(&order.metadata, is_new));
+                on(&|workers| workers.note_approval(change));
             });
         });
         let on = with.clone();
@@ -152,6 +154,14 @@ impl Workers {
         }
         self.reports.add(name);
         signals.recheck.notify_one();
+    }
+
+    /// An approval is an annotation, or an order that no longer protects.
+    fn note_approval<K: kube::Resource>(&self, change: &Change<K>) {
+        let (Some(old), Some(new)) = (&change.old, &change.new) else { return };
+        if brake::consent(old.meta()) != brake::consent(new.meta()) {
+            self.passes.add(change.key.name.to_string());
+        }
     }
 
     fn wake_all(&self) {
@@ -230,7 +240,7 @@ impl Workers {
         let (agent, name) = (&self.agent, deployment.name());
         let Some(outcome) = agent.outcome(deployment) else { return Ok(()) };
         let health = match agent.monitor.observation(name) {
-            Some(observation) => Health::Observed(Box::new(observation)),
+            Some(observation) => Health::Observed(Box::new(brake::shown_to_fleet(agent, &outcome, observation))),
             None if outcome.is_ok() || agent.monitor.is_tracking(name) => Health::Pending,
             None => Health::Unwatched,
         };
@@ -267,6 +277,9 @@ impl Workers {
         let conclusion = self.agent.conclusions.lock().get(&order.name_any()).cloned();
         let Some(Conclusion { about: None, outcome: Err(halt), .. }) = conclusion else { return Ok(()) };
         let mut status = order.status.clone();
+        if halt.severity != Severity::Interrupted {
+            status.held_removals = Vec::from_iter(halt.hold.as_deref().cloned());
+        }
         status
             .conditions
             .set(Condition::new(READY, false).because(status::reason_of(&halt), &halt.message), Timestamp::now());
@@ -294,7 +307,8 @@ async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) ->
     if deployment.spec.deployment_id.is_empty() {
         return Ok(None);
     }
-    reconcile::deploy(pass, &deployment).await.map(Some)
+    let settled = reconcile::deploy(pass, &deployment).await?;
+    brake::review(pass, &deployment, settled).await.map(Some)
 }
 
 async fn start_caches(process: &Process, hub: &Hub) -> Caches {

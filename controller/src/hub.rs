@@ -16,6 +16,7 @@ use kube::Client;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 
+use crate::brake::Brake;
 use crate::metrics::Activity;
 use crate::notes::Notes;
 use crate::settings;
@@ -38,6 +39,7 @@ pub struct Hub {
     pub restrictions: Cache<GitRepoRestriction>,
     /// The metadata of all Secrets but Helm's release records: enough to know when to read one again.
     pub secrets: Cache<PartialObjectMeta<Secret>>,
+    pub brake: Brake,
     pub activity: Activity,
     pub sync_reports: Notes<SourceKey, SyncReport>,
     pub written: Notes<SourceKey, Written>,
@@ -58,6 +60,7 @@ impl Hub {
             policies: Cache::start(&client, None, all()),
             restrictions: Cache::start(&client, None, all()),
             secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
+            brake: Brake::start(&client, &shard),
             activity: Activity::default(),
             sync_reports: Notes::default(),
             written: Notes::default(),
@@ -76,6 +79,7 @@ impl Hub {
             hub.policies.ready(),
             hub.restrictions.ready(),
             hub.secrets.ready(),
+            hub.brake.orders.ready(),
         );
         Ok(Arc::new(hub))
     }

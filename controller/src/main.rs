@@ -2,6 +2,7 @@
 
 mod agent_standing;
 mod agents;
+mod brake;
 mod deployments;
 mod finalizers;
 mod hub;

@@ -31,6 +31,15 @@ impl fmt::Display for SourceKey {
     }
 }
 
+/// The Bundles that a commit no longer makes, and that still exist.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Dropped {
+    /// Their UIDs, by name.
+    pub bundles: BTreeMap<String, String>,
+    /// A path is missing, so they may only seem to be dropped.
+    pub in_doubt: bool,
+}
+
 /// Equal reports cause no write, so nothing here may change with a poll that found nothing new.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SyncReport {
@@ -51,6 +60,8 @@ pub struct SyncReport {
     /// Faults of single paths, and removals that are held. Each keeps the source from being Ready.
     pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
+    /// `None` if a fault keeps it from being known.
+    pub dropped: Option<Dropped>,
     /// The name of each Bundle that this version makes, with the generation that holds it.
     pub bundles: BTreeMap<String, i64>,
 }

@@ -1,4 +1,4 @@
-//! Force update, pause and resume.
+//! Force update, pause, resume and approve.
 
 use std::sync::Arc;
 
@@ -16,19 +16,44 @@ pub async fn act(
     Path((kind, namespace, name, action)): Path<(String, String, String, Action)>,
     headers: HeaderMap,
 ) -> Response {
+    match changeable(&site, &kind, Key::new(&namespace, &name)) {
+        Ok(subject) => {
+            let outcome = fleet_access::act(&site.client, &subject, action).await;
+            answer(outcome.map(drop), &subject, &headers, action.word())
+        }
+        Err((status, why)) => pages::refusal(status, why),
+    }
+}
+
+/// The ID is that of the set which the page showed.
+pub async fn approve(
+    State(site): State<Arc<Site>>,
+    Path((kind, namespace, name, id)): Path<(String, String, String, String)>,
+    headers: HeaderMap,
+) -> Response {
+    match changeable(&site, &kind, Key::new(&namespace, &name)) {
+        Ok(subject) => {
+            answer(fleet_access::approve(&site.client, &subject, &[id]).await, &subject, &headers, "approve")
+        }
+        Err((status, why)) => pages::refusal(status, why),
+    }
+}
+
+fn changeable(site: &Site, kind: &str, key: Key) -> Result<Subject, (StatusCode, &'static str)> {
     if site.read_only {
-        return pages::refusal(StatusCode::FORBIDDEN, "This dashboard is read-only.");
+        return Err((StatusCode::FORBIDDEN, "This dashboard is read-only."));
     }
     // Only what the dashboard shows can be changed, which also keeps a change within its namespace.
-    let subject = Kind::from_word(&kind).map(|kind| Subject { kind, key: Key::new(&namespace, &name) });
-    let Some(subject) = subject.filter(|subject| site.live.read(|snapshot| snapshot.standing(subject).is_some()))
-    else {
-        return pages::refusal(StatusCode::NOT_FOUND, "There is no such object on the hub.");
-    };
-    if let Err(error) = fleet_access::act(&site.client, &subject, action).await {
+    let subject = Kind::from_word(kind).map(|kind| Subject { kind, key });
+    let shown = subject.filter(|subject| site.live.read(|snapshot| snapshot.standing(subject).is_some()));
+    shown.ok_or((StatusCode::NOT_FOUND, "There is no such object on the hub."))
+}
+
+fn answer(outcome: anyhow::Result<()>, subject: &Subject, headers: &HeaderMap, done: &str) -> Response {
+    if let Err(error) = outcome {
         return pages::refusal(StatusCode::BAD_GATEWAY, &fleet_access::describe(&error));
     }
     let from = headers.get(header::REFERER).and_then(|referer| Uri::try_from(referer.as_bytes()).ok());
-    let back = from.map_or_else(|| address::of(&subject), |from| guard::local_path(&from));
-    Redirect::to(&format!("{back}?done={}", action.word())).into_response()
+    let back = from.map_or_else(|| address::of(subject), |from| guard::local_path(&from));
+    Redirect::to(&format!("{back}?done={done}")).into_response()
 }

@@ -87,6 +87,7 @@ impl Dashboard {
 fn router(site: Site, guard: Guard) -> Router {
     pages::routes()
         .route("/{kind}/{namespace}/{name}/{action}", post(actions::act))
+        .route("/{kind}/{namespace}/{name}/approve/{id}", post(actions::approve))
         .route("/events", get(events::stream))
         .route("/assets/style.css", asset("text/css; charset=utf-8", STYLE))
         .route("/assets/live.js", asset("text/javascript; charset=utf-8", include_str!("../assets/live.js")))

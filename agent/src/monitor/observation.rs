@@ -45,6 +45,18 @@ impl Observation {
         flags(self) == flags(other) && self.completed_jobs == other.completed_jobs
     }
 
+    /// Counts objects as drift that the monitor does not watch.
+    pub fn add_extras(&mut self, objects: impl Iterator<Item = crate::object::ObjectRef>, message: String) {
+        let extra = |object| ModifiedStatus { delete: true, object: reference(&object), ..ModifiedStatus::default() };
+        self.modified_status.extend(objects.map(extra));
+        self.is_incomplete |= self.modified_status.len() > LIST_LIMIT;
+        self.modified_status.truncate(LIST_LIMIT);
+        self.non_modified = false;
+        if self.ready {
+            self.message = message;
+        }
+    }
+
     pub fn write_to(&self, status: &mut BundleDeploymentStatus) {
         (status.ready, status.non_modified, status.incomplete_state) =
             (self.ready, self.non_modified, self.is_incomplete);

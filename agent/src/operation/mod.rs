@@ -26,7 +26,7 @@ use crate::manifest::{self, Item, Mode};
 use crate::monitor::{Tracked, TrackedObject};
 use crate::pass::Pass;
 use crate::release::{Action, History, Release, Setback, State};
-use crate::{copies, namespace, siblings};
+use crate::{brake, copies, namespace, siblings};
 
 /// How long `atomic` waits when `timeoutSeconds` does not say. It is Helm's default.
 const ATOMIC_LIMIT: Duration = Duration::from_secs(300);
@@ -117,11 +117,11 @@ pub async fn track(
     pass.memory.tracked = Some(release.revision_name());
 }
 
-/// Has the monitor report pruned objects that come back. A namespace is often left in place on purpose.
+/// Has the monitor report pruned objects that come back. What the brake looks at is often left in place on purpose.
 pub async fn expect_gone(pass: &Pass<'_>, departed: Vec<Item>) {
     let mut objects = Vec::new();
     for Item { reference, body } in departed {
-        if !reference.is("", "Namespace")
+        if !brake::may_be_precious(&reference)
             && !prune::is_wanted(pass, &reference)
             && let Ok(kind) = pass.api.kinds().resolve(&reference.api_version, &reference.kind).await
         {
@@ -169,7 +169,8 @@ async fn run_steps(
         if !departed.is_empty() {
             let since = release.info.last_deployed.parse().unwrap_or_else(|_| Timestamp::now());
             siblings::until_rendered(pass, &deployment.metadata, since).await?;
-            prune::remove(pass, &release.key(), &departed).await?;
+            let pruned = prune::remove_through(pass, &release.key(), &departed, brake::Gate::of(deployment)).await?;
+            release.progress.held = brake::departures(pruned.spared, release, earlier);
             expect_gone(pass, departed).await;
         }
         if earlier.iter().any(copies::may_exist_for) {

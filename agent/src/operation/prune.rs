@@ -7,8 +7,9 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::api::Dependents;
+use crate::brake::{Gate, Precious};
 use crate::halt::{Halt, Result, Topic};
-use crate::manifest::Item;
+use crate::manifest::{DEFINITION, Item};
 use crate::object::{self, ObjectRef};
 use crate::ownership;
 use crate::pass::{PARALLEL_REQUESTS, Pass};
@@ -24,22 +25,51 @@ pub fn departed(mut earlier: Vec<Item>, current: &[Item]) -> Vec<Item> {
     earlier
 }
 
-/// Deletes, in uninstall order, those objects that are still the release's and that no bundle wants.
-/// Returns the ones whose deletion has been accepted but is not over.
+/// What is still there after a pruning, although it was due.
+#[derive(Default)]
+pub struct Pruned {
+    /// Its deletion has been accepted but is not over.
+    pub lingering: Vec<ObjectRef>,
+    pub spared: Vec<Precious>,
+}
+
+enum Fate {
+    Done,
+    Lingers,
+    Spared(Precious),
+}
+
+/// For what never needs an approval, such as the objects of an install that is being undone.
 pub async fn remove(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item]) -> Result<Vec<ObjectRef>> {
+    Ok(remove_through(pass, release, items, Gate::Open).await?.lingering)
+}
+
+/// Deletes, in uninstall order, those objects that are still the release's, that no bundle wants, and that pass the gate.
+pub async fn remove_through(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item], gate: Gate<'_>) -> Result<Pruned> {
     let mut unwanted: Vec<&Item> =
         items.iter().filter(|item| !ownership::is_kept(&item.body) && !is_wanted(pass, &item.reference)).collect();
-    unwanted.sort_by_cached_key(|item| turn(&item.reference.kind, &item.body));
+    // A definition goes last, so that the resources that leave with it do not hold it.
+    let turn = |item: &Item| (item.reference.kind == DEFINITION, turn(&item.reference.kind, &item.body));
+    unwanted.sort_by_cached_key(|item| turn(item));
 
-    let mut lingering = Vec::new();
-    for batch in unwanted.chunk_by(|a, b| turn(&a.reference.kind, &a.body) == turn(&b.reference.kind, &b.body)) {
-        let requests: Vec<_> = batch.iter().map(|item| remove_one(pass, release, &item.reference)).collect();
-        let outcomes: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
-        for (item, lingers) in batch.iter().zip(outcomes) {
-            lingering.extend(lingers?.then(|| item.reference.clone()));
+    let mut pruned = Pruned::default();
+    for batch in unwanted.chunk_by(|a, b| turn(a) == turn(b)) {
+        let requests: Vec<_> = batch.iter().map(|item| remove_one(pass, release, &item.reference, gate)).collect();
+        let fates: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
+        for (item, fate) in batch.iter().zip(fates) {
+            match fate? {
+                Fate::Done => {}
+                Fate::Lingers => pruned.lingering.push(item.reference.clone()),
+                Fate::Spared(precious) => pruned.spared.push(precious),
+            }
         }
     }
-    Ok(lingering)
+    Ok(pruned)
+}
+
+/// Whether a live object that has left the release is still there for it to delete.
+pub fn is_due(live: &Value, release: &ReleaseKey) -> bool {
+    ownership::refusal_to_delete(live, release).is_none() && !object::is_terminating(live)
 }
 
 /// An aggregated ClusterRole goes before its parts. Deleting a part makes Kubernetes apply the role's rules anew, and
@@ -59,21 +89,24 @@ pub fn is_wanted(pass: &Pass<'_>, reference: &ObjectRef) -> bool {
     claims.claimant(&peers, reference).is_some() || (reference.is("", "Namespace") && is_inhabited(&reference.name))
 }
 
-async fn remove_one(pass: &Pass<'_>, release: &ReleaseKey, reference: &ObjectRef) -> Result<bool> {
+async fn remove_one(pass: &Pass<'_>, release: &ReleaseKey, reference: &ObjectRef, gate: Gate<'_>) -> Result<Fate> {
     let mut attempts = 1..=ATTEMPTS;
     loop {
-        let Some(live) = pass.get(reference).await? else { return Ok(false) };
+        let Some(live) = pass.get(reference).await? else { return Ok(Fate::Done) };
         if let Some(refusal) = ownership::refusal_to_delete(&live, release) {
             tracing::info!(object = %reference, "left in place: {refusal}");
-            return Ok(false);
+            return Ok(Fate::Done);
         }
         if object::is_terminating(&live) {
-            return Ok(true);
+            return Ok(Fate::Lingers);
+        }
+        if let Some(precious) = gate.spares(pass, &live).await {
+            return Ok(Fate::Spared(precious));
         }
         match pass.api.delete(&live, Dependents::Delete).await {
             Ok(gone) => {
                 tracing::info!(object = %reference, "deleted");
-                return Ok(!gone);
+                return Ok(if gone { Fate::Done } else { Fate::Lingers });
             }
             Err(error) if error.code() == 409 && attempts.next().is_some() => {}
             Err(error) => return Err(Halt::request(Topic::Deletion, format_args!("delete {reference}"), &error)),

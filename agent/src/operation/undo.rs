@@ -44,6 +44,7 @@ fn rollback_to(success: &Release, version: u32, setback: Option<Setback>) -> Rel
         touched: false,
         applied: false,
         pruned: false,
+        held: Vec::new(),
         setback,
         ..success.progress.clone()
     };

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::State;
+use crate::brake::Departed;
 
 /// How long to wait after the first, second and third setback. The fourth is final.
 const RETRY_MINUTES: [i64; 3] = [1, 5, 25];
@@ -38,6 +39,9 @@ pub struct Progress {
     pub applied: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub pruned: bool,
+    /// What the pruning spared for want of an approval. These objects are still the release's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Departed>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
     /// The wait for readiness is over, or none was asked for.

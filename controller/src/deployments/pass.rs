@@ -20,10 +20,10 @@ use super::removal::{self, REMOVAL_DUE};
 use super::targets::{self, Prepared, Target, Targets};
 use super::writes::Order;
 use super::{Deployer, copies, restores, rollout};
-use crate::finalizers;
 use crate::ledger::{Desire, Hold, Subject, Targeting};
 use crate::roster::KnownGroup;
 use crate::sync_report::SourceKey;
+use crate::{brake, finalizers};
 
 const CONCURRENT_WRITES: usize = 8;
 /// After this many, the Bundle goes to the back of the queue, so that a small one never waits long for a large one.
@@ -257,6 +257,8 @@ impl<'a> Pass<'a> {
         if bundle.is_some_and(is_wanted_after_all) {
             return;
         }
+        let is_for_the_brake = bundle.is_some() && doubt.is_none() && !member.uninstalling;
+        let braking = is_for_the_brake.then(|| brake::ask(&deployer.hub, &mut self.targeting, &cluster, &deployment));
         let failed = self.memory.failures.get(&cluster, self.began);
         let hold = if let Some(pause) = plan::pause(bundle.is_some_and(|bundle| bundle.spec.paused), &member) {
             if bundle.is_none() && !deployment.annotations().contains_key(REMOVAL_DUE) {
@@ -265,6 +267,8 @@ impl<'a> Pass<'a> {
             Some(removal::held(pause))
         } else if let Some(doubt) = doubt {
             Some(removal::held(Hold::new(reason::REMOVAL_HELD, doubt)))
+        } else if let Some(hold) = braking.flatten() {
+            Some(hold)
         } else {
             // Objects may be moving to a sibling, which must reach the cluster first.
             match deployer.mark_of_a_removal(self.key, &cluster, &deployment) {

@@ -11,7 +11,7 @@ use crate::roster::{KnownGroup, Member};
 pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
 
 /// What the hub leaves for the agent before it deletes a deployment.
-pub fn order(deployment: &BundleDeployment, reason: &str) -> BundleRemoval {
+pub fn order(deployment: &BundleDeployment, reason: &str, protect_objects: bool) -> BundleRemoval {
     let ObjectMeta { name, namespace, labels, uid, .. } = deployment.metadata.clone();
     let (options, depends_on) = (deployment.spec.options.clone(), deployment.spec.depends_on.clone());
     BundleRemoval {
@@ -21,7 +21,7 @@ pub fn order(deployment: &BundleDeployment, reason: &str) -> BundleRemoval {
             deployment_uid: uid.unwrap_or_default(),
             options,
             depends_on,
-            protect_objects: false,
+            protect_objects,
         },
         ..BundleRemoval::default()
     }

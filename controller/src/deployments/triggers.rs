@@ -37,6 +37,8 @@ impl Deployer {
                 this.wake_waiters(&Subject::Source(source), None);
             }
         }));
+        let queue = self.queue.clone();
+        self.hub.brake.rulings.on_change(move |bundle| queue.add(bundle.clone()));
         self.hub.bundles.subscribe(self.calling(Self::on_bundle));
         self.hub.secrets.subscribe(self.calling(|this, change| {
             this.on_values_secret(&change.key);

@@ -108,7 +108,10 @@ impl Deployer {
         let (key, name) = (Key::of(deployment), deployment.name_any());
         if let Some(Order { reason, mark, cluster_uid }) = order.filter(|_| !deployment.spec.deployment_id.is_empty()) {
             info!(deployment = %key, reason, "ordering the removal");
-            let mut order = removal::order(deployment, &reason);
+            let member = deployment.cluster().and_then(|cluster| self.roster.get(&cluster));
+            let is_deliberate = member.is_some_and(|member| member.uninstalling);
+            let protects = !is_deliberate && crate::brake::protects_objects(&self.hub, deployment);
+            let mut order = removal::order(deployment, &reason, protects);
             let notes = [(annotation::CHANGE.to_owned(), mark), (annotation::CLUSTER_UID.to_owned(), cluster_uid)];
             order.annotations_mut().extend(notes);
             let (order, manager) = (Patch::Apply(order), PatchParams::apply("fleet-controller").force());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_crds::{Key, Problem};
+use fleet_crds::{BundleDeployment, Key, Problem};
 
 use super::tally::{Shares, Sign, Tally, count_key};
 use super::{Hold, Placement};
@@ -24,6 +24,8 @@ pub struct Targeting {
     pub warnings: Vec<String>,
     pub content_digest: String,
     pub rollout: Rollout,
+    /// The clusters whose removal is put to the deletion brake.
+    pub leaving: BTreeSet<Key>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +56,8 @@ pub struct SourceBook {
     pub bundles: BTreeMap<Key, i64>,
     /// How many objects the agents list, over all deployments.
     pub listed_resources: i64,
+    /// The deployments whose agents hold a deletion back.
+    pub holding_objects: BTreeMap<Key, Arc<BundleDeployment>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -106,6 +110,12 @@ impl Book for SourceBook {
         count_key(&mut self.bundles, &placement.bundle, sign);
         if let Some(deployment) = &placement.deployment {
             self.listed_resources += sign as i64 * deployment.status.resources.len() as i64;
+            if !deployment.status.held_removals.is_empty() {
+                match sign {
+                    Sign::Plus => self.holding_objects.insert(Key::of(&**deployment), deployment.clone()),
+                    Sign::Minus => self.holding_objects.remove(&Key::of(&**deployment)),
+                };
+            }
         }
     }
 

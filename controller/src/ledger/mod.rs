@@ -158,6 +158,9 @@ impl Ledger {
         let all_ready = self.bundles.get(bundle).is_none_or(|book| book.tally.all_ready());
         let urgency = if all_ready { Urgency::Now } else { Urgency::Paced };
         touch(&mut self.touched, Subject::Bundle(bundle.clone()), urgency);
+        // A removal waits for the brake, which looks at it with the source's status.
+        let [before, after] = [&old, &targeting].map(|each| each.as_ref().map_or(0, |each| each.leaving.len()));
+        let urgency = if before == 0 && after > 0 { Urgency::Now } else { urgency };
         for source in sources.into_iter().flatten() {
             touch(&mut self.touched, Subject::Source(source), urgency);
         }

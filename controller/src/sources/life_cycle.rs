@@ -41,6 +41,9 @@ pub async fn finalize<S: Source>(hub: &Hub, source: &S, owner: &Owner<'_>) -> Re
         owner.delete(bundle).await?;
     }
     if owner.bundles().is_empty() {
+        if let Some(source) = owner.unless_keeping_resources() {
+            crate::brake::release_orders(hub, source).await?;
+        }
         finalizers::remove(&hub.client, S::cache(hub), source, S::FINALIZER).await?;
     }
     Ok(())

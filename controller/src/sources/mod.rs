@@ -124,6 +124,9 @@ impl Sources {
                 .for_each(|owner| queue.add(owner));
         });
 
+        let queue = self.queue.clone();
+        hub.brake.cleared_bundles.on_change(move |source| queue.add(source.clone()));
+
         let wake = self.namespace_waker();
         hub.policies.subscribe(move |change| wake(Some(&change.key.namespace)));
         let wake = self.namespace_waker();

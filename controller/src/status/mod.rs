@@ -28,6 +28,7 @@ use tracing::{debug, info};
 use self::cluster::Circumstances;
 use self::liveness::{Contact, Liveness};
 use self::pacer::Pacer;
+use crate::brake::{Braked, Review};
 use crate::hub::Hub;
 use crate::ledger::{Ledger, Subject, Urgency};
 use crate::roster::Roster;
@@ -102,6 +103,8 @@ impl RollUp {
         let roll_up = this();
         hub.sync_reports.on_change(move |source| roll_up.touch(Subject::Source(source.clone()), Urgency::Now));
         let roll_up = this();
+        hub.brake.follow_orders(move |source| roll_up.touch(Subject::Source(source), Urgency::Paced));
+        let roll_up = this();
         hub.cluster_conditions
             .on_change(move |cluster| roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Paced));
     }
@@ -145,8 +148,10 @@ impl RollUp {
         self.pacer.lock().begin(&subject);
         let mut again = None;
         let wrote = match &subject {
-            Subject::Source(source) if source.kind == SourceKind::GitRepo => self.write_git_repo(source).await?,
-            Subject::Source(source) => self.write_helm_op(source).await?,
+            Subject::Source(source) if source.kind == SourceKind::GitRepo => {
+                self.write_git_repo(source, &mut again).await?
+            }
+            Subject::Source(source) => self.write_helm_op(source, &mut again).await?,
             Subject::Bundle(key) => self.write_bundle(key).await?,
             Subject::Cluster(key) => self.write_cluster(key, &mut again).await?,
             Subject::Group(key) => self.write_group(key).await?,
@@ -159,37 +164,63 @@ impl RollUp {
         Ok(again)
     }
 
-    async fn write_git_repo(&self, key: &SourceKey) -> Result<Written> {
+    async fn write_git_repo(&self, key: &SourceKey, again: &mut Option<Duration>) -> Result<Written> {
         let (hub, cache) = (&self.hub, &self.hub.git_repos);
         let Some(git_repo) = cache.get(&key.key) else {
             hub.activity.forget(&key.key);
             return Ok(self.forget_source(key));
         };
-        let status =
-            self.ledger(|ledger| source::of_git_repo(&git_repo, hub.sync_reports.get(key).as_deref(), ledger, now()));
-        let (stored, Some(status)) = (&git_repo.status, status) else { return Ok(Written::No) };
+        let (stored, settings) = (&git_repo.status, git_repo.spec.deletion_brake.clone().unwrap_or_default());
+        let braked = Braked { key, metadata: &git_repo.metadata, settings, stored: &stored.common };
+        let review = Review::of(hub, self, &braked, now());
+        let status = self.ledger(|ledger| {
+            source::of_git_repo(&git_repo, hub.sync_reports.get(key).as_deref(), &review.holds, ledger, now())
+        });
+        let Some(mut status) = status else { return self.enact_unwritten(review, &braked, again).await };
+        status.common.deletion_brake = review.record.clone();
         let own = |field: &str| !matches!(field, "webhookCommit" | "lastWebhookTime");
         let wrote = patch::write(&hub.client, cache, &git_repo, (stored, &status), own).await?;
         let commit = format!("commit {:.12}", status.commit);
         let readiness = events::of_readiness(&stored.common.conditions, &status.common.conditions, &commit);
         self.publish(&*git_repo, [events::of_version(&stored.commit, &status.commit, "Commit"), readiness]);
+        *again = review.enact(hub, key).await?;
         Ok(wrote.into())
     }
 
-    async fn write_helm_op(&self, key: &SourceKey) -> Result<Written> {
+    async fn write_helm_op(&self, key: &SourceKey, again: &mut Option<Duration>) -> Result<Written> {
         let (hub, cache) = (&self.hub, &self.hub.helm_ops);
         let Some(helm_op) = cache.get(&key.key) else { return Ok(self.forget_source(key)) };
-        let status =
-            self.ledger(|ledger| source::of_helm_op(&helm_op, hub.sync_reports.get(key).as_deref(), ledger, now()));
-        let (stored, Some(status)) = (&helm_op.status, status) else { return Ok(Written::No) };
+        let (stored, settings) = (&helm_op.status, helm_op.spec.deletion_brake.clone().unwrap_or_default());
+        let braked = Braked { key, metadata: &helm_op.metadata, settings, stored: &stored.common };
+        let review = Review::of(hub, self, &braked, now());
+        let status = self.ledger(|ledger| {
+            source::of_helm_op(&helm_op, hub.sync_reports.get(key).as_deref(), &review.holds, ledger, now())
+        });
+        let Some(mut status) = status else { return self.enact_unwritten(review, &braked, again).await };
+        status.common.deletion_brake = review.record.clone();
         let wrote = patch::write(&hub.client, cache, &helm_op, (stored, &status), |_| true).await?;
         let version = format!("version {}", status.version);
         let readiness = events::of_readiness(&stored.common.conditions, &status.common.conditions, &version);
         self.publish(&*helm_op, [events::of_version(&stored.version, &status.version, "Version"), readiness]);
+        *again = review.enact(hub, key).await?;
         Ok(wrote.into())
     }
 
+    /// While the stored status stands, the brake acts only as far as that needs no record.
+    async fn enact_unwritten(
+        &self,
+        review: Review,
+        source: &Braked<'_>,
+        again: &mut Option<Duration>,
+    ) -> Result<Written> {
+        if !review.must_be_stored(source.stored) {
+            *again = review.enact(&self.hub, source.key).await?;
+        }
+        Ok(Written::No)
+    }
+
     fn forget_source(&self, key: &SourceKey) -> Written {
+        self.hub.brake.forget(key);
         self.hub.sync_reports.remove_if(key, || match key.kind {
             SourceKind::GitRepo => self.hub.git_repos.get(&key.key).is_none(),
             SourceKind::HelmOp => self.hub.helm_ops.get(&key.key).is_none(),

@@ -2,7 +2,8 @@
 
 use fleet_crds::condition::{ACCEPTED, GIT_POLLING, POLLED, READY, RECONCILING, STALLED, reason, shortened};
 use fleet_crds::{
-    BundleState, Condition, GitRepo, GitRepoStatus, HelmOp, HelmOpStatus, Key, Problem, SourceDisplay, SourceStatus,
+    BundleState, Condition, GitRepo, GitRepoStatus, HeldRemoval, HelmOp, HelmOpStatus, Key, Problem, SourceDisplay,
+    SourceStatus,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -26,17 +27,19 @@ struct Source<'a> {
     stored_version: &'a str,
     /// None until this process has read the source.
     report: Option<&'a SyncReport>,
+    holds: &'a [HeldRemoval],
 }
 
 /// None if nothing new is known for sure. Whatever settles that will ask again.
 pub fn of_git_repo(
     git_repo: &GitRepo,
     report: Option<&SyncReport>,
+    holds: &[HeldRemoval],
     ledger: &Ledger,
     now: Timestamp,
 ) -> Option<GitRepoStatus> {
     let stored = &git_repo.status;
-    let source = Source::new(SourceKind::GitRepo, git_repo, &stored.common, &stored.commit, report);
+    let source = Source::new(SourceKind::GitRepo, git_repo, &stored.common, &stored.commit, report, holds);
     let common = source.status(ledger, now)?;
     let mut status = GitRepoStatus { common, commit: source.version().into(), ..stored.clone() };
     if let Some(report) = source.report.filter(|report| !report.version.is_empty()) {
@@ -66,10 +69,12 @@ pub fn of_git_repo(
 pub fn of_helm_op(
     helm_op: &HelmOp,
     report: Option<&SyncReport>,
+    holds: &[HeldRemoval],
     ledger: &Ledger,
     now: Timestamp,
 ) -> Option<HelmOpStatus> {
-    let source = Source::new(SourceKind::HelmOp, helm_op, &helm_op.status.common, &helm_op.status.version, report);
+    let source =
+        Source::new(SourceKind::HelmOp, helm_op, &helm_op.status.common, &helm_op.status.version, report, holds);
     Some(HelmOpStatus { common: source.status(ledger, now)?, version: source.version().into() })
 }
 
@@ -90,10 +95,11 @@ impl<'a> Source<'a> {
         stored: &'a SourceStatus,
         stored_version: &'a str,
         report: Option<&'a SyncReport>,
+        holds: &'a [HeldRemoval],
     ) -> Self {
         let metadata = object.meta();
         let report = report.filter(|report| Some(&report.uid) == metadata.uid.as_ref());
-        Self { key: SourceKey { kind, key: Key::of(object) }, metadata, stored, stored_version, report }
+        Self { key: SourceKey { kind, key: Key::of(object) }, metadata, stored, stored_version, report, holds }
     }
 
     fn status(&self, ledger: &Ledger, now: Timestamp) -> Option<SourceStatus> {
@@ -119,6 +125,7 @@ impl<'a> Source<'a> {
             warnings: self.warnings(ledger),
             desired_ready_clusters: clusters,
             ready_clusters: clusters - book.clusters.unready.len() as i64,
+            held_removals: self.holds.to_vec(),
             summary,
             ..SourceStatus::default()
         };
@@ -144,6 +151,7 @@ impl<'a> Source<'a> {
         match self.report {
             _ if !describes_the_same || self.metadata.deletion_timestamp.is_some() => false,
             None => !was_ready || book.tally.all_ready(),
+            Some(_) if was_ready && (!self.holds.is_empty() || self.has_dropped_bundles()) => false,
             Some(_) if self.is_being_read() || self.faults().next().is_some() => false,
             Some(_) => match progress {
                 Progress::NotBegun => !was_ready || book.tally.all_ready(),
@@ -167,6 +175,7 @@ impl<'a> Source<'a> {
         if let Some(more) = problems.get(NAMED_PROBLEMS) {
             causes.push((&more.reason, format!("and {} more in status.problems", problems.len() - NAMED_PROBLEMS)));
         }
+        causes.extend(self.holds.iter().map(|hold| (reason::AWAITING_APPROVAL, self.call_for_approval(hold))));
         if self.is_being_read() {
             causes.push((reason::PROGRESSING, format!("reading {}", self.version_in_words())));
         }
@@ -176,6 +185,8 @@ impl<'a> Source<'a> {
             causes.push((reason, summary::ready_message(&status.summary, place)));
         } else if causes.is_empty() && progress != Progress::Done {
             causes.push((reason::PROGRESSING, format!("passing {} on to its clusters", self.version_in_words())));
+        } else if causes.is_empty() && (!book.holding_objects.is_empty() || self.has_dropped_bundles()) {
+            causes.push((reason::PROGRESSING, "removing what is no longer wanted, as far as no pause holds it".into()));
         }
         match causes.first() {
             Some((reason, _)) => {
@@ -187,6 +198,18 @@ impl<'a> Source<'a> {
             }
             None => Condition::new(READY, true),
         }
+    }
+
+    fn call_for_approval(&self, hold: &HeldRemoval) -> String {
+        let (kind, Key { namespace, name }) = (format!("{:?}", self.key.kind).to_lowercase(), &self.key.key);
+        format!(
+            "{}: revert that, or run `fleetctl approve {kind}/{name} -n {namespace} --id {}`",
+            hold.message, hold.id
+        )
+    }
+
+    fn has_dropped_bundles(&self) -> bool {
+        self.report.and_then(|report| report.dropped.as_ref()).is_some_and(|dropped| !dropped.bundles.is_empty())
     }
 
     fn conditions(&self, ready: Condition, stalled: bool) -> [Condition; 5] {

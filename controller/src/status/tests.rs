@@ -211,7 +211,7 @@ impl Model {
     /// Stores the GitRepo's status as the controller would, and gives its Ready condition if one was worked out.
     fn roll_up(&mut self) -> Option<Condition> {
         self.git_repo.status =
-            source::of_git_repo(&self.git_repo, Some(&self.report), &self.ledger, Timestamp::UNIX_EPOCH)?;
+            source::of_git_repo(&self.git_repo, Some(&self.report), &[], &self.ledger, Timestamp::UNIX_EPOCH)?;
         self.git_repo.status.common.conditions.get(READY).cloned()
     }
 
@@ -369,7 +369,8 @@ fn no_target_is_ready_and_says_so() {
 #[test]
 fn a_restart_writes_nothing_until_something_is_known_to_be_wrong() {
     let mut model = ready_model(1, 1);
-    let after_restart = |model: &Model| source::of_git_repo(&model.git_repo, None, &model.recounted(), Timestamp::MAX);
+    let after_restart =
+        |model: &Model| source::of_git_repo(&model.git_repo, None, &[], &model.recounted(), Timestamp::MAX);
     assert_eq!(after_restart(&model), None);
     model.agent_reports(0, 0, false, false);
     assert!(after_restart(&model).unwrap().common.conditions.is_false(READY));

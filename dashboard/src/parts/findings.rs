@@ -75,7 +75,20 @@ fn card(view: &View<'_>, finding: &Finding) -> Markup {
                             }
                         }
                     }
+                    (approve_button(view, finding))
                 }
+            }
+        }
+    }
+}
+
+fn approve_button(view: &View<'_>, finding: &Finding) -> Markup {
+    let approval = finding.subject.as_ref().zip(finding.approval.as_ref());
+    html! {
+        @if let Some((source, id)) = approval.filter(|(_, id)| !view.read_only && id.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+            form.approve method="post" action={ (address::of(source)) "/approve/" (id) }
+                data-confirm={ (finding.title) " for " (source) ". Go ahead? This cannot be undone." } {
+                button { "Approve" }
             }
         }
     }

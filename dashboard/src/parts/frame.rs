@@ -41,6 +41,7 @@ pub fn frame(view: &View<'_>, page: &Page, lost: Option<&Lost>, namespace: Optio
         "force-update" => "Force update requested. This page follows it.",
         "pause" => "Pause requested. What runs keeps running; changes and removals wait.",
         "resume" => "Resume requested. What was held back goes ahead.",
+        "approve" => "Approved. That removal now goes ahead.",
         _ => "",
     };
     let body = html! {

@@ -3,6 +3,7 @@
 
 mod agent_upgrades;
 mod bad_input;
+mod brake;
 mod causes;
 mod cli;
 mod credentials;

@@ -1,6 +1,7 @@
 //! One module per command, each with `Args` and `run`. The doc comment of `Args` is the command's help.
 
 mod apply;
+mod approve;
 mod cluster;
 mod completion;
 mod dashboard;
@@ -32,6 +33,7 @@ pub enum Command {
     ForceUpdate(force_update::Args),
     Pause(pause::Pause),
     Resume(pause::Resume),
+    Approve(approve::Args),
 
     // Working on a repository.
     Render(render::Args),
@@ -62,6 +64,7 @@ impl Command {
             Self::ForceUpdate(args) => force_update::run(args, global).await,
             Self::Pause(args) => pause::pause(args, global).await,
             Self::Resume(args) => pause::resume(args, global).await,
+            Self::Approve(args) => approve::run(args, global).await,
 
             // Working on a repository.
             Self::Render(args) => render::run(args, global).await,

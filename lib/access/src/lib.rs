@@ -1,12 +1,14 @@
 //! Reads and changes a hub with a user's own rights, for the command line and the dashboard.
 
 mod actions;
+mod approvals;
 mod errors;
 mod live;
 mod load;
 mod names;
 
 pub use actions::{Action, act};
+pub use approvals::{approve, held_removals};
 pub use errors::describe;
 pub use live::{Live, Lost, Scope};
 pub use load::{Depth, load, load_about};

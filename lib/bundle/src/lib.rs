@@ -8,6 +8,7 @@
 //! Everything is synchronous, and does no I/O but through [`Tree`] and [`ChartSource`]. Names, resources and IDs
 //! equal those that Rancher Fleet computes from the same files.
 
+pub mod brake;
 mod charts;
 mod collect;
 pub mod content;

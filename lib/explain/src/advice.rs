@@ -112,6 +112,10 @@ pub(crate) fn held(snapshot: &Snapshot, reason: &str, bundle: &Key, cluster: Opt
             "Upgrade the agent on that cluster, or take what it lacks out of fleet.yaml.",
         ),
         reason::REMOVAL_HELD => say("A removal is held back", "Nothing is deleted until that cause is gone."),
+        reason::AWAITING_APPROVAL => Finding {
+            command: snapshot.source_of(bundle).map(|source| source.command("approve")),
+            ..say("The deletion brake keeps a bundle in place", "Target the cluster again, or approve the removal.")
+        },
         reason::OFFLINE => offline(None),
         reason::WAIT_CHECK_IN => never_seen(),
         reason::PROGRESSING => say("The hub is passing the change on", "This takes seconds."),

@@ -24,6 +24,9 @@ pub struct Finding {
     pub next: String,
     /// A command that helps with that, safe to paste into a shell.
     pub command: Option<String>,
+    /// The ID of the held removal that the command approves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
     /// Set if the cause lies with a source, bundle or cluster itself and not with a deployment.
     pub subject: Option<Subject>,
     #[serde(serialize_with = "as_text")]

@@ -1,12 +1,14 @@
 //! GitRepos and HelmOps, which are explained alike.
 
 use fleet_crds::condition::{ACCEPTED, READY, STALLED, reason};
-use fleet_crds::{GitRepo, HelmOp, Problem, SourceStatus};
+use fleet_crds::{GitRepo, HeldRemoval, HelmOp, Problem, SourceStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::words::{command, without_credentials};
+use crate::words::{command, counted, number, without_credentials};
 use crate::{Finding, Kind, Subject, Verdict};
+
+const HELD_ITEMS_SHOWN: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
@@ -125,7 +127,8 @@ impl<'a> Source<'a> {
             path: String::new(),
             message: condition.message.clone(),
         });
-        status.problems.iter().chain(&unlisted).map(|found| problem(subject, found).since(since)).collect()
+        let problems = status.problems.iter().chain(&unlisted).map(|found| problem(subject, found).since(since));
+        status.held_removals.iter().map(|hold| held_removal(subject, hold)).chain(problems).collect()
     }
 }
 
@@ -135,6 +138,33 @@ pub(crate) fn unobserved(subject: &Subject, metadata: &ObjectMeta) -> Finding {
     Finding::new(Verdict::Progressing, "The controller is yet to act on the latest change", next)
         .about(subject)
         .since(created.map(|time| time.0))
+}
+
+fn held_removal(subject: &Subject, hold: &HeldRemoval) -> Finding {
+    let count = usize::try_from(hold.count).unwrap_or_default();
+    let (title, next, lead) = match hold.kind.as_str() {
+        HeldRemoval::OBJECTS => (
+            format!("The deletion of {} awaits approval", counted(count, "object")),
+            "If it is a slip, revert it. If it is meant, approve it. An object that is annotated \
+             `helm.sh/resource-policy: keep` in its cluster is left there.",
+            None,
+        ),
+        _ => (
+            format!("The removal of {} awaits approval", counted(count, "deployment")),
+            "If it is a slip, revert the commit, edit or label. If it is meant, approve it. All else goes on deploying.",
+            Some(hold.message.clone()),
+        ),
+    };
+    let shown = hold.items.iter().take(HELD_ITEMS_SHOWN).cloned();
+    let more = count.checked_sub(shown.len()).filter(|more| *more > 0).map(|more| format!("and {} more", number(more)));
+    Finding {
+        evidence: lead.into_iter().chain(shown).chain(more).collect(),
+        approval: Some(hold.id.clone()),
+        ..Finding::new(Verdict::Waiting, title, next)
+    }
+    .running(format!("{} {}", subject.command("approve"), command(&["--id", &hold.id])))
+    .about(subject)
+    .since(hold.since.as_ref().map(|since| since.0))
 }
 
 pub(crate) fn problem(subject: &Subject, problem: &Problem) -> Finding {

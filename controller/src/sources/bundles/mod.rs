@@ -40,6 +40,11 @@ impl<'a> Owner<'a> {
         Self { sources, terms: Terms { source: key.clone(), shard, paused, keep_resources } }
     }
 
+    /// The source, if deleting it is meant to delete what it deployed.
+    pub fn unless_keeping_resources(&self) -> Option<&SourceKey> {
+        (!self.terms.keep_resources).then_some(&self.terms.source)
+    }
+
     /// Its Bundles by name, those that are being deleted included.
     pub fn bundles(&self) -> BTreeMap<String, Arc<Bundle>> {
         let all = self.sources.hub.bundles.in_namespace(&self.terms.source.key.namespace).into_iter();

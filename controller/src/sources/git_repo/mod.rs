@@ -131,15 +131,17 @@ impl Pass<'_> {
             .filter(|(name, bundle)| !accounted.contains(name) && bundle.metadata.deletion_timestamp.is_none())
             .map(|(_, bundle)| bundle)
             .collect();
-        if !leftovers.is_empty() {
+        let cleared = self.sources.hub.brake.cleared_bundles.get(self.source).unwrap_or_default();
+        let pruning = pruning::plan(leftovers, self.git_repo.spec.paused, &findings.report.problems, &cleared);
+        if !pruning.removals.is_empty() {
             self.begin_deleting();
         }
-        let pruning = pruning::plan(leftovers, self.git_repo.spec.paused, !findings.report.problems.is_empty());
         for bundle in pruning.removals.iter().take_while(|_| !self.is_superseded()) {
             if let Err(fault) = self.owner.delete(bundle).await {
                 findings.add(fault);
             }
         }
+        findings.report.dropped = pruning.dropped;
         pruning.hold.into_iter().for_each(|hold| findings.add(hold));
     }
 

@@ -6,6 +6,7 @@ mod hooks;
 mod inputs;
 mod moves;
 mod ordering;
+mod precious;
 mod removal;
 mod restarts;
 mod tenants;

@@ -1,0 +1,113 @@
+//! Objects that an agent deletes only after approval.
+
+use fleet_e2e::*;
+
+use super::*;
+
+fn claim(name: &str, volume: Option<&str>) -> String {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}, "storageClassName": "", "volumeName": volume});
+    object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
+}
+
+fn make_volume(app: &App, name: &str) {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/data"}});
+    app.one.create("PersistentVolume", name, json!({"spec": spec}));
+}
+
+fn is_intact(app: &App, kind: &str, name: &str) -> bool {
+    let object = app.one.get(kind, name);
+    !object.is_null() && object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Gives the ID of the set.
+#[track_caller]
+fn until_held(app: &App, items: &[&str]) -> String {
+    let items: Vec<_> = items.iter().map(|item| format!("{item} on {}/one", app.hub.namespace)).collect();
+    let mut id = Value::Null;
+    let held = || {
+        let mut hold = app.gitrepo()["status"]["heldRemovals"][0].take();
+        id = hold["id"].take();
+        hold["items"].take()
+    };
+    until_eq("what is held", held, json!(items));
+    id.as_str().unwrap().to_owned()
+}
+
+#[test]
+fn what_holds_data_stays_when_it_leaves_a_bundle_until_that_is_approved() {
+    let app = world().app("precious-prune");
+    make_volume(&app, "precious-prune");
+    let [used, unused] = ["Heirloom", "Trinket"].map(|kind| definition(kind, "precious.example.test"));
+    let own_resource = object("precious.example.test/v1", "Trinket", "ours", json!({}));
+    let space = object("v1", "Namespace", "precious-space", json!({}));
+    let precious = || files! {"precious.yaml" => used.clone() + &space + &claim("data", Some("precious-prune"))};
+    let plain =
+        files! {"plain.yaml" => unused + &own_resource + &config_map("plain", "1"), "a.yaml" => config_map("a", "1")};
+    app.deploy(options(&app, "deleteCRDResources: true") + precious() + plain, unconfined());
+    app.until_ready();
+    app.one.create("Heirloom", "theirs", json!({}));
+
+    app.repo.remove(&["precious.yaml", "plain.yaml"]);
+    let all = [
+        "CustomResourceDefinition heirlooms.precious.example.test (has resources)",
+        "Namespace precious-space",
+        "PersistentVolumeClaim precious-prune/data (bound)",
+    ];
+    let first = until_held(&app, &all);
+    assert!(!app.one.exists("ConfigMap", "plain"));
+    assert!(!is_intact(&app, "CustomResourceDefinition", "trinkets.precious.example.test"));
+    app.commit(files! {"a.yaml" => config_map("a", "2")});
+    until_eq("the release", || app.one.revision(&app.name), deployed(3));
+    assert_eq!((until_held(&app, &all), app.is_ready()), (first.clone(), false));
+
+    app.commit(precious());
+    app.until_ready();
+    // An approval that comes too late must not fit the next slip.
+    let late = json!({"metadata": {"annotations": {"fleet.cattle.io/approve-removal": first}}});
+    app.hub.patch("GitRepo", &app.name, late);
+    app.repo.remove(&["precious.yaml"]);
+    assert_ne!(until_held(&app, &all), first);
+
+    let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+    app.one.patch("PersistentVolumeClaim", "data", keep);
+    let id = until_held(&app, &all[..2]);
+    assert!(is_intact(&app, "Namespace", "precious-space") && app.one.exists("Heirloom", "theirs"));
+    app.fleetctl(&["approve", &app.name, "--id", &id]);
+    app.until_ready();
+    assert!(!is_intact(&app, "Namespace", "precious-space") && is_intact(&app, "PersistentVolumeClaim", "data"));
+    assert!(!is_intact(&app, "CustomResourceDefinition", "heirlooms.precious.example.test"));
+}
+
+#[test]
+fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_goes() {
+    let app = world().app("precious-drop");
+    let space = |name: &str| object("v1", "Namespace", &format!("precious-{name}"), json!({}));
+    let home = |name: &str| format!("defaultNamespace: {name}");
+    let bundle = |name| folder(name, &home(&app.name), space(name) + &config_map(name, "1"));
+    make_volume(&app, "precious-drop");
+    let database = folder("db", &home(&app.name), claim("data", Some("precious-drop")));
+    app.deploy(bundle("x") + bundle("y") + database, unconfined());
+    app.until_ready();
+
+    app.repo.remove(&["x/fleet.yaml", "x/all.yaml"]);
+    until_held(&app, &["Namespace precious-x"]);
+    assert!(!app.one.exists("ConfigMap", "x") && is_intact(&app, "Namespace", "precious-x"));
+    app.commit(bundle("x"));
+    app.until_ready();
+    assert!(app.one.exists("ConfigMap", "x") && is_intact(&app, "Namespace", "precious-x"));
+
+    app.repo.remove(&["x/fleet.yaml", "x/all.yaml"]);
+    until_held(&app, &["Namespace precious-x"]);
+    app.commit(folder("db", &home("precious-elsewhere"), config_map("db", "1")));
+    until_held(&app, &["PersistentVolumeClaim precious-drop/data (bound)", "Namespace precious-x"]);
+    app.fleetctl(&["approve", &app.name]);
+    until("both go", || {
+        !is_intact(&app, "Namespace", "precious-x") && !is_intact(&app, "PersistentVolumeClaim", "data")
+    });
+    app.until_ready();
+
+    app.repo.remove(&["y/fleet.yaml", "y/all.yaml"]);
+    until_held(&app, &["Namespace precious-y"]);
+    app.delete();
+    until("the namespace goes", || !is_intact(&app, "Namespace", "precious-y"));
+}

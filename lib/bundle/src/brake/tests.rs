@@ -1,0 +1,201 @@
+use std::ops::Range;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A source whose deployments are numbered, and whose cleared ones go at once.
+struct Source {
+    limits: Limits,
+    last: Judgement,
+    present: i64,
+    approved: Vec<String>,
+    is_complete: bool,
+    minute: i64,
+}
+
+impl Source {
+    fn new(present: i64, settings: Value) -> Self {
+        let last = Judgement { record: <_>::default(), held: <_>::default(), id: String::new(), excess: None };
+        let limits = Limits::of(&serde_json::from_value(settings).unwrap());
+        let mut source = Self { limits, last, present, approved: Vec::new(), is_complete: true, minute: 0 };
+        source.holds(0..0);
+        source
+    }
+
+    /// How many are held when these are to be removed.
+    fn holds(&mut self, removals: Range<i64>) -> usize {
+        self.holds_of(&[(removals, Nature::Removal)])
+    }
+
+    fn holds_of(&mut self, due: &[(Range<i64>, Nature)]) -> usize {
+        let each = |(numbers, nature): &(Range<i64>, Nature)| {
+            numbers.clone().map(|number| Due { mark: number.to_string(), nature: *nature }).collect::<Vec<_>>()
+        };
+        let situation = Situation {
+            due: due.iter().flat_map(each).collect(),
+            present: self.present,
+            is_complete: self.is_complete,
+            is_calm: self.is_complete,
+            held_before: self.last.held.clone(),
+            approved: self.approved.clone(),
+        };
+        let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(self.minute);
+        self.last = judge(&self.limits, &self.last.record, &situation, now);
+        let cleared = std::mem::take(&mut self.last.record.cleared);
+        assert_eq!(cleared.len() + self.last.held.len(), situation.due.len());
+        self.present -= cleared.len() as i64;
+        self.last.held.len()
+    }
+
+    fn restart(&mut self) {
+        self.last.record = serde_json::from_value(json!(self.last.record)).unwrap();
+        self.last.held.clear();
+    }
+}
+
+#[rstest]
+#[case::twenty_of_twenty(20, 20, json!({}), false)]
+#[case::twenty_one_of_forty_one(41, 21, json!({}), true)]
+#[case::exactly_half(42, 21, json!({}), false)]
+#[case::many_of_very_many(1000, 500, json!({}), false)]
+#[case::off(30, 29, json!({"disabled": true}), false)]
+#[case::a_higher_number(30, 29, json!({"maxDeployments": 29}), false)]
+#[case::any_share(30, 30, json!({"maxPercent": 100}), false)]
+#[case::every_removal(30, 1, json!({"maxDeployments": 0, "maxPercent": 0}), true)]
+fn both_limits_must_be_passed(#[case] size: i64, #[case] removed: i64, #[case] settings: Value, #[case] held: bool) {
+    assert_eq!(Source::new(size, settings).holds(0..removed), if held { removed as usize } else { 0 });
+}
+
+#[test]
+fn a_trickle_is_held_and_neither_time_nor_a_restart_releases_it() {
+    let mut source = Source::new(30, json!({}));
+    for number in 0..20 {
+        source.minute = number / 4;
+        assert_eq!(source.holds(number..number + 1), 0);
+        source.restart();
+    }
+    assert_eq!((source.holds(20..21), source.last.excess), (1, Some(Excess { earlier: 20, size: 30 })));
+    let id = source.last.id.clone();
+    source.restart();
+    source.minute = 10_000;
+    assert_eq!((source.holds(20..21), &source.last.id), (1, &id));
+    assert_eq!((source.holds(0..0), source.holds(20..21)), (0, 0));
+}
+
+#[rstest]
+#[case::soon(9, json!({}), 15)]
+#[case::late(10, json!({}), 0)]
+#[case::a_longer_window(59, json!({"windowMinutes": 60}), 15)]
+#[case::no_window(0, json!({"windowMinutes": 0}), 0)]
+fn removals_count_together_within_the_window(#[case] minute: i64, #[case] settings: Value, #[case] held: usize) {
+    let mut source = Source::new(40, settings);
+    assert_eq!(source.holds(0..15), 0);
+    source.minute = minute;
+    assert_eq!(source.holds(15..30), held);
+}
+
+#[test]
+fn a_long_trickle_is_counted_exactly_in_a_small_record() {
+    let mut source = Source::new(200, json!({}));
+    assert_eq!((0..101).position(|number| source.holds(number..number + 1) > 0), Some(100));
+    assert_eq!(source.last.record.recent.len(), RECENT_ENTRIES);
+}
+
+#[test]
+fn what_a_change_adds_does_not_hide_what_it_removes_and_its_revert_is_not_held() {
+    let mut source = Source::new(30, json!({}));
+    source.present += 30;
+    assert_eq!((source.holds(0..30), source.holds(30..60)), (30, 0));
+}
+
+#[test]
+fn an_approval_releases_that_set_and_no_other() {
+    let mut source = Source::new(100, json!({}));
+    source.holds(0..60);
+    source.approved.push(source.last.id.clone());
+    assert_eq!(source.holds(0..61), 61, "a larger set");
+    source.holds(0..0);
+    source.minute = 1;
+    assert_eq!(source.holds(0..60), 60, "the same set, after a revert");
+    source.approved.push(source.last.id.clone());
+    assert_eq!((source.holds(0..60), source.holds(60..61), source.holds(61..100)), (0, 0, 39));
+}
+
+#[test]
+fn moves_neither_count_nor_wait() {
+    let mut source = Source::new(100, json!({}));
+    assert_eq!(source.holds_of(&[(0..60, Nature::Move), (60..65, Nature::Removal)]), 0);
+    assert_eq!(source.holds_of(&[(65..67, Nature::Move), (67..97, Nature::Removal)]), 30);
+}
+
+#[test]
+fn a_missing_path_holds_its_own_removals_even_with_the_brake_off() {
+    let mut source = Source::new(3, json!({"disabled": true}));
+    assert_eq!(source.holds_of(&[(0..1, Nature::Doubtful), (1..2, Nature::Removal)]), 1);
+    source.approved.push(source.last.id.clone());
+    assert_eq!(source.holds_of(&[(0..1, Nature::Doubtful)]), 0);
+}
+
+#[test]
+fn an_outage_does_not_release_the_part_of_a_hold_that_stays_in_sight() {
+    let mut source = Source::new(30, json!({}));
+    source.holds(0..29);
+    let id = source.last.id.clone();
+    source.restart();
+    (source.is_complete, source.minute) = (false, 5);
+    assert_eq!((source.holds(0..9), source.holds(0..0)), (9, 0));
+    source.is_complete = true;
+    assert_eq!((source.holds(0..29), &source.last.id), (29, &id));
+}
+
+#[test]
+fn the_rest_of_a_set_stays_held_until_it_is_reverted_too_or_the_limits_allow_it() {
+    let mut source = Source::new(30, json!({}));
+    assert_eq!([29, 5, 0, 5].map(|count| source.holds(0..count)), [29, 5, 0, 0]);
+    assert_eq!(source.holds(5..30), 25);
+    source.limits.max_deployments = 30;
+    assert_eq!(source.holds(5..30), 0);
+}
+
+#[test]
+fn a_small_source_leaves_no_record() {
+    let mut source = Source::new(20, json!({}));
+    source.holds(0..5);
+    assert_eq!(source.last.record, BrakeRecord::default());
+}
+
+/// Each file holds ConfigMaps of these names.
+fn footprint(name: &str, mut spec: Value, files: &[(&str, &[&str])]) -> Footprint {
+    let manifest = |name: &&str| format!("---\nkind: ConfigMap\nmetadata:\n  name: {name}\n{{{{- end }}}}\n");
+    let file = |(path, names): &(&str, &[&str])| json!({"name": path, "content": names.iter().map(manifest).collect::<String>()});
+    spec["resources"] = files.iter().map(file).collect();
+    Footprint::of(&serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap())
+}
+
+#[rstest]
+#[case::renamed(json!({}), &["a", "b", "c"], true)]
+#[case::renamed_and_edited(json!({}), &["a", "b", "new"], true)]
+#[case::little_is_left(json!({}), &["a", "new"], false)]
+#[case::into_another_namespace(json!({"defaultNamespace": "other"}), &["a", "b", "c"], false)]
+#[case::under_the_same_release(json!({"helm": {"releaseName": "old"}}), &["new"], true)]
+fn a_move_keeps_the_release_or_most_objects(#[case] spec: Value, #[case] names: &[&str], #[case] moved: bool) {
+    let old = footprint("old", json!({}), &[("all.yaml", &["a", "b", "c"]), ("notes.md", &["x", "y", "z"])]);
+    assert_eq!(old.lives_on_in(&[&footprint("new", spec, &[("other.yml", names)])]), moved);
+}
+
+#[test]
+fn a_bundle_may_be_split() {
+    let [old, left, right] = [("old", &["a", "b"][..]), ("left", &["a"]), ("right", &["b"])]
+        .map(|(name, objects)| footprint(name, json!({}), &[("all.yaml", objects)]));
+    assert!(old.overlaps(&left) && !old.lives_on_in(&[&left]) && old.lives_on_in(&[&left, &right]));
+}
+
+#[rstest]
+#[case::named_after_its_release("{{ .Release.Name }}-web", false)]
+#[case::named_outright("web", true)]
+fn a_renamed_chart_moves_only_if_its_names_stay(#[case] object: &str, #[case] moved: bool) {
+    let [old, new] = ["old", "new"].map(|name| footprint(name, json!({}), &[("templates/a.yaml", &[object])]));
+    assert_eq!(old.lives_on_in(&[&new]), moved);
+}
