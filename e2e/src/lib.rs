@@ -16,7 +16,9 @@ mod command;
 mod dashboard;
 mod kubernetes;
 mod manifests;
+mod observer;
 mod origin;
+mod proxy;
 mod repository;
 mod simulated;
 mod waiting;
@@ -35,7 +37,9 @@ pub use crate::command::{Output, program, run};
 pub use crate::dashboard::Dashboard;
 pub use crate::kubernetes::{Kube, Refusal};
 pub use crate::manifests::*;
+pub use crate::observer::Observer;
 pub use crate::origin::answer_as_git;
+pub use crate::proxy::{Aim, Fault, Proxy};
 pub use crate::repository::{Repository, git};
 pub use crate::simulated::{SimulatedCluster, Workspace};
 pub use crate::waiting::{PATIENCE, throughout, until, until_eq, until_some, until_within};
@@ -47,6 +51,13 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// Runs async code. Tasks that it spawns go on afterwards. The rest of the harness cannot be called from within.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
+}
+
+/// A number from the environment, such as a seed.
+#[track_caller]
+pub fn setting(variable: &str, default: u64) -> u64 {
+    let Ok(text) = std::env::var(variable) else { return default };
+    text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, not {text:?}"))
 }
 
 /// The value, or a panic with the whole chain of causes.

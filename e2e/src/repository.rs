@@ -42,6 +42,13 @@ impl Repository {
         self.head()
     }
 
+    /// Commits a tree of exactly these files.
+    #[track_caller]
+    pub fn replace(&self, files: Files) -> String {
+        self.git(&["rm", "-r", "--ignore-unmatch", "."]);
+        self.commit(files)
+    }
+
     /// Commits the removal of files or folders.
     #[track_caller]
     pub fn remove(&self, paths: &[&str]) -> String {

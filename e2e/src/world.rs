@@ -37,6 +37,10 @@ pub fn world() -> &'static World {
     }
 }
 
+fn thread_name() -> String {
+    std::thread::current().name().unwrap_or("private").replace("::", ".")
+}
+
 /// Clones refer to one world, which ends with the last of them.
 #[derive(Clone)]
 pub struct World(Arc<Parts>);
@@ -61,11 +65,15 @@ impl World {
     /// As [`World::private`], with other chart values, programs or leader election.
     #[track_caller]
     pub fn private_with(targets: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
-        let permit = room_for_control_planes();
-        let test = std::thread::current().name().unwrap_or("private").replace("::", ".");
-        let world = must(Self::start(&test, targets, adjust, Some(permit)));
+        let world = must(Self::start(&thread_name(), targets, adjust, Some(room_for_control_planes())));
         world.targets();
         world
+    }
+
+    /// A hub that waits for no turn, for a run that has the machine to itself.
+    #[track_caller]
+    pub fn unrationed_hub() -> Self {
+        must(Self::start(&thread_name(), 0, |_| {}, None))
     }
 
     fn start(
@@ -149,6 +157,17 @@ impl World {
     #[track_caller]
     pub fn api_server(&self, cluster: &str) -> Process {
         self.sandbox_cluster(cluster).api_server().clone()
+    }
+
+    /// Makes every cluster forget its past versions.
+    #[track_caller]
+    pub fn compact_etcd(&self) {
+        must(self.0.testbed.sandbox().compact());
+    }
+
+    /// The folder with each process's log.
+    pub fn logs(&self) -> &Path {
+        self.0.testbed.sandbox().logs()
     }
 
     pub fn metrics_url(&self) -> String {

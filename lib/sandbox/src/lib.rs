@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use crate::cluster::{Cluster, await_step, connect};
 pub use crate::kubelet::Behaviour;
@@ -83,6 +83,22 @@ impl Sandbox {
         let started = Cluster::start(self.supervisor.clone(), name, definitions).await;
         ensure!(self.etcd.exit_status().is_none(), "etcd has ended:\n{}", self.etcd.log_tail(10));
         started
+    }
+
+    /// Has etcd drop every past version, in all clusters.
+    pub fn compact(&self) -> Result<()> {
+        let etcdctl = |arguments: &[&str]| {
+            let mut command = Command::new(programs::find(&programs::ETCDCTL)?);
+            command.current_dir(self.folder()).env_clear().args(["--command-timeout=60s", "--dial-timeout=60s"]);
+            command.args(["--endpoints", ETCD_URL]).args(arguments).output().context("failed to run etcdctl")
+        };
+        let answer = etcdctl(&["get", "anything", "--write-out=json"])?;
+        let found: serde_json::Value = serde_json::from_slice(&answer.stdout)
+            .with_context(|| format!("etcd gave no revision: {}", String::from_utf8_lossy(&answer.stderr)))?;
+        let answer = etcdctl(&["compact", "--physical", &found["header"]["revision"].to_string()])?;
+        let complaint = String::from_utf8_lossy(&answer.stderr);
+        ensure!(answer.status.success() || complaint.contains("has been compacted"), "failed to compact: {complaint}");
+        Ok(())
     }
 
     /// Starts a process that cannot outlive the sandbox, with its output in the log `name`.

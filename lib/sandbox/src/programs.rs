@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 
 pub const ETCD: Program = Program::new("etcd", "etcd=3.4.16");
+pub const ETCDCTL: Program = Program::new("etcdctl", "etcd=3.4.16");
 pub const API_SERVER: Program = Program::new("kube-apiserver", KUBERNETES_SERVER);
 pub const CONTROLLER_MANAGER: Program = Program::new("kube-controller-manager", KUBERNETES_SERVER);
 pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client=1.34.3");
