@@ -19,6 +19,14 @@ pub const FIELD_MANAGER: &str = "fleetagent";
 /// Longer than the API server's own limit of a minute, so that its explanation arrives first.
 const REQUEST_LIMIT: Duration = Duration::from_secs(75);
 
+/// The API server passes etcd's errors on as they are, under the code that a broken object can get too.
+const STORAGE_TROUBLE: [&str; 4] = [
+    "etcdserver: ",
+    "rpc error: code = Unavailable",
+    "rpc error: code = DeadlineExceeded",
+    "context deadline exceeded",
+];
+
 const JSON: &str = "application/json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -47,6 +55,17 @@ impl Error {
 
     pub fn is_not_found(&self) -> bool {
         self.code() == 404
+    }
+
+    /// The API server or its storage is in trouble, which says nothing about the request.
+    pub fn is_outage(&self) -> bool {
+        let Self::Refused(status) = self else { return matches!(self, Self::Unreachable(_)) };
+        let is_from_storage = STORAGE_TROUBLE.iter().any(|words| status.message.starts_with(words));
+        match status.code {
+            429 | 502..=504 => true,
+            500 => status.reason == "ServerTimeout" || (is_from_storage && !status.message.contains("too large")),
+            _ => false,
+        }
     }
 
     /// A 404 about the URL as a whole, which unlike one about an object names nothing.
@@ -290,8 +309,10 @@ fn client_side_patch(object: &Value, previous: Option<&Value>) -> Value {
 
 /// The API server quotes what it cannot accept. Of a Secret, only the names of the fields may be passed on.
 fn without_secret_data(error: Error) -> Error {
+    let is_outage = error.is_outage();
     let Error::Refused(mut status) = error else { return error };
-    let quotes_nothing = !matches!(status.code, 400 | 422 | 500)
+    let quotes_nothing = is_outage
+        || !matches!(status.code, 400 | 422 | 500)
         || ["immutable", "Too long", "is too large"].iter().any(|words| status.message.contains(words));
     if !quotes_nothing {
         let causes = status.details.iter().flat_map(|details| &details.causes);
@@ -308,8 +329,20 @@ fn without_secret_data(error: Error) -> Error {
 #[cfg(test)]
 mod tests {
     use kube::api::ApiResource;
+    use rstest::rstest;
 
     use super::*;
+
+    #[rstest]
+    #[case("etcdserver: request timed out", true)]
+    #[case("etcdserver: leader changed", true)]
+    #[case("rpc error: code = Unavailable desc = error reading from server: EOF", true)]
+    #[case("etcdserver: request is too large", false)]
+    #[case("failed to create typed patch object: .spec.x: field not declared in schema", false)]
+    fn trouble_with_storage_is_no_fault_of_the_object(#[case] message: &str, #[case] is_outage: bool) {
+        let error = Error::Refused(Status::failure(message, "").with_code(500).boxed());
+        assert_eq!(without_secret_data(error).is_outage(), is_outage);
+    }
 
     #[test]
     fn a_name_cannot_reach_another_url() {

@@ -80,9 +80,10 @@ impl Halt {
     /// A request failed; `step` completes "failed to".
     pub fn request(topic: Topic, step: impl std::fmt::Display, error: &api::Error) -> Self {
         let message = format!("failed to {step}: {error}");
-        match (error, error.code()) {
-            (api::Error::Unreachable(_), _) | (_, 409 | 429 | 502..=504) => Self::interrupted(topic, message),
-            _ => Self::failed(topic, message),
+        if error.is_outage() || error.code() == 409 {
+            Self::interrupted(topic, message)
+        } else {
+            Self::failed(topic, message)
         }
     }
 

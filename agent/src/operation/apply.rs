@@ -159,7 +159,7 @@ async fn rehearse(pass: &Pass<'_>, writes: &[Write<'_>]) -> Result<Vec<usize>> {
             Some(_) if may_recreate(&write.body) => to_recreate.push(index),
             Some(_) => return Err(refusal(write, &error)),
             None if is_invalid(&error) && schemas_change => {}
-            None if is_invalid(&error) || matches!(error, api::Error::Unreachable(_)) => {
+            None if is_invalid(&error) || error.is_outage() => {
                 return Err(refusal(write, &error));
             }
             // Admission may depend on objects that are written earlier, so only the real attempt can tell.
