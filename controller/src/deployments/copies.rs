@@ -17,12 +17,12 @@ use super::values::VALUES_HASH;
 use crate::ledger::Hold;
 
 /// On a copy: the namespace of its original. No Bundle of another namespace may overwrite it.
-const COPIED_FROM: &str = "fleet.cattle.io/copied-from";
+pub const COPIED_FROM: &str = "fleet.cattle.io/copied-from";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Wanted {
-    kind: String,
-    name: String,
+    pub kind: String,
+    pub name: String,
     for_chart_access: bool,
 }
 
@@ -135,7 +135,7 @@ impl Deployer {
         Ok(())
     }
 
-    fn metadata(&self, kind: &str, key: &Key) -> Option<ObjectMeta> {
+    pub(super) fn metadata(&self, kind: &str, key: &Key) -> Option<ObjectMeta> {
         match kind {
             "secret" => self.hub.secrets.get(key).map(|secret| secret.metadata.clone()),
             _ => self.config_maps.get(key).map(|config_map| config_map.metadata.clone()),

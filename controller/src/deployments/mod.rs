@@ -7,6 +7,7 @@ mod contents;
 mod copies;
 mod failures;
 mod marks;
+mod owners;
 mod pass;
 mod plan;
 mod prepare;

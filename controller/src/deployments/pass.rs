@@ -14,6 +14,7 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::failures::{Failures, in_words};
+use super::owners::Stray;
 use super::plan::{self, Observed, Plan, Write};
 use super::prepare::warnings;
 use super::removal::{self, REMOVAL_DUE};
@@ -48,6 +49,7 @@ enum Action {
     Postpone(Arc<BundleDeployment>),
     Release(Arc<BundleDeployment>),
     CancelOrder(Arc<kube::core::PartialObjectMeta<fleet_crds::BundleRemoval>>),
+    Own(Arc<BundleDeployment>, Vec<Stray>),
 }
 
 pub struct Pass<'a> {
@@ -169,6 +171,12 @@ impl<'a> Pass<'a> {
                 && existing.is_some()
             {
                 self.actions.push((cluster.clone(), Action::CancelOrder(order)));
+            }
+            if let Some(existing) = &existing {
+                let strays = deployer.strays(existing, copies::wanted(spec, &existing.spec.options));
+                let action = (!strays.is_empty()).then(|| Action::Own(existing.clone(), strays));
+                let may_try = self.memory.failures.get(cluster, self.began).is_none_or(|failed| failed.retry_is_due);
+                self.actions.extend(action.filter(|_| may_try).map(|action| (cluster.clone(), action)));
             }
             Observed {
                 values_intact: existing.as_deref().is_none_or(|existing| deployer.values_are_intact(existing)),
@@ -302,6 +310,7 @@ impl<'a> Pass<'a> {
                 Action::Postpone(deployment) => deployer.postpone_removal(&deployment, DELETED).await,
                 Action::Release(deployment) => deployer.release(&deployment).await,
                 Action::CancelOrder(order) => deployer.cancel_order(&order).await,
+                Action::Own(deployment, strays) => deployer.own(&deployment, strays).await,
             };
             (cluster, is_a_release, outcome)
         };
