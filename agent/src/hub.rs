@@ -17,6 +17,7 @@ pub struct Hub {
     /// The namespace that holds this cluster's deployments.
     pub namespace: String,
     pub unclaimed_releases: UnclaimedReleases,
+    pub keeps_our_fields: tokio::sync::watch::Sender<bool>,
 }
 
 impl Hub {

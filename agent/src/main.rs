@@ -8,6 +8,7 @@ mod connection;
 mod copies;
 mod dependencies;
 mod deployment;
+mod fleets_hub;
 mod halt;
 mod hub;
 mod inputs;

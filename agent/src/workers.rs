@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_crds::condition::READY;
-use fleet_crds::{BundleDeployment, BundleDeploymentStatus, BundleRemoval, Condition};
+use fleet_crds::{BundleDeployment, BundleRemoval, Condition};
 use fleet_runtime::process::Process;
 use fleet_runtime::{Cache, Change, Queue, backoff};
 use jiff::Timestamp;
@@ -25,6 +25,7 @@ use crate::agent::{self, AGE_KEYS_SECRET, Agent, Caches, Conclusion, Signals};
 use crate::api::Api;
 use crate::connection::HubConnection;
 use crate::deployment::Deployment;
+use crate::fleets_hub::{self, PrunedReport};
 use crate::halt::{Halt, Result, Retry, Severity};
 use crate::hub::Hub;
 use crate::monitor::Monitor;
@@ -49,8 +50,7 @@ struct Workers {
     memories: Mutex<HashMap<String, Memory>>,
     /// The deployments that the monitor has spoken of since their last pass.
     health_changes: Arc<Mutex<HashSet<String>>>,
-    /// Each status as last sent and as then stored, where the two differ: Fleet's CRDs drop the fields that we add.
-    pruned_reports: Mutex<HashMap<String, [BundleDeploymentStatus; 2]>>,
+    pruned_reports: Mutex<HashMap<String, PrunedReport>>,
 }
 
 /// Works until it is dropped, or until the caches must be made anew.
@@ -62,6 +62,7 @@ pub async fn run(process: &Process, connection: &HubConnection, scope: &str) {
         _ = workers.reports.run(REPORT_WORKERS, |name| workers.clone().report(name)) => {}
         _ = async { tokio::join!(workers.wake_the_unblocked(), workers.visit_known_releases()) } => {}
         () = workers.agent.signals.restart.notified() => {}
+        () = fleets_hub::until_replaced(&workers.agent) => {}
     }
 }
 
@@ -72,6 +73,7 @@ impl Workers {
             client: connection.client.clone(),
             namespace: connection.deployment_namespace.clone(),
             unclaimed_releases: connection.unclaimed_releases.clone(),
+            keeps_our_fields: connection.keeps_our_fields.clone(),
         };
         let (caches, releases) =
             tokio::join!(start_caches(process, &hub), Store::open(&client, api.clone(), &process.namespace));
@@ -252,17 +254,16 @@ impl Workers {
             }
         }
 
-        let compose = |deployment| status::compose(deployment, &outcome, &health, Timestamp::now());
-        let status = match self.pruned_reports.lock().get(name).filter(|[_, stored]| *stored == deployment.status) {
-            Some([sent, _]) => Some(compose(&BundleDeployment { status: sent.clone(), ..deployment.clone() }))
-                .filter(|new| new != sent),
-            None => Some(compose(deployment)).filter(|new| *new != deployment.status),
-        };
-        let Some(status) = status else { return Ok(()) };
+        let restored = self.pruned_reports.lock().get(name).and_then(|report| report.restore(deployment));
+        let reported = restored.as_ref().unwrap_or(deployment);
+        let status = status::compose(reported, &outcome, &health, Timestamp::now());
+        if status == reported.status {
+            return Ok(());
+        }
         let Some(written) = agent.hub.write_status(deployment, &status).await? else { return Ok(()) };
-        match written.status == status {
-            true => self.pruned_reports.lock().remove(name),
-            false => self.pruned_reports.lock().insert(name.to_owned(), [status, written.status.clone()]),
+        match PrunedReport::new(status, &written.status) {
+            Some(report) => self.pruned_reports.lock().insert(name.to_owned(), report),
+            None => self.pruned_reports.lock().remove(name),
         };
         // The hub's own writes must arrive by the watch, in order: a mark vouches for those before it.
         if (written.metadata.generation, written.annotations())

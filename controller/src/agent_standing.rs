@@ -12,6 +12,7 @@ const FLEETS_INTERVAL: Duration = Duration::from_secs(15 * 60);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Standing {
     pub checked_in: bool,
+    pub is_fleets: bool,
     /// Its last heartbeat, if it is offline.
     pub silent_since: Option<Timestamp>,
     /// What it lacks, in words.
@@ -26,6 +27,7 @@ impl Standing {
         let lacking = lacking(agent);
         Self {
             checked_in: agent.last_seen.is_some(),
+            is_fleets: agent.last_seen.is_some() && agent.version.is_empty(),
             silent_since: agent.last_seen.as_ref().filter(|_| status.is_offline()).map(|time| time.0),
             skew: skew(agent).filter(|_| !lacking.is_empty()).map(Arc::from),
             lacks_health_rules: lacking.contains(&capability::HEALTH_RULES),

@@ -5,6 +5,7 @@ mod agents;
 mod brake;
 mod deployments;
 mod finalizers;
+mod fleets_agents;
 mod hub;
 mod image_scans;
 mod ledger;
@@ -87,6 +88,7 @@ async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoi
     let schedules = Schedules::start(hub.clone(), roster.clone()).await;
     let deployer = Deployer::start(hub.clone(), roster, roll_up.clone(), schedules.clone()).await;
     metrics.publish(hub.clone(), deployer.deployments.clone());
+    parts.spawn(fleets_agents::run(hub.clone(), deployer.deployments.clone(), deployer.orders.clone()));
     parts.spawn(roll_up.run());
     parts.spawn(deployer.run());
     parts.spawn(schedules.run());

@@ -47,6 +47,7 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
                 }
             };
         failures = 0;
+        hub.keeps_our_fields.send_replace(!cluster.status.agent.version.is_empty());
         let offered = cluster.status.agent_connection_hash;
         if !offered.is_empty() && offered != hub.credential.offer {
             match renew::run(process, &hub).await {

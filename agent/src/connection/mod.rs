@@ -38,6 +38,8 @@ pub struct HubConnection {
     pub cluster_name: String,
     /// For the check-in: the releases that the hub no longer mentions, by the bundle that they were made for.
     pub unclaimed_releases: UnclaimedReleases,
+    /// Sent after each check-in: whether the hub stored the fields that Fleet's CRDs lack.
+    pub keeps_our_fields: tokio::sync::watch::Sender<bool>,
     credential: Credential,
     settings: Settings,
 }
@@ -127,6 +129,7 @@ impl HubConnection {
             cluster_namespace: grant.cluster_namespace.clone(),
             cluster_name: grant.cluster_name.clone(),
             unclaimed_releases: UnclaimedReleases::default(),
+            keeps_our_fields: tokio::sync::watch::Sender::default(),
             settings: settings.clone(),
             credential,
         })

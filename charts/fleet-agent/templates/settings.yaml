@@ -12,8 +12,8 @@ metadata:
 data:
   config: |
     {{- set (pick .Values "labels" "agentTLSMode") "clientID" (toString .Values.clientID) | toPrettyJson | nindent 4 }}
-{{- /* An upgrade needs no token: the agent has its own credential by then. */}}
-{{- if or .Values.token .Release.IsInstall }}
+{{- /* No token is needed once there is a credential, be it from our agent or from Fleet's. */}}
+{{- if or .Values.token (and .Release.IsInstall (not (lookup "v1" "Secret" .Release.Namespace "fleet-agent"))) }}
 ---
 # The agent trades this for a credential of its own, and then deletes it. Were it no hook, `helm --wait` would
 # wait for it for ever.

@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::{Keeper, agent_namespace, bundle_of, how_to_opt_in};
+use super::{Keeper, agent_namespace, bundle_of, how_to_opt_in, runs_fleets_agent};
 use crate::registration::{Registry, Route};
 
 /// So that clusters which do not answer cannot occupy every worker.
@@ -116,9 +116,9 @@ async fn import(registry: &Registry, cluster: &Cluster, keeper: Keeper) -> Resul
         _ => Progress::Invited,
     };
     let stored = &cluster.status.agent_install_hash;
-    let bundle_replaces_fleets =
-        stored.is_empty() && is_fleets_current(cluster) && progress == Progress::Joined && keeper == Keeper::Hub;
-    if !bundle_replaces_fleets {
+    // What Fleet installed keeps its registration, if a Bundle will replace the agent or a person has.
+    let is_inherited = stored.is_empty() && is_fleets_current(cluster) && progress == Progress::Joined;
+    if !is_inherited || (keeper == Keeper::User && runs_fleets_agent(cluster)) {
         if !desired.needs_installing(&Record::parse(stored), progress, keeper) {
             return Ok(());
         }

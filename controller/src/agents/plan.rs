@@ -140,8 +140,10 @@ impl Subject<'_> {
         Keeper::of(self.cluster, self.bundle, settings)
     }
 
+    /// While Fleet has the hub back, it puts its own agent into our Bundle and leaves the annotation.
     fn written(&self) -> Option<Revision> {
-        self.bundle?.annotations().get(REVISION).map(|text| Revision::parse(text))
+        let (bundle, revision) = (self.bundle?, self.bundle?.annotations().get(REVISION)?);
+        bundle.spec.resources.iter().any(|file| file.content.contains(revision)).then(|| Revision::parse(revision))
     }
 
     /// Fleet's agent replaces all of `status.agent`, so it reports none.
@@ -229,8 +231,10 @@ mod tests {
             "fleet" => Some(json!({})),
             image => Some(json!({REVISION: revision(image), STARTED: started})),
         };
-        let bundle =
-            annotations.map(|annotations| from_value(json!({"metadata": {"annotations": annotations}})).unwrap());
+        let spec =
+            json!({"resources": [{"content": if has("overwritten") { String::new() } else { revision(words[0]) }}]});
+        let bundle = annotations
+            .map(|annotations| from_value(json!({"metadata": {"annotations": annotations}, "spec": spec})).unwrap());
         (from_value(cluster).unwrap(), bundle)
     }
 
@@ -258,6 +262,7 @@ mod tests {
     #[case::not_joined_yet("-/-", "-")]
     #[case::fleets_is_left_alone("fleet/fleet -/fleet fleet/new", "- - -")]
     #[case::fleets_is_replaced_in_batches("fleet/fleet+in -/fleet+in fleet/fleet+in", "write write RolloutHeld")]
+    #[case::a_second_takeover("new/fleet+in+overwritten", "write")]
     #[case::settings_that_nobody_applies("fleet/fleet+tuned -/old+out+tuned", "Unsupported Unsupported")]
     #[case::opting_out("old/old+out", "delete")]
     #[case::moving("new/new+moved", "Unsupported")]

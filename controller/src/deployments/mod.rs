@@ -54,7 +54,7 @@ pub struct Deployer {
     reach: Reach,
     contents: Arc<Contents>,
     pub deployments: Cache<BundleDeployment>,
-    orders: Cache<PartialObjectMeta<BundleRemoval>>,
+    pub orders: Cache<PartialObjectMeta<BundleRemoval>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     queue: Queue<Key>,
     marks: Marks,

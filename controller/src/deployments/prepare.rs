@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt};
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
 use super::{Deployer, removal};
+use crate::fleets_agents;
 use crate::roster::{KnownGroup, force_sync};
 
 impl Deployer {
@@ -56,6 +57,7 @@ impl Deployer {
         let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
         let prepared = Arc::new(Prepared {
             name: key.name.to_string(),
+            is_beyond_fleet: fleets_agents::would_miss_files(&resources),
             spec,
             content_name,
             content_digest,

@@ -7,8 +7,7 @@ use kube::api::ObjectMeta;
 use crate::ledger::Hold;
 use crate::roster::{KnownGroup, Member};
 
-/// On a deployment whose Bundle went while its cluster was frozen: the reason for the order still to be issued.
-pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
+pub use fleet_crds::labels::annotation::REMOVAL_DUE;
 
 /// What the hub leaves for the agent before it deletes a deployment.
 pub fn order(deployment: &BundleDeployment, reason: &str, protect_objects: bool) -> BundleRemoval {

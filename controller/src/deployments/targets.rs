@@ -8,6 +8,7 @@ use fleet_bundle::targeting::{self, Selection};
 use fleet_crds::condition::reason;
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
 
+use crate::fleets_agents;
 use crate::ledger::Hold;
 use crate::roster::Member;
 use crate::sources::policy::Rules;
@@ -18,6 +19,8 @@ pub struct Prepared {
     pub name: String,
     /// With its values, without its files.
     pub spec: BundleSpec,
+    /// Some of its files mean nothing to Fleet's agent.
+    pub is_beyond_fleet: bool,
     /// Empty for a HelmOp.
     pub content_name: String,
     pub content_digest: String,
@@ -69,6 +72,9 @@ impl Targets {
         }
         let mut targets: Vec<_> = self.by_cluster.values().filter_map(|(_, target)| target.clone()).collect();
         targets.sort_by(|left, right| left.member.key.name.cmp(&right.member.key.name));
+        for target in targets.iter_mut().filter(|target| bundle.is_beyond_fleet && target.member.standing.is_fleets) {
+            target.outcome = Err(Hold::new(reason::AGENT_OUTDATED, fleets_agents::WOULD_MISS_FILES));
+        }
         targets
     }
 }

@@ -54,7 +54,8 @@ impl Desire {
     }
 
     pub fn is_removal(&self) -> bool {
-        self.deployment_id.is_none() && self.hold.as_ref().is_none_or(|hold| hold.reason != reason::TEMPLATE_ERROR)
+        let is_unable = |hold: &Hold| matches!(hold.reason, reason::TEMPLATE_ERROR | reason::AGENT_OUTDATED);
+        self.deployment_id.is_none() && !self.hold.as_ref().is_some_and(is_unable)
     }
 }
 

@@ -95,6 +95,10 @@ impl Settings {
             Value::Object(fields) => fields,
             _ => return Err(anyhow!("it must be a JSON or YAML map")),
         };
+        // Only Fleet's chart writes this key. Its image must not get into the Deployment of our agent.
+        if fields.contains_key("webhookReceiverURL") {
+            fields.remove("agentImage");
+        }
         // Go reads both as "not set".
         let is_set = |_: &String, value: &mut Value| !value.is_null() && value != "";
         fields.retain(is_set);
@@ -146,6 +150,12 @@ mod tests {
         };
         assert_eq!(Settings::parse(text).unwrap(), expected);
         assert!(!expected.bootstrap.is_enabled());
+    }
+
+    #[test]
+    fn no_agent_is_installed_from_the_settings_of_fleets_chart() {
+        assert!(Settings::parse("agentImage: theirs").unwrap().manages_agents());
+        assert!(!Settings::parse("{agentImage: theirs, webhookReceiverURL: ''}").unwrap().manages_agents());
     }
 
     #[rstest]

@@ -1,5 +1,6 @@
 //! Writes and deletes the Bundles of one source, and their values Secrets.
 
+mod inheritance;
 mod plan;
 
 use std::collections::BTreeMap;

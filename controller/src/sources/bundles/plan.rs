@@ -6,6 +6,7 @@ use fleet_crds::{Bundle, labels, names::sha256};
 use kube::ResourceExt;
 use serde_json::json;
 
+use super::inheritance;
 use crate::sources::Fault;
 use crate::sync_report::{SourceKey, SourceKind};
 
@@ -33,6 +34,8 @@ impl Terms {
         self.claim(&mut bundle);
         bundle.spec.target_customization_mode.get_or_insert_default();
         bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
+        let fleets = stored.filter(|stored| !stored.annotations().contains_key(WRITTEN));
+        fleets.into_iter().for_each(|fleets| inheritance::keep_files(&mut bundle, fleets));
         if let Some(stored) = stored {
             fleet_bundle::adopt(&mut bundle, stored);
             // Dropping the mark of a forced update would deploy once more.
@@ -44,7 +47,8 @@ impl Terms {
             bundle.metadata = kube::api::ObjectMeta { labels, annotations, ..stored.metadata.clone() };
             bundle.status = stored.status.clone();
         }
-        self.pause(&mut bundle, read.spec.paused, stored.is_some_and(is_paused_by_hand));
+        let inherits_pause = !self.paused && fleets.is_some_and(|fleets| inheritance::was_paused_by_hand(read, fleets));
+        self.pause(&mut bundle, read.spec.paused, inherits_pause || stored.is_some_and(is_paused_by_hand));
         let digest = digest(&bundle);
         bundle.annotations_mut().insert(WRITTEN.into(), digest);
         Ok(bundle)

@@ -63,7 +63,7 @@ fn the_next_agent_carries_on() {
 
 #[test]
 fn the_hub_is_restored_and_then_replaced() {
-    let world = World::private(1);
+    let world = World::private_with(1, |settings| settings.agent_values = json!({"agentCheckinInterval": "5s"}));
     backups::nothing_is_lost_to_a_restore(&world);
     under_a_hub_without_orders_absence_means_uninstall(&world);
 }
@@ -71,20 +71,39 @@ fn the_hub_is_restored_and_then_replaced() {
 /// Fleet's hub has no removal orders, and its releases record no deployment ID. The test plays that hub.
 fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     let agent = world.agent("one");
-    let [ordered, inherited] = ["ordered", "inherited"].map(|name| world.app(name));
-    for app in [&ordered, &inherited] {
+    let [ordered, inherited, handed] = ["ordered", "inherited", "handed"].map(|name| world.app(name));
+    for app in [&ordered, &inherited, &handed] {
         app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
     }
-    [&ordered, &inherited].into_iter().for_each(App::until_ready);
+    [&ordered, &inherited, &handed].into_iter().for_each(App::until_ready);
     let hub =
         world.hub().within(ordered.bundle_deployment("one", "ordered")["metadata"]["namespace"].as_str().unwrap());
     let delete = |name: &str| {
         hub.patch("BundleDeployment", name, json!({"metadata": {"finalizers": null}}));
         hub.delete("BundleDeployment", name);
     };
+    let change = |name: &str, spec: Value| {
+        let generation = hub.patch("BundleDeployment", name, json!({"spec": spec}))["metadata"]["generation"].take();
+        let status = || hub.get("BundleDeployment", name)["status"].take();
+        until_eq("the agent reports", || status()["observedGeneration"].take(), generation);
+        condition(&hub.get("BundleDeployment", name), "Deployed")
+    };
+    let drop_from_status = |plural: &str, field: &str| {
+        let path = format!("/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/{field}");
+        let patch = json!([{"op": "remove", "path": path}]).to_string();
+        hub.kubectl(&["patch", "crd", &format!("{plural}.fleet.cattle.io"), "--type=json", "--patch", &patch]).ok();
+    };
+
+    // A running agent notices that the hub has gone back to Fleet.
     world.controller().kill();
-    agent.kill();
     hub.kubectl(&["delete", "crd", "bundleremovals.fleet.cattle.io"]).ok();
+    drop_from_status("clusters", "agent/properties/version");
+    until("the agent has noticed", || agent.log().contains("the hub has been replaced"));
+    change("handed", json!({"stagedDeploymentID": "next"}));
+    delete("handed");
+    until("it is uninstalled", || handed.one.revision("handed").0 == 0);
+
+    agent.kill();
     delete("ordered");
     strip_progress(&inherited);
     agent.start().unwrap();
@@ -95,18 +114,21 @@ fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     });
     assert_eq!(ordered.one.value("a"), "1");
 
-    let change = |spec: Value| {
-        let generation =
-            hub.patch("BundleDeployment", "inherited", json!({"spec": spec}))["metadata"]["generation"].take();
-        let status = || hub.get("BundleDeployment", "inherited")["status"].take();
-        until_eq("the agent reports", || status()["observedGeneration"].take(), generation);
-        condition(&hub.get("BundleDeployment", "inherited"), "Deployed")
-    };
+    let change = |spec| change("inherited", spec);
     assert_eq!(change(json!({"stagedDeploymentID": "next"}))["status"], "True");
     assert_eq!(change(json!({"paused": true, "deploymentID": "next"}))["reason"], "Paused");
     assert_eq!(change(json!({"paused": false, "offSchedule": true}))["reason"], "OffSchedule");
     assert_eq!(change(json!({"offSchedule": false, "ociContents": true}))["reason"], "Unsupported");
     assert_eq!(inherited.one.revision("inherited"), deployed(1));
+
+    // That hub drops our fields from a report and rewords its `display`. Neither is a reason to send it again.
+    let live = || hub.get("BundleDeployment", "inherited");
+    drop_from_status("bundledeployments", "observedGeneration");
+    until("the field is dropped", || live()["status"]["observedGeneration"].is_null());
+    hub.patch("BundleDeployment", "inherited", json!({"spec": {"ociContents": false, "paused": true}}));
+    until_eq("the agent reports", || condition(&live(), "Deployed")["reason"].take(), "Paused");
+    hub.patch_status("BundleDeployment", "inherited", json!({"display": {"state": "Reworded"}}));
+    throughout("the hub's words stand", 2, || live()["status"]["display"]["state"] == "Reworded");
 
     delete("inherited");
     until("it is uninstalled", || {
