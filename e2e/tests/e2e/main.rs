@@ -24,6 +24,7 @@ mod rollouts;
 mod sandbox;
 mod soak;
 mod sources;
+mod takeover;
 mod targeting;
 mod why;
 mod working_trees;

@@ -1,16 +1,17 @@
 //! What is right and wrong with an installation, from facts that were read before.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use fleet_crds::{Cluster, ClusterRegistration, ClusterRegistrationToken, Key, condition};
-use fleet_explain::words::{age, counted, listed};
+use fleet_explain::words::age;
 use fleet_install::{AGENT_CHOICE, AGENT_MANAGED, CONTROLLER, Settings, TlsMode};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::ResourceExt;
-use serde::Serialize;
+
+use super::finding::{Check, Groups, ok, problem, warning};
 
 const OLDEST_KUBERNETES_MINOR: u32 = 29;
 /// Longer than a Lease lasts, to allow for this machine's clock.
@@ -30,34 +31,6 @@ pub struct Facts {
     pub clusters: Vec<Cluster>,
     pub tokens: Vec<ClusterRegistrationToken>,
     pub requests: Vec<ClusterRegistration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Problem,
-    Warning,
-    Ok,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Check {
-    pub severity: Severity,
-    pub finding: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub remedy: String,
-}
-
-fn ok(finding: impl Into<String>) -> Check {
-    Check { severity: Severity::Ok, finding: finding.into(), remedy: String::new() }
-}
-
-fn warning(finding: impl Into<String>, remedy: impl Into<String>) -> Check {
-    Check { severity: Severity::Warning, finding: finding.into(), remedy: remedy.into() }
-}
-
-fn problem(finding: impl Into<String>, remedy: impl Into<String>) -> Check {
-    Check { severity: Severity::Problem, ..warning(finding, remedy) }
 }
 
 pub fn kubernetes(version: &Info) -> Check {
@@ -94,13 +67,13 @@ pub fn installation(facts: &Facts) -> Vec<Check> {
             "Add it to `shards` in the chart's values.",
         ));
     }
-    checks.push(settings(facts));
+    checks.push(settings(&facts.settings));
     checks.extend(registrations(facts));
     checks.extend(agents(facts));
     checks
 }
 
-fn wanted(deployment: &Deployment) -> i32 {
+pub fn wanted(deployment: &Deployment) -> i32 {
     deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
 }
 
@@ -126,8 +99,8 @@ fn controller(facts: &Facts) -> Check {
     }
 }
 
-fn settings(facts: &Facts) -> Check {
-    match &facts.settings {
+pub fn settings(settings: &Option<Result<Settings, String>>) -> Check {
+    match settings {
         None => problem(format!("the ConfigMap {CONTROLLER} is missing"), "Upgrade the chart, which writes it."),
         Some(Err(error)) => problem(error, "Mend it; the controller keeps its earlier settings, but cannot restart."),
         Some(Ok(settings)) if settings.api_server_url.is_empty() => warning(
@@ -141,26 +114,6 @@ fn settings(facts: &Facts) -> Check {
             )
         }
         Some(Ok(settings)) => ok(format!("agents are told to connect to {}", settings.api_server_url)),
-    }
-}
-
-/// Findings about many objects, with one line for all that share one.
-#[derive(Default)]
-struct Groups(BTreeMap<(Severity, String, String), Vec<Key>>);
-
-impl Groups {
-    fn add(&mut self, object: &impl kube::Resource, check: Check) {
-        self.0.entry((check.severity, check.finding, check.remedy)).or_default().push(Key::of(object));
-    }
-
-    fn into_checks(self, noun: &str) -> Vec<Check> {
-        let check = |((severity, finding, remedy), keys): ((_, String, _), Vec<Key>)| {
-            let subject = counted(keys.len(), noun);
-            let subject =
-                if severity == Severity::Ok { subject } else { format!("{subject} ({})", listed(&keys, 0, 3)) };
-            Check { severity, finding: format!("{subject}: {finding}"), remedy }
-        };
-        self.0.into_iter().map(check).collect()
     }
 }
 
@@ -224,6 +177,7 @@ mod tests {
     use rstest::rstest;
     use serde_json::{Value, from_value, json};
 
+    use super::super::finding::Severity;
     use super::*;
 
     fn named<T: serde::de::DeserializeOwned>(name: &str, mut object: Value) -> T {

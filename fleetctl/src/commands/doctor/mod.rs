@@ -1,14 +1,22 @@
 //! `fleetctl doctor`
 
 mod checks;
+mod finding;
+mod forecast;
+mod hand_back;
+mod survey;
+mod takeover;
 
 use anyhow::{Context, Result};
 use fleet_crds::{API_VERSION, GitRepo, HelmOp, definitions, labels};
-use fleet_install::{CONTROLLER, DEFAULT_NAMESPACE};
+use fleet_install::{CONTROLLER, DEFAULT_NAMESPACE, Settings};
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Client, ResourceExt};
 
-use self::checks::{Check, Facts, Severity};
+use self::checks::Facts;
+use self::finding::{Check, Severity};
+use self::survey::Survey;
 use super::cluster::{hub_settings, pod_trouble};
 use crate::exit::Exit;
 use crate::global::Global;
@@ -19,14 +27,21 @@ use crate::output::{Format, Tone, clean, paint};
 ///
 /// It only reads. It looks at the CRDs, the controller, its settings, and in all namespaces (or the one given
 /// with -n) at tokens, registrations and agents. It exits with 3 if it finds a problem; warnings do not count.
+///
+/// On a hub that still runs Rancher Fleet, it says what fleet-rs lacks of what is in use, and what it would deploy anew.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fleetctl doctor
+  fleetctl doctor --hand-back
   fleetctl doctor --context hub -o json")]
 pub struct Args {
     /// The namespace of the controller
     #[arg(long, value_name = "NAME", default_value = DEFAULT_NAMESPACE)]
     system_namespace: String,
+
+    /// Check only whether Fleet could take the hub back, and count what blocks that as a problem
+    #[arg(long)]
+    hand_back: bool,
 
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT", help = "The form of the output")]
     output: Format,
@@ -35,35 +50,72 @@ pub struct Args {
 pub async fn run(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
     let version = client.apiserver_version().await.context("cannot reach the hub")?;
-    let served = match client.list_api_group_resources(API_VERSION).await {
-        Ok(list) => list.resources.into_iter().map(|resource| resource.name).collect(),
-        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
-        Err(error) => return Err(error).context("cannot list the hub's kinds"),
-    };
-    let missing: Vec<_> =
-        definitions::PLURALS.iter().copied().filter(|plural| !served.iter().any(|name| name == plural)).collect();
-    let mut checks = vec![checks::kubernetes(&version), checks::definitions(&missing)];
-    if missing.is_empty() {
-        checks
-            .extend(checks::installation(&gather(&client, &args.system_namespace, global.namespace.as_deref()).await?));
-    }
+    let mut checks = vec![checks::kubernetes(&version)];
+    checks.extend(examine(&client, &args, global.namespace.as_deref()).await?);
     if !args.output.print(&checks)? {
         checks.iter().for_each(print);
     }
     if checks.iter().any(|check| check.severity == Severity::Problem) { Err(Exit::NotReady.into()) } else { Ok(()) }
 }
 
-async fn gather(client: &Client, system: &str, scope: Option<&str>) -> Result<Facts> {
+async fn examine(client: &Client, args: &Args, scope: Option<&str>) -> Result<Vec<Check>> {
+    let served = served(client, API_VERSION).await?;
+    let missing: Vec<_> =
+        definitions::PLURALS.iter().copied().filter(|plural| !served.iter().any(|name| name == plural)).collect();
+    if served.is_empty() {
+        return Ok(vec![checks::definitions(&missing)]);
+    }
+    let system = &args.system_namespace;
+    let deployments = list(client, Some(system), "").await?;
+    let runs_fleet = takeover::runs_fleet(&deployments, &missing);
+    if !runs_fleet && !missing.is_empty() {
+        return Ok(vec![checks::definitions(&missing)]);
+    }
+    let Survey { mut lacking, mut hand_back, has_schedules } = Survey::of(client, scope, runs_fleet).await?;
+    if args.hand_back {
+        hand_back.push(hand_back::verdict(&hand_back));
+        return Ok(hand_back);
+    }
+    let mut checks = Vec::new();
+    if runs_fleet {
+        let has_rancher = !self::served(client, "management.cattle.io/v3").await?.is_empty();
+        checks.push(finding::ok("the hub runs Fleet, so this is what a takeover would meet"));
+        checks.push(checks::settings(&settings(client, system).await));
+        lacking.extend(takeover::installation(&deployments, has_rancher, has_schedules));
+        lacking.push(takeover::verdict(&lacking));
+    } else {
+        checks.push(checks::definitions(&missing));
+        checks.extend(checks::installation(&gather(client, system, scope, deployments).await?));
+        // Status says the same, and the rest of the installation works.
+        lacking.iter_mut().for_each(|check| check.severity = check.severity.max(Severity::Warning));
+    }
+    Ok(checks.into_iter().chain(lacking).chain(hand_back::as_notes(hand_back)).collect())
+}
+
+/// The plurals of an API version.
+async fn served(client: &Client, api_version: &str) -> Result<Vec<String>> {
+    match client.list_api_group_resources(api_version).await {
+        Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+        Err(error) => Err(error).context("cannot list the hub's kinds"),
+    }
+}
+
+async fn settings(client: &Client, system: &str) -> Option<Result<Settings, String>> {
+    hub_settings(client, system).await.map_err(|error| format!("{error:#}")).transpose()
+}
+
+async fn gather(client: &Client, system: &str, scope: Option<&str>, deployments: Vec<Deployment>) -> Result<Facts> {
     let git_repos = list::<GitRepo>(client, scope, labels::SHARD).await?;
     let helm_ops = list::<HelmOp>(client, scope, labels::SHARD).await?;
     let sharded = git_repos.iter().map(ResourceExt::labels).chain(helm_ops.iter().map(ResourceExt::labels));
     Ok(Facts {
         now: Timestamp::now(),
         namespace: system.to_owned(),
-        deployments: list(client, Some(system), "").await?,
+        deployments,
         leases: list(client, Some(system), "").await?,
         pod_trouble: pod_trouble(client, system, CONTROLLER).await,
-        settings: hub_settings(client, system).await.map_err(|error| format!("{error:#}")).transpose(),
+        settings: settings(client, system).await,
         shards: sharded.filter_map(|set| set.get(labels::SHARD).cloned()).collect(),
         clusters: list(client, scope, "").await?,
         tokens: list(client, scope, "").await?,
@@ -74,6 +126,7 @@ async fn gather(client: &Client, system: &str, scope: Option<&str>) -> Result<Fa
 fn print(check: &Check) {
     let mark = match check.severity {
         Severity::Ok => paint(Tone::Good, "ok     "),
+        Severity::Note => paint(Tone::Muted, "note   "),
         Severity::Warning => paint(Tone::Warning, "warning"),
         Severity::Problem => paint(Tone::Bad, "problem"),
     };
