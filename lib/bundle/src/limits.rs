@@ -1,4 +1,4 @@
-//! How much a repository may ask of the reader. `docs/repositories.md` states these figures.
+//! How much a repository may ask of the reader. `docs/limits.md` states these figures.
 
 pub const MIB: u64 = 1 << 20;
 
@@ -16,6 +16,8 @@ pub const SETTINGS_BYTES: u64 = 4 * MIB;
 pub const OPTIONS: usize = 50_000;
 /// The values of a bundle, which must fit in a Secret.
 pub const VALUES_BYTES: usize = MIB as usize;
+/// The memory that all results of `helm.templateValues` may take for one cluster.
+pub const TEMPLATE_VALUES_BYTES: usize = 32 * MIB as usize;
 /// Folders within folders.
 pub const DEPTH: usize = 100;
 /// Links followed on the way to one file, as on Linux.

@@ -11,7 +11,8 @@ use crate::{Error, Files};
 const MAX_SIZE: u64 = 100 << 20;
 const MAX_FILES: usize = 20_000;
 
-pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
+/// The files of a tar, gzipped tar or zip archive.
+pub fn unpack(bytes: &[u8]) -> Result<Files, Error> {
     let mut unpacked = Unpacked::default();
     match bytes {
         [0x1f, 0x8b, ..] => unpacked.add_tar(MultiGzDecoder::new(bytes))?,

@@ -17,7 +17,7 @@ const MAX_KEPT_SIZE: usize = 30 << 20;
 const MAX_DEPTH: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Index {
+pub struct Index {
     url: String,
     etag: Option<String>,
     charts: HashMap<String, Vec<Release>>,
@@ -25,18 +25,25 @@ pub(crate) struct Index {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Release {
+pub struct Release {
     pub version: String,
     pub url: String,
     pub digest: String,
 }
 
 impl Index {
+    /// Fails with the cause, in words that quote nothing of the input.
+    pub fn read(input: impl Read) -> Result<Self, String> {
+        // The parser panics on some broken input, and on a block scalar that the input ends in without a line break.
+        let parsed = catch_unwind(AssertUnwindSafe(|| parse(BufReader::new(input.chain(&b"\n"[..])))));
+        parsed.unwrap_or_else(|_| Err("it is not valid YAML".into()))
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.size
     }
 
-    pub(crate) fn select(&self, chart: &str, wanted: &str) -> Result<Release, Error> {
+    pub fn select(&self, chart: &str, wanted: &str) -> Result<Release, Error> {
         let missing = || Error::NoChart { url: self.url.clone(), chart: chart.to_owned() };
         let releases = self.charts.get(chart).ok_or_else(missing)?;
         let versions: Vec<_> = releases.iter().map(|release| release.version.as_str()).collect();
@@ -60,9 +67,8 @@ pub(crate) fn download(
     }
     let (url, etag) = (redact(url.as_str()), response.header("etag").map(str::to_owned));
     let mut body = Body { inner: response.success()?.limit(MAX_DOWNLOAD_SIZE)?, failure: None };
-    // The parser panics on some broken input, and on a block scalar that the input ends in without a line break.
-    let parsed = catch_unwind(AssertUnwindSafe(|| parse(BufReader::new((&mut body).chain(&b"\n"[..])))));
-    match (body.failure, parsed.unwrap_or_else(|_| Err("it is not valid YAML".into()))) {
+    let parsed = Index::read(&mut body);
+    match (body.failure, parsed) {
         (Some(failure), _) => Err(failure.into()),
         (None, Err(cause)) => Err(Error::BadIndex { url, cause }),
         (None, Ok(index)) => Ok(Arc::new(Index { url, etag, ..index })),

@@ -20,10 +20,10 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 pub use access::{Access, SecretError};
-pub use archive::Unpacked;
+pub use archive::{Unpacked, unpack};
 use cache::Cache;
 pub use error::Error;
-use index::Index;
+pub use index::Index;
 use location::Location;
 pub use location::split_subfolder;
 
@@ -176,5 +176,7 @@ fn select_version<'a>(chart: &str, wanted: &str, versions: &[&'a str]) -> Result
     })
 }
 
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod tests;

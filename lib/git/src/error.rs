@@ -48,6 +48,11 @@ pub enum Error {
     Submodule { path: String, cause: Box<Error> },
     #[error("submodules are nested more than {0} deep")]
     TooDeep(usize),
+    #[error(
+        "the git caches would exceed their limit of {} MiB; raise the controller's --max-git-cache-size",
+        capacity >> 20
+    )]
+    CacheFull { capacity: u64 },
     #[error("cannot write the git cache: {0}")]
     Cache(String),
     #[error("{0}")]

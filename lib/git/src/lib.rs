@@ -16,6 +16,7 @@ mod tree;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -30,6 +31,8 @@ use store::Store;
 pub use tree::{Commit, Entry, Kind, Reader, Snapshot};
 
 const MAX_RECENT_CACHES: usize = 64;
+/// What a fetch may download although the caches are full, so that large repositories do not stop everyday commits.
+const SMALL_FETCH: u64 = 1 << 20;
 
 /// A repository and the way in. Two remotes share a cache only if they are equal, credential included.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -61,6 +64,9 @@ struct Shared {
     http: Http,
     allow_local: bool,
     folder: PathBuf,
+    /// The bytes that all caches may take on disk, and those that they do.
+    capacity: u64,
+    size: Arc<AtomicU64>,
     stores: Mutex<HashMap<Remote, Weak<Store>>>,
     /// The caches of submodules, which no snapshot holds between reads, and when each was last used.
     recent: Mutex<HashMap<Remote, (Arc<Store>, Instant)>>,
@@ -71,12 +77,19 @@ impl Git {
     /// Caches go into the temporary folder. `allow_local` admits `file://` and paths, which let whoever names a
     /// repository read this machine's files.
     pub fn new(http: Http, allow_local: bool) -> Self {
+        Self::with_capacity(http, allow_local, u64::MAX)
+    }
+
+    /// As [`Self::new`], but a fetch that would take all caches together past `capacity` bytes fails.
+    pub fn with_capacity(http: Http, allow_local: bool, capacity: u64) -> Self {
         let folder = std::env::temp_dir();
         store::remove_abandoned(&folder);
         Self(Arc::new(Shared {
             http,
             allow_local,
             folder,
+            capacity,
+            size: Arc::default(),
             stores: Mutex::default(),
             recent: Mutex::default(),
             tokens: Default::default(),
@@ -115,6 +128,15 @@ impl Git {
         }
     }
 
+    /// How much the next fetch may download. Caches that are only kept in case give way once half is used.
+    fn room(&self) -> u64 {
+        let size = || self.0.size.load(Ordering::Relaxed);
+        if size() > self.0.capacity / 2 {
+            self.0.recent.lock().clear();
+        }
+        self.0.capacity.saturating_sub(size()).max(SMALL_FETCH)
+    }
+
     fn admit(&self, remote: &Remote) -> Result<(), Error> {
         if remote.address.is_local() && !self.0.allow_local { Err(Error::LocalRefused) } else { Ok(()) }
     }
@@ -125,7 +147,7 @@ impl Git {
         if let Some(store) = current.filter(|store| !store.is_worn_out() || store.has(target)) {
             return Ok(store);
         }
-        let store = Arc::new(Store::create(&self.0.folder)?);
+        let store = Arc::new(Store::create(&self.0.folder, self.0.size.clone())?);
         stores.retain(|_, store| store.strong_count() > 0);
         stores.insert(remote.clone(), Arc::downgrade(&store));
         Ok(store)

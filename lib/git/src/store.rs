@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use git2::{AutotagOption, FetchOptions, Oid, Repository, RepositoryInitOptions};
@@ -25,6 +27,8 @@ pub(crate) struct Store {
     _lock: File,
     fetching: Mutex<()>,
     wear: Mutex<Wear>,
+    /// The size of all caches, to which this one counts while it exists.
+    total: Arc<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -35,7 +39,7 @@ struct Wear {
 }
 
 impl Store {
-    pub(crate) fn create(parent: &Path) -> Result<Self, Error> {
+    pub(crate) fn create(parent: &Path, total: Arc<AtomicU64>) -> Result<Self, Error> {
         let failed = |error: std::io::Error| Error::Cache(format!("{}: {}", parent.display(), error.kind()));
         let mut builder = tempfile::Builder::new();
         // Private repositories must not be readable by the machine's other users.
@@ -44,7 +48,7 @@ impl Store {
         let lock = File::create(folder.path().join(LOCK)).map_err(failed)?;
         lock.lock().map_err(failed)?;
         Repository::init_opts(folder.path(), RepositoryInitOptions::new().bare(true).external_template(false))?;
-        Ok(Self { folder, _lock: lock, fetching: Mutex::new(()), wear: Mutex::default() })
+        Ok(Self { folder, _lock: lock, fetching: Mutex::new(()), wear: Mutex::default(), total })
     }
 
     pub(crate) fn open(&self) -> Result<Repository, Error> {
@@ -110,8 +114,9 @@ impl Store {
 
     fn download(&self, git: &Git, remote: &Remote, refspecs: &[String], depth: i32) -> Result<(), Error> {
         let repository = self.open()?;
+        let room = git.room();
         let attempt = |depth| {
-            transport::run(git, remote, |url| {
+            transport::run_within(git, remote, room, |url| {
                 let mut options = FetchOptions::new();
                 options.depth(depth).download_tags(AutotagOption::None).update_fetchhead(false);
                 repository.remote_anonymous(url)?.fetch(refspecs, Some(&mut options), None)
@@ -122,14 +127,28 @@ impl Store {
             Err(Error::Git(message)) if message.contains("doesn't support shallow") => attempt(0),
             outcome => outcome,
         };
+        let outcome = outcome.map_err(|error| match error {
+            Error::Transfer(fleet_http::Error::TooLarge { bytes }) if bytes == room => {
+                Error::CacheFull { capacity: git.0.capacity }
+            }
+            error => error,
+        });
         let size = WalkDir::new(self.folder.path()).into_iter().flatten().flat_map(|entry| entry.metadata());
         let mut wear = self.wear.lock();
-        wear.size = size.map(|metadata| metadata.len()).sum();
+        let size = size.map(|metadata| metadata.len()).sum();
+        self.total.fetch_add(size, Ordering::Relaxed);
+        self.total.fetch_sub(std::mem::replace(&mut wear.size, size), Ordering::Relaxed);
         wear.fetches += 1;
         if outcome.is_ok() && (wear.first_size.is_none() || depth == UNSHALLOW) {
             wear.first_size = Some(wear.size);
         }
         outcome
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.wear.get_mut().size, Ordering::Relaxed);
     }
 }
 

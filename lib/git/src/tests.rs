@@ -152,6 +152,31 @@ fn a_fetch_past_the_size_limit_is_refused() {
 }
 
 #[test]
+fn full_caches_refuse_a_large_fetch_but_no_small_one_until_there_is_room() {
+    use sha2::Digest;
+    let large = |seed: u32| {
+        let origin = Origin::new(false);
+        let digests = (seed..seed + 40_000).map(|number| sha2::Sha256::digest(number.to_le_bytes()));
+        origin.commit(
+            "app",
+            "a",
+            &digests
+                .map(|digest| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, digest))
+                .collect::<String>(),
+        );
+        origin
+    };
+    let (first, second, git) = (large(0), large(40_000), Git::with_capacity(Http::default(), false, 2 << 20));
+    let fetch = |origin: &Origin| git.snapshot(&origin.remote(), &Reference::Head);
+    let held = fetch(&first).unwrap();
+    assert_eq!(fetch(&second).err(), Some(Error::CacheFull { capacity: 2 << 20 }));
+    first.commit("app", "b", "small");
+    assert_eq!(read(&fetch(&first).unwrap(), "b"), "small");
+    drop(held);
+    fetch(&second).unwrap();
+}
+
+#[test]
 fn a_cache_is_shared_only_with_equal_access_and_goes_with_its_last_snapshot() {
     let (origin, git) = (Origin::new(false), client());
     origin.commit("app", "a", "1");

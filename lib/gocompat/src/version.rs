@@ -219,6 +219,8 @@ impl Bound {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
     use rstest::rstest;
 
     use super::*;
@@ -267,5 +269,25 @@ mod tests {
     fn only_a_full_version_is_strict() {
         let strict = ["1.2.3-rc.1+a", "v1.2.3", "1.2", "1.02.3"].map(|text| Version::parse_strict(text).is_ok());
         assert_eq!(strict, [true, false, false, false]);
+    }
+
+    const NUMBER: &str = "(0|1|2|18446744073709551615)";
+
+    proptest! {
+        #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn alternatives_match_what_either_does(
+            ranges in prop::array::uniform2(r"(|=|!=|[<>]=?|~|\^) ?v?[012x](\.[012x*]){0,2}(-rc)?( - 2| <2\.1|,|é)?"),
+            numbers in prop::array::uniform3(NUMBER),
+        ) {
+            let version: Version = numbers.join(".").parse().unwrap();
+            let matches = |range: &str| range.parse::<Constraint>().ok().map(|range| range.matches(&version));
+            let either = matches(&ranges[0]).zip(matches(&ranges[1])).map(|(first, second)| first || second);
+            prop_assert_eq!(matches(&ranges.join(" || ")), either);
+            for operator in ["", "=", ">=", "<=", "~", "^"] {
+                prop_assert_eq!(matches(&format!("{operator}{}", version.original())), Some(true));
+            }
+        }
     }
 }

@@ -1,10 +1,40 @@
 //! Tells manifests from other data, and from manifests with a slip in them.
 
-use fleet_gocompat::yaml::Document;
+use fleet_gocompat::yaml::{self, Document};
 use serde_json::Value;
 
 use crate::error::location;
 use crate::{Error, Object};
+
+const MAX_OBJECTS: usize = 20_000;
+const MAX_MEMORY_MIB: usize = 256;
+
+/// The objects of one bundle, gathered within the limits on their number and their memory.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    pub objects: Vec<Object>,
+    weight: usize,
+}
+
+impl Gathered {
+    pub fn add(&mut self, objects: Vec<Object>) -> Result<(), Error> {
+        for object in objects {
+            self.weight += yaml::weight(&object.value);
+            let excess = match self.objects.len() {
+                MAX_OBJECTS => format!("the bundle has more than {MAX_OBJECTS} objects"),
+                _ if self.weight > MAX_MEMORY_MIB << 20 => {
+                    format!("the bundle's objects take more than {MAX_MEMORY_MIB} MiB of memory")
+                }
+                _ => {
+                    self.objects.push(object);
+                    continue;
+                }
+            };
+            return Err(object.error(format!("{excess}; divide it")));
+        }
+        Ok(())
+    }
+}
 
 /// Who wrote a document.
 #[derive(Clone, Copy, PartialEq, Eq)]

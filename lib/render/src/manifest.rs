@@ -2,20 +2,20 @@
 
 use fleet_gocompat::yaml;
 
-use crate::documents::{self, Origin};
+use crate::documents::{self, Gathered, Origin};
 use crate::{Error, Object};
 
 const SOURCE: &str = "# Source: ";
 
 /// Reads a manifest that we, Fleet or Helm wrote.
 pub fn parse(manifest: &str) -> Result<Vec<Object>, Error> {
-    let mut objects = Vec::new();
+    let mut gathered = Gathered::default();
     let mut source = "manifest";
     for part in yaml::split(manifest) {
         source = part.text.lines().take(2).find_map(|line| line.strip_prefix(SOURCE)).unwrap_or(source);
-        objects.extend(parse_from(source, part.text)?);
+        gathered.add(parse_from(source, part.text)?)?;
     }
-    Ok(objects)
+    Ok(gathered.objects)
 }
 
 /// Reads what a program made of `source`.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::documents::Gathered;
 use crate::hook::HOOK;
 use crate::job::Job;
 use crate::{Error, Hook, Object, Rendered, helm, manifest, metadata, order};
@@ -17,7 +18,10 @@ pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output) -> Res
             Some((events, None)) => job.warn(object.error(format!("skipped, as {events:?} names an unknown hook"))),
         }
     }
-    let mut objects = without_repeats(job, objects, |earlier, later| {
+    // Once they are stamped, so that a manifest which is recorded can be read back.
+    let mut gathered = Gathered::default();
+    gathered.add(objects)?;
+    let mut objects = without_repeats(job, gathered.objects, |earlier, later| {
         let (kind, name, place) = (later.kind(), later.name(), &earlier.source);
         job.warn(later.error(format!("{kind} {name} replaces the one from {place}")));
         Ok(())

@@ -1,12 +1,14 @@
 //! `${ }` in Helm values. The values are written as YAML, rendered as one template and read again, as on Fleet, so a
 //! result takes the type that YAML sees in it.
 
+use std::cell::Cell;
+
 use fleet_crds::{BundleDeploymentOptions, HelmOptions};
 use fleet_gocompat::{json, template, yaml};
 use serde_json::{Map, Value, json};
 
 use super::Error;
-use crate::targeting::ClusterFacts;
+use crate::{limits, targeting::ClusterFacts};
 
 /// A value that starts so stands for the cluster's label of the remaining name.
 pub(super) const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
@@ -32,7 +34,7 @@ pub(super) fn apply(options: &mut BundleDeploymentOptions, cluster: &ClusterFact
     };
     let had_values = helm.values.is_some();
     let mut values = helm.values.take().unwrap_or_default();
-    let mut templates = Templates { context: context(cluster), warnings: Vec::new() };
+    let mut templates = Templates { context: context(cluster), ..Templates::default() };
     substitute_labels(&mut values, &templates.context["ClusterLabels"]);
     if !helm.disable_pre_process {
         values = templates.render_values(values)?;
@@ -123,8 +125,14 @@ pub(super) fn texts_of_map<'a>(
     }
 }
 
+/// All templates of one bundle on one cluster share a budget, or many of them would multiply it.
+#[derive(Default)]
 struct Templates {
     context: Value,
+    spent: template::Spent,
+    /// By the runs of single values that explain a result, which must not make it fail.
+    spent_on_explaining: Cell<template::Spent>,
+    results_weight: usize,
     warnings: Vec<String>,
 }
 
@@ -134,20 +142,16 @@ impl Templates {
         if sources.is_empty() {
             return Ok(values);
         }
-        let rendered =
-            template::render(&yaml::to_string(&Value::Object(values)), &self.context).map_err(|failure| {
-                let alone = |source: &str| template::render(source, &self.context).err();
-                let culprit =
-                    sources.iter().find(|(_, source)| alone(source).is_some_and(|own| own.message == failure.message));
-                values_error(
-                    culprit.or_else(|| sources.iter().find(|(_, source)| alone(source).is_some())),
-                    failure.message,
-                )
+        let rendered = template::render_after(&yaml::to_string(&Value::Object(values)), &self.context, &mut self.spent)
+            .map_err(|failure| {
+                let failing: Vec<_> =
+                    sources.iter().filter_map(|each| Some((each, self.alone(&each.1).err()?))).collect();
+                let culprit = failing.iter().find(|(_, own)| own.message == failure.message).or(failing.first());
+                values_error(culprit.map(|(source, _)| *source), failure.message)
             })?;
         let values = yaml::parse(&rendered).map_err(|failure| {
             let breaks_alone = |source: &str| {
-                template::render(&yaml::to_string(&json!({"key": source})), &self.context)
-                    .is_ok_and(|text| yaml::parse(&text).is_err())
+                self.alone(&yaml::to_string(&json!({"key": source}))).is_ok_and(|text| yaml::parse(&text).is_err())
             };
             values_error(sources.iter().find(|(_, source)| breaks_alone(source)), not_yaml(&failure))
         })?;
@@ -156,7 +160,7 @@ impl Templates {
                 .iter()
                 .try_fold(&values, |value, key| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?)));
             if let Some(result @ (Value::Bool(_) | Value::Number(_))) = result
-                && let Ok(text) = template::render(source, &self.context)
+                && let Ok(text) = self.alone(source)
             {
                 self.check_spelling(&format!("helm.values.{}", path.join(".")), &text, result);
             }
@@ -170,12 +174,25 @@ impl Templates {
 
     fn render_entry(&mut self, key: &str, source: &str) -> Result<Value, Error> {
         let error = |message| entry_error(key, message);
-        let text = template::render(source, &self.context).map_err(|failure| error(failure.message))?;
+        let text =
+            template::render_after(source, &self.context, &mut self.spent).map_err(|failure| error(failure.message))?;
         let value = yaml::parse(&text).map_err(|failure| error(not_yaml(&failure)))?;
+        self.results_weight += yaml::weight(&value);
+        if self.results_weight > limits::TEMPLATE_VALUES_BYTES {
+            let mib = limits::TEMPLATE_VALUES_BYTES >> 20;
+            return Err(error(format!("the results of all entries take more than {mib} MiB of memory")));
+        }
         if source.contains(OPENING) && matches!(value, Value::Bool(_) | Value::Number(_)) {
             self.check_spelling(&format!("helm.templateValues.{key}"), &text, &value);
         }
         Ok(value)
+    }
+
+    fn alone(&self, source: &str) -> fleet_gocompat::Result<String> {
+        let mut spent = self.spent_on_explaining.get();
+        let rendered = template::render_after(source, &self.context, &mut spent);
+        self.spent_on_explaining.set(spent);
+        rendered
     }
 
     /// YAML reads the label `0042` as the number 34.

@@ -40,13 +40,25 @@ pub(crate) fn run<T>(
     remote: &Remote,
     operation: impl FnOnce(&str) -> Result<T, git2::Error>,
 ) -> Result<T, Error> {
+    run_within(git, remote, u64::MAX, operation)
+}
+
+/// As [`run`], and fails once it has received more than `bytes`.
+pub(crate) fn run_within<T>(
+    git: &Git,
+    remote: &Remote,
+    bytes: u64,
+    operation: impl FnOnce(&str) -> Result<T, git2::Error>,
+) -> Result<T, Error> {
     REGISTERED.clone()?;
     git.admit(remote)?;
     if let Address::Local(path) = &remote.address {
         git2::Repository::open(path).map_err(|_| Error::NotGit { url: path.clone() })?;
         return Ok(operation(path)?);
     }
-    let state = State { meter: Meter::start(git.0.http.limits()), failure: None, endpoint: None };
+    let mut limits = git.0.http.limits();
+    limits.bytes = limits.bytes.min(bytes);
+    let state = State { meter: Meter::start(limits), failure: None, endpoint: None };
     let session = Session { git: git.clone(), remote: remote.clone(), state: Arc::new(Mutex::new(state)) };
     CURRENT.set(Some(session.clone()));
     let outcome = operation(URL);

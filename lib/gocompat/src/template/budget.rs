@@ -12,7 +12,13 @@ pub(super) const MAX_OUTPUT_MIB: usize = 4;
 /// What a value counts for, besides its text.
 pub(super) const VALUE_BYTES: usize = 32;
 
-#[derive(Default)]
+/// What earlier templates have spent of a budget that they share.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    steps: usize,
+    bytes: usize,
+}
+
 pub(super) struct Budget {
     steps: Cell<usize>,
     bytes: Cell<usize>,
@@ -20,6 +26,14 @@ pub(super) struct Budget {
 }
 
 impl Budget {
+    pub fn after(spent: Spent) -> Self {
+        Self { steps: spent.steps.into(), bytes: spent.bytes.into(), changed: RefCell::default() }
+    }
+
+    pub fn spent(&self) -> Spent {
+        Spent { steps: self.steps.get(), bytes: self.bytes.get() }
+    }
+
     pub fn step(&self) -> Outcome<()> {
         self.steps.set(self.steps.get() + 1);
         if self.steps.get() > MAX_STEPS {

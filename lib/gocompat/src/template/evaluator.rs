@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gotmpl::parse::{BranchNode, Expr, ListNode, Node, Number, PipeNode, SmolStr};
 
-use super::budget::{Budget, MAX_OUTPUT_MIB, VALUE_BYTES};
+use super::budget::{Budget, MAX_OUTPUT_MIB, Spent, VALUE_BYTES};
 use super::syntax::Template;
 use super::value::Value;
 use super::{Outcome, functions};
@@ -13,16 +13,18 @@ use crate::{Error, Result};
 /// Of branches and templates within each other. An `else if` counts as one more level.
 const MAX_NESTING: usize = super::syntax::MAX_ELSE + 200;
 
-pub(super) fn run(template: &Template, context: &serde_json::Value) -> Result<String> {
+pub(super) fn run(template: &Template, context: &serde_json::Value, spent: &mut Spent) -> Result<String> {
     let mut evaluator = Evaluator {
         template,
         variables: Variables::default(),
         output: String::new(),
         nesting: 0,
         line: 1,
-        budget: Budget::default(),
+        budget: Budget::after(*spent),
     };
-    match evaluator.invoke(&template.body, &context.into()) {
+    let outcome = evaluator.invoke(&template.body, &context.into());
+    *spent = evaluator.budget.spent();
+    match outcome {
         Ok(()) => Ok(evaluator.output),
         Err(message) => Err(Error::at(evaluator.line, message)),
     }

@@ -12,6 +12,8 @@ mod syntax;
 mod tests;
 mod value;
 
+pub use budget::Spent;
+
 use crate::{Error, Result};
 
 /// What went wrong, without the place.
@@ -19,10 +21,15 @@ type Outcome<T> = Result<T, String>;
 
 /// Renders a template. A missing key is an error, and every number of the context is a float, as in Fleet.
 pub fn render(source: &str, context: &serde_json::Value) -> Result<String> {
+    render_after(source, context, &mut Spent::default())
+}
+
+/// As [`render`], with what is left of a budget that several templates share.
+pub fn render_after(source: &str, context: &serde_json::Value, spent: &mut Spent) -> Result<String> {
     if !source.contains("${") {
         return Ok(source.to_owned());
     }
-    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context))
+    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context, spent))
 }
 
 /// Finds bad syntax and unknown functions, without running the template.

@@ -104,6 +104,16 @@ proptest! {
     #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
 
     #[test]
+    fn any_syntax_runs_or_is_refused_with_a_line(
+        pieces in prop::collection::vec(prop::sample::select(vec![
+            "${ if .name }", "${ range $i, $p := .values.ports }", "${ with .values }", "${ else }", "${ end }",
+            "${ break }", "${ $p }", "${ . }", "${- ", " -}", "${", "}", "(", ")", "|", "\"", "/*", "é\n", "$x := 1",
+        ]), 0..6),
+    ) {
+        prop_assert!(render(&pieces.concat(), &context()).err().is_none_or(|error| error.line.is_some()));
+    }
+
+    #[test]
     fn no_function_panics(
         name in prop::sample::select(functions::names().collect::<Vec<_>>()),
         arguments in prop::collection::vec(prop::sample::select(vec![

@@ -17,12 +17,48 @@ pub const MAX_DEPTH: usize = 100;
 const NODE_COST: usize = 64;
 const MAPPING_COST: usize = 640;
 
-/// The memory that the copies for anchors and aliases may still take in one stream.
-pub(super) struct Budget(usize);
+/// The memory that the values of one stream may take. Dense YAML takes a hundred times its own size.
+const MAX_MEMORY_MIB: usize = 256;
+
+/// The memory that one stream may still take.
+pub(super) struct Budget {
+    for_copies: usize,
+    for_all: usize,
+}
 
 impl Budget {
     pub(super) fn for_input(bytes: usize) -> Self {
-        Self((32 << 20) + 16 * bytes)
+        Self { for_copies: (32 << 20) + 16 * bytes, for_all: MAX_MEMORY_MIB << 20 }
+    }
+
+    /// Whether a JSON parser, which knows no budget, would stay within it.
+    pub(super) fn admits_json(&self, text: &str) -> bool {
+        let cost = |byte| match byte {
+            b'{' => MAPPING_COST,
+            b'[' | b',' | b':' => NODE_COST,
+            _ => 1,
+        };
+        text.bytes().map(cost).sum::<usize>() <= self.for_all
+    }
+
+    fn spend(&mut self, cost: usize, line: usize) -> Result<()> {
+        self.for_all = self.for_all.saturating_sub(cost);
+        if self.for_all == 0 {
+            return Err(Error::at(line, format!("the YAML takes more than {MAX_MEMORY_MIB} MiB of memory to read")));
+        }
+        Ok(())
+    }
+}
+
+/// Roughly the bytes of memory that a value takes.
+pub fn weight(value: &Value) -> usize {
+    match value {
+        Value::String(text) => NODE_COST + text.len(),
+        Value::Array(items) => NODE_COST + items.iter().map(weight).sum::<usize>(),
+        Value::Object(entries) => {
+            MAPPING_COST + entries.iter().map(|(key, entry)| key.len() + weight(entry)).sum::<usize>()
+        }
+        _ => NODE_COST,
     }
 }
 
@@ -67,8 +103,9 @@ impl Node {
     }
 
     fn copy(&self, line: usize, budget: &mut Budget) -> Result<Self> {
-        let left = budget.0.checked_sub(self.cost);
-        budget.0 = left.ok_or_else(|| Error::at(line, "anchors and aliases expand to too much data"))?;
+        let left = budget.for_copies.checked_sub(self.cost);
+        budget.for_copies = left.ok_or_else(|| Error::at(line, "anchors and aliases expand to too much data"))?;
+        budget.spend(self.cost, line)?;
         Ok(Self { depth: self.depth, ..Self::new(self.value.clone(), line, self.cost) })
     }
 }
@@ -205,6 +242,15 @@ impl<'a> Loader<'a> {
     fn next(&mut self) -> Result<Event> {
         let event = self.parser.parse().map_err(|error| self.explain(&error))?;
         self.line = self.line_of(event.start_mark);
+        // Each value has its entry in the outline too.
+        let cost = match &event.data {
+            EventData::Scalar { value, .. } => 2 * NODE_COST + value.len(),
+            EventData::MappingStart { .. } => MAPPING_COST + 4 * NODE_COST,
+            EventData::SequenceStart { .. } => 6 * NODE_COST,
+            EventData::Alias { .. } | EventData::DocumentStart { .. } => 2 * NODE_COST,
+            _ => 0,
+        };
+        self.budget.spend(cost, self.line)?;
         Ok(event)
     }
 
@@ -241,4 +287,18 @@ fn merge(entries: &mut Map<String, Value>, source: Value) -> Option<()> {
         entries.extend(source);
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dense_input_is_refused_at_the_budget() {
+        let text = format!("[{}]\n", "{a: 1},".repeat(100));
+        let budget = |for_all| Budget { for_all, ..Budget::for_input(text.len()) };
+        let read = |for_all| load(Part { text: &text, first_line: 1 }, Booleans::Words, &mut budget(for_all));
+        assert!(read(200_000).is_ok() && budget(200_000).admits_json(&text));
+        assert!(read(50_000).unwrap_err().message.contains("of memory") && !budget(50_000).admits_json(&text));
+    }
 }

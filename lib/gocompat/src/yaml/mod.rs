@@ -7,7 +7,7 @@ mod stream;
 mod tests;
 mod writer;
 
-pub use loader::MAX_DEPTH;
+pub use loader::{MAX_DEPTH, weight};
 pub(crate) use scalar::integer;
 use serde_json::Value;
 pub use stream::{Part, split};

@@ -75,7 +75,7 @@ fn refuse_leftovers_of_git(text: &str) -> Result<()> {
 /// JSON that is not YAML: several values in a row, or a surrogate pair in a string.
 fn concatenated_json(part: Part<'_>, budget: &mut Budget) -> Option<Vec<Document>> {
     let text = part.text.strip_prefix("---").unwrap_or(part.text);
-    if !text.trim_start().starts_with(['{', '[']) {
+    if !text.trim_start().starts_with(['{', '[']) || !budget.admits_json(text) {
         return None;
     }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();

@@ -1,5 +1,6 @@
 //! Renders a chart with the real Helm, which never sees the cluster's release records.
 
+mod schema;
 mod values;
 mod workspace;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 pub(crate) use workspace::Workspace;
 use workspace::{CHART, CRD_LISTER, HISTORY, KUBECONFIG};
 
-use crate::documents::{self, Origin};
+use crate::documents::{self, Gathered, Origin};
 use crate::job::Job;
 use crate::process::{LIMITS, Run};
 use crate::{Error, Hook, Object, Request, manifest};
@@ -125,13 +126,13 @@ fn read_release(job: &Job, printed: &[u8], workspace: Workspace) -> Result<Outpu
 
 /// Reads the comments `# crd BASE64-OF-PATH BASE64-OF-FILE` that our template printed.
 fn listed_crds(job: &Job, listing: &str) -> Result<Vec<Object>, Error> {
-    let mut crds = Vec::new();
+    let mut crds = Gathered::default();
     for (path, content) in listing.lines().filter_map(|line| line.strip_prefix("# crd ")?.split_once(' ')) {
         let decode = |text: &str| BASE64_STANDARD.decode(text).map_err(|_| Error::new("helm garbled a file of crds/"));
         let path = String::from_utf8_lossy(&decode(path)?).into_owned();
         for document in job.documents(&path, &decode(content)?)? {
-            crds.extend(documents::objects(&path, Origin::File, document)?);
+            crds.add(documents::objects(&path, Origin::File, document)?)?;
         }
     }
-    Ok(crds)
+    Ok(crds.objects)
 }

@@ -3,6 +3,7 @@
 use fleet_gocompat::yaml;
 use serde_json::{Value, json};
 
+use super::schema::Schemas;
 use super::{generated_metadata, values};
 use crate::job::Job;
 use crate::tree::{Scratch, Tree, has_extension};
@@ -23,13 +24,14 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub fn for_chart(job: &Job, tree: &Tree<'_>, folder: &str) -> Result<Self, Error> {
         let workspace = Self::new(job)?;
+        let validates = !job.request.options.helm.as_ref().is_some_and(|helm| helm.skip_schema_validation);
+        let mut schemas = validates.then(Schemas::new);
         // Fleet loads a chart as an archive, to which .helmignore does not apply.
         for (path, file) in tree.below(folder).filter(|(path, _)| *path != ".helmignore") {
-            if is_read_as_text(path) {
-                workspace.add(path, job.text(file.name, file.bytes)?)?;
-            } else {
-                workspace.add(path, file.bytes)?;
-            }
+            let text = is_read_as_text(path).then(|| job.text(file.name, file.bytes)).transpose()?;
+            let bytes = text.as_ref().map_or(file.bytes, String::as_bytes);
+            schemas.iter_mut().try_for_each(|schemas| schemas.check(file.name, path, bytes))?;
+            workspace.add(path, bytes)?;
         }
         workspace.add(CRD_LISTER, include_str!("crds.tpl"))?;
         Ok(workspace)

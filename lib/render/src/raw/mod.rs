@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use crate::documents::{self, Origin};
+use crate::documents::{self, Gathered, Origin};
 use crate::job::Job;
 use crate::tree::{Tree, has_extension};
 use crate::{Error, Object, release};
@@ -48,7 +48,7 @@ pub(crate) fn may_be_template(name: &str) -> bool {
 }
 
 pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, Error> {
-    let mut objects = Vec::new();
+    let mut gathered = Gathered::default();
     for (_, file) in files.iter().filter(|(path, _)| !is_template(path)) {
         let origin = if file.is_patched { Origin::Program } else { Origin::File };
         let is_wanted = |value: &Value| !documents::is_other_data(value) || is_bare_list(value);
@@ -63,10 +63,10 @@ pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, E
                 let message = format!("{:?} replaces the same key on line {}", repeated.key, repeated.first_line);
                 job.warn(Error::at(file.name, repeated.line, message));
             }
-            objects.extend(found);
+            gathered.add(found)?;
         }
     }
-    release::without_repeats(job, objects, |earlier, later| {
+    release::without_repeats(job, gathered.objects, |earlier, later| {
         let (kind, name, place) = (later.kind(), later.name(), &earlier.source);
         Err(later.error(format!("{kind} {name} is defined differently in {place}; keep one of the two")))
     })

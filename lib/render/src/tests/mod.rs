@@ -3,6 +3,7 @@
 mod helm;
 mod kustomize;
 mod overlays;
+mod properties;
 mod raw;
 mod sops;
 

@@ -1,6 +1,8 @@
 use std::process::Command;
 
 use fleet_sandbox::programs::{AGE_KEYGEN, SOPS};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rstest::rstest;
 use serde_json::json;
 
@@ -141,6 +143,29 @@ async fn an_edit_without_sops_is_refused(#[case] before: &str, #[case] after: &s
     let key = Key::new();
     let edited = key.encrypt("a.yaml", &config_map("a", "x"), ONLY_DATA).replacen(before, after, 1);
     assert_says(refusal(key.request("", &[("a.yaml", &edited)])).await, "integrity check failed");
+}
+
+#[test]
+fn a_changed_character_anywhere_gives_the_same_object_or_an_error_without_the_secret() {
+    let key = Key::new();
+    let encrypted = key.encrypt("a.yaml", &config_map("a", "correct horse"), ONLY_DATA);
+    let request = key.request("", &[]);
+    let config = Config { cases: 200, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&(0..encrypted.len(), "[A-Za-z0-9+/=,]?"), |(place, letter)| {
+        let mut edited = encrypted.clone();
+        edited.replace_range(place..=place, &letter);
+        let is_sealed = crate::sops::sealed_documents(&edited).is_some();
+        let files = [("a.yaml".into(), edited.into_bytes())].into();
+        match super::properties::block_on(render(Request { files, ..request.clone() })) {
+            Ok(rendered) if is_sealed && !rendered.objects.is_empty() => {
+                prop_assert_eq!(summary(&rendered.objects), "a=correct horse");
+            }
+            Ok(rendered) => prop_assert!(!rendered.manifest.contains("horse")),
+            Err(error) => prop_assert!(!error.to_string().contains("horse")),
+        }
+        Ok(())
+    });
+    outcome.unwrap();
 }
 
 #[tokio::test]
