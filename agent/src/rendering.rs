@@ -1,7 +1,7 @@
 //! Fetches a deployment's files and values from the hub, and has them rendered.
 
 use fleet_charts::{Access, Charts, Reference};
-use fleet_crds::{BundleDeployment, BundleResource, HelmOpOptions, Values, names};
+use fleet_crds::{BundleDeployment, DecodeError, HelmOpOptions, Values, names};
 use fleet_render::{Files, Rendered, Request};
 use k8s_openapi::api::core::v1::Secret;
 
@@ -77,17 +77,22 @@ async fn fetch_and_render(
 }
 
 async fn read_content(pass: &Pass<'_>, content_id: &str) -> Result<Files> {
-    let content = pass.agent.hub.content(content_id).await?;
-    let content = content.ok_or_else(|| Halt::failed(Topic::Hub, format!("the hub has no Content {content_id}")))?;
-    let decode = || -> std::result::Result<Files, fleet_crds::DecodeError> {
-        let name = |index, file: &BundleResource| match file.name.as_str() {
-            "" => format!("manifests/file{index:03}.yaml"),
-            name => name.to_owned(),
-        };
-        let files = content.resources()?.into_iter().enumerate();
-        files.map(|(index, file)| Ok((name(index, &file), file.bytes()?.into_owned()))).collect()
+    let fetch = async |name: &str| {
+        let content = pass.agent.hub.content(name).await?;
+        content.ok_or_else(|| Halt::failed(Topic::Hub, format!("the hub has no Content {name}")))
     };
-    decode().map_err(|error| Halt::failed(Topic::Render, error.to_string()))
+    let damaged = |error: DecodeError| Halt::failed(Topic::Render, error.to_string());
+    let mut content = fetch(content_id).await?;
+    for name in std::mem::take(&mut content.parts) {
+        let part = fetch(&name).await?;
+        // The whole is checked too, but this names the object to delete.
+        if names::content_part(content_id, &part.content.0) != name {
+            return Err(damaged(DecodeError::Damaged { name, cause: "its data does not match its digest".into() }));
+        }
+        content.join(&part).map_err(damaged)?;
+    }
+    let files = tokio::task::spawn_blocking(move || content.files()).await;
+    files.map_err(|error| Halt::interrupted(Topic::Render, error.to_string()))?.map_err(damaged)
 }
 
 /// The hub writes a deployment and its values one after the other; the digest tells whether they belong together.

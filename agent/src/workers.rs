@@ -61,6 +61,7 @@ pub async fn run(process: &Process, connection: &HubConnection, scope: &str) {
         _ = workers.passes.run(PASS_WORKERS, |name| workers.clone().pass(name)) => {}
         _ = workers.reports.run(REPORT_WORKERS, |name| workers.clone().report(name)) => {}
         _ = async { tokio::join!(workers.wake_the_unblocked(), workers.visit_known_releases()) } => {}
+        () = workers.agent.releases.collect_unused_parts() => {}
         () = workers.agent.signals.restart.notified() => {}
         () = fleets_hub::until_replaced(&workers.agent) => {}
     }

@@ -18,6 +18,7 @@ pub struct Standing {
     /// What it lacks, in words.
     pub skew: Option<Arc<str>>,
     pub lacks_health_rules: bool,
+    pub lacks_split_content: bool,
 }
 
 impl Standing {
@@ -31,6 +32,7 @@ impl Standing {
             silent_since: agent.last_seen.as_ref().filter(|_| status.is_offline()).map(|time| time.0),
             skew: skew(agent).filter(|_| !lacking.is_empty()).map(Arc::from),
             lacks_health_rules: lacking.contains(&capability::HEALTH_RULES),
+            lacks_split_content: lacking.contains(&capability::SPLIT_CONTENT),
         }
     }
 }

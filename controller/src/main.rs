@@ -90,9 +90,9 @@ async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoi
     metrics.publish(hub.clone(), deployer.deployments.clone());
     parts.spawn(fleets_agents::run(hub.clone(), deployer.deployments.clone(), deployer.orders.clone()));
     parts.spawn(roll_up.run());
+    parts.spawn(sources::run(hub.clone(), deployer.contents.clone(), arguments.sources));
     parts.spawn(deployer.run());
     parts.spawn(schedules.run());
-    parts.spawn(sources::run(hub.clone(), arguments.sources));
     parts.spawn(image_scans::run(hub.clone()));
 
     if hub.is_default_shard() {

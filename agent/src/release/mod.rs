@@ -1,6 +1,8 @@
 //! Helm releases: the inventory of what each bundle has put into the cluster, and the journal of work under way.
 
 mod history;
+mod part_store;
+mod parts;
 mod progress;
 mod record;
 mod store;
@@ -21,6 +23,11 @@ pub struct ReleaseKey {
 impl ReleaseKey {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// The labels of its records.
+    fn selector(&self) -> String {
+        format!("owner=helm,name={}", self.name)
     }
 }
 

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::{Progress, ReleaseKey};
 use crate::object::{self, ObjectRef};
 
-/// Keys of the chart's annotations, which Helm carries along when it rewrites a record. All but the last are Fleet's.
+/// Keys of the chart's annotations, which Helm carries along when it rewrites a record. The last two are ours.
 pub mod annotations {
     pub const BUNDLE: &str = "fleet.cattle.io/bundle-id";
     pub const AGENT_NAMESPACE: &str = "fleet.cattle.io/agent-namespace";
@@ -23,10 +23,13 @@ pub mod annotations {
     pub const KEEP_RESOURCES: &str = "fleet.cattle.io/keep-resources";
     pub const COMMIT: &str = "fleet.cattle.io/commit";
     pub const PROGRESS: &str = "fleet.cattle.io/progress";
+    pub const PARTS: &str = "fleet.cattle.io/parts";
 }
 
 /// A Secret is at most 1 MiB, but a forged one could inflate a thousandfold.
-const DECODED_LIMIT: u64 = 128 << 20;
+pub(super) const DECODED_LIMIT: u64 = 128 << 20;
+/// What a Secret holds once Helm has put it in base64.
+const PACKED_LIMIT: usize = (1 << 20) / 4 * 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -189,13 +192,14 @@ impl Release {
         Ok(release)
     }
 
-    pub fn encode(&mut self, now: Timestamp) -> Result<Value> {
+    /// `None` if it does not fit in a Secret.
+    pub fn encode(&mut self, now: Timestamp) -> Result<Option<Value>> {
         if self.progress != Progress::default() {
             self.annotate(annotations::PROGRESS, &serde_json::to_string(&self.progress)?);
         }
-        let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-        packed.write_all(&serde_json::to_vec(self)?)?;
-        let data = BASE64_STANDARD.encode(BASE64_STANDARD.encode(packed.finish()?));
+        let json = Some(serde_json::to_vec(self)?).filter(|json| json.len() as u64 <= DECODED_LIMIT);
+        let Some(packed) = json.map_or(Ok(None), |json| compress(&json, PACKED_LIMIT))? else { return Ok(None) };
+        let data = BASE64_STANDARD.encode(BASE64_STANDARD.encode(packed));
 
         let (mut metadata, stamp) = match &self.stored {
             Some(stored) => (stored.metadata.clone(), "modifiedAt"),
@@ -215,14 +219,26 @@ impl Release {
         for key in [annotations::BUNDLE, annotations::AGENT_NAMESPACE] {
             object::set(&mut metadata, &["annotations", key], self.annotation(key));
         }
-        Ok(json!({
+        Ok(Some(json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "type": "helm.sh/release.v1",
             "metadata": metadata,
             "data": {"release": data},
-        }))
+        })))
     }
+}
+
+/// Gives up as soon as the result exceeds `limit`.
+pub(super) fn compress(bytes: &[u8], limit: usize) -> Result<Option<Vec<u8>>> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    for chunk in bytes.chunks(64 << 10) {
+        packed.write_all(chunk)?;
+        if packed.get_ref().len() > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(packed.finish()?).filter(|packed| packed.len() <= limit))
 }
 
 fn decode(data: &str) -> Result<Release> {
@@ -255,7 +271,7 @@ mod tests {
 
         release.set_state(State::Superseded, "Upgrade complete");
         assert!(release.is_unsaved());
-        let secret = release.encode(Timestamp::UNIX_EPOCH).unwrap();
+        let secret = release.encode(Timestamp::UNIX_EPOCH).unwrap().unwrap();
         assert_eq!(object::label(&secret, "status"), Some("superseded"));
         assert_eq!(object::label(&secret, "team"), Some("web"));
         let again = Release::from_secret(&secret).unwrap();
@@ -266,7 +282,7 @@ mod tests {
     fn progress_survives_storage() {
         let progress = Progress { deployment_id: "s-1:2".into(), applied: true, ..Progress::default() };
         let mut release = Release { name: "shop".into(), version: 1, progress: progress.clone(), ..Release::default() };
-        let secret = release.encode(Timestamp::UNIX_EPOCH).unwrap();
+        let secret = release.encode(Timestamp::UNIX_EPOCH).unwrap().unwrap();
         assert_eq!(object::text(&secret, "/metadata/name"), "sh.helm.release.v1.shop.v1");
         assert_eq!(Release::from_secret(&secret).unwrap().progress, progress);
     }

@@ -1,7 +1,9 @@
 //! Reads and writes release Secrets, and knows from a watch of their metadata which releases exist.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
+use anyhow::Context;
 use fleet_crds::Key;
 use fleet_runtime::Cache;
 use jiff::Timestamp;
@@ -12,19 +14,20 @@ use kube::runtime::watcher;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::part_store::PartStore;
+use super::parts::Parts;
 use super::{History, Release, ReleaseKey, annotations};
 use crate::api::{self, Api, Dependents};
 use crate::halt::{Halt, Result, Topic};
 use crate::object::{ObjectRef, text};
 
 const SELECTOR: &str = "owner=helm";
-/// What a Secret may hold, after the second round of base64 that JSON adds.
-const ENCODED_LIMIT: usize = (1 << 20) / 3 * 4;
 
 pub struct Store {
     /// The agent's own access.
     api: Api,
     agent_namespace: String,
+    parts: Arc<PartStore>,
     index: Cache<PartialObjectMeta<Secret>, Revision>,
     /// The owners of records that do not name one in their metadata, by the Secret's UID.
     decoded_owners: Mutex<HashMap<String, Owner>>,
@@ -50,8 +53,20 @@ impl Store {
     pub async fn open(client: &kube::Client, api: Api, agent_namespace: &str) -> Self {
         let index = Cache::start_with_view(client, None, watcher::Config::default().labels(SELECTOR), Revision::of);
         index.ready().await;
+        let parts = Arc::new(PartStore::new(client.clone(), api.clone(), agent_namespace));
+        let orphaned = parts.clone();
+        index.subscribe(move |change| {
+            if change.new.is_none() {
+                orphaned.sweep_due.notify_one();
+            }
+        });
         let agent_namespace = agent_namespace.to_owned();
-        Self { api, agent_namespace, index, decoded_owners: Mutex::default(), decoding: Default::default() }
+        Self { api, agent_namespace, parts, index, decoded_owners: Mutex::default(), decoding: Default::default() }
+    }
+
+    /// Runs until it is dropped.
+    pub async fn collect_unused_parts(&self) {
+        self.parts.sweep().await;
     }
 
     /// Calls `lost` with the bundle of each record that is deleted.
@@ -91,7 +106,7 @@ impl Store {
         if !self.exists(key) {
             return Ok(History::default());
         }
-        let secrets = api.list("v1", "Secret", &key.namespace, &format!("{SELECTOR},name={}", key.name)).await;
+        let secrets = api.list("v1", "Secret", &key.namespace, &key.selector()).await;
         let secrets =
             secrets.map_err(|error| Halt::request(Topic::Release, format_args!("read the release {key}"), &error))?;
         let decode = |secret: &Value| {
@@ -102,7 +117,18 @@ impl Store {
         };
         let mut revisions = secrets.iter().map(decode).collect::<Result<Vec<_>>>()?;
         revisions.sort_by_key(|release| release.version);
-        Ok(History(revisions))
+        let mut history = History(revisions);
+        // The last but one tells what has been pruned. Older ones stay heads, and are saved as such.
+        let needed = history.possibly_live().len().max(1);
+        let newest_first = history.0.iter_mut().rev().take(needed.max(2)).enumerate();
+        for (age, head) in newest_first.filter(|(_, release)| release.is_only_a_head()) {
+            match self.parts.read(api, head).await {
+                Ok(bulk) => head.restore_bulk(bulk),
+                Err(halt) if age < needed => return Err(halt),
+                Err(_) => {}
+            }
+        }
+        Ok(history)
     }
 
     /// Writes the revision if it has changed. This fails if anyone else has written it since it was read.
@@ -117,11 +143,20 @@ impl Store {
         if !release.is_unsaved() {
             return Ok(true);
         }
-        let secret = encode_within_limit(release)?;
-        let written = if release.stored.is_some() { api.replace(&secret).await } else { api.create(&secret).await };
-        match written {
+        let encoded = tokio::task::block_in_place(|| encode(release));
+        let (secret, parts) = encoded.map_err(|error| Halt::failed(Topic::Release, error.to_string()))?;
+        let stored_parts = parts.as_ref().map(|(parts, _)| parts.clone());
+        let written = async {
+            let _uncollected = match parts {
+                Some((parts, data)) => Some(self.parts.write(api, &release.key(), &parts, data).await?),
+                None => None,
+            };
+            if release.stored.is_some() { api.replace(&secret).await } else { api.create(&secret).await }
+        };
+        match written.await {
             Ok(written) => {
                 release.mark_stored(&written);
+                stored_parts.iter().for_each(|parts| release.set_parts(Some(parts)));
                 if let Ok(metadata) = serde_json::from_value(json!({"metadata": written["metadata"]})) {
                     self.index.remember(metadata);
                 }
@@ -143,6 +178,9 @@ impl Store {
         deleted.map_err(|error| Halt::request(Topic::Release, format_args!("delete {}", release.secret()), &error))?;
         self.index
             .forget(&Key::new(&release.namespace, text(&secret, "/metadata/name")), text(&secret, "/metadata/uid"));
+        if let Some(parts) = release.parts() {
+            self.parts.discard(&release.key(), &parts).await;
+        }
         Ok(())
     }
 
@@ -180,21 +218,40 @@ impl Revision {
     }
 }
 
-/// The chart's own files are only a keepsake, so they give way when a record is too large.
-fn encode_within_limit(release: &mut Release) -> Result<Value> {
-    for dispensable in [&[][..], &["files", "templates", "schema"]] {
-        if let Some(chart) = release.chart.as_object_mut() {
-            chart.retain(|key, _| !dispensable.contains(&key.as_str()));
-        }
-        let secret =
-            release.encode(Timestamp::now()).map_err(|error| Halt::failed(Topic::Release, error.to_string()))?;
-        if text(&secret, "/data/release").len() <= ENCODED_LIMIT {
-            return Ok(secret);
+/// Parts, with the data of those that are still to be written.
+type NewParts = (Parts, Vec<Vec<u8>>);
+
+/// The record's Secret, which is only a head if parts come with it.
+fn encode(release: &mut Release) -> anyhow::Result<(Value, Option<NewParts>)> {
+    let now = Timestamp::now();
+    let head = |release: &mut Release| {
+        release.encode(now)?.context("the release is too large: its Chart.yaml and hook names alone fill a Secret")
+    };
+    if release.is_only_a_head() {
+        return Ok((head(release)?, None));
+    }
+    let stored_parts = release.parts().filter(|_| release.stored.is_some());
+    if stored_parts.is_none() {
+        release.set_parts(None);
+        // The chart's own files are only a keepsake, so they give way first.
+        for dispensable in [&[][..], &["files", "templates", "schema"]] {
+            if let Some(chart) = release.chart.as_object_mut() {
+                chart.retain(|key, _| !dispensable.contains(&key.as_str()));
+            }
+            if let Some(secret) = release.encode(now)? {
+                return Ok((secret, None));
+            }
         }
     }
-    let message =
-        "the release is too large: compressed, its manifests must fit in one Secret of 1 MiB; split the bundle";
-    Err(Halt::failed(Topic::Release, message))
+    let bulk = release.take_bulk();
+    let encoded = Parts::of(&bulk, stored_parts.clone()).and_then(|(parts, data)| {
+        release.set_parts(Some(&parts));
+        Ok((head(release)?, Some((parts, data))))
+    });
+    // Only a write that succeeds changes what is stored.
+    release.set_parts(stored_parts.as_ref());
+    release.restore_bulk(bulk);
+    encoded
 }
 
 fn lacks_namespace(error: &api::Error) -> bool {

@@ -1,22 +1,27 @@
-//! Keeps each Content in existence exactly while deployments refer to it.
+//! Keeps each Content in existence exactly while deployments, or Bundles too large for their files, refer to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fleet_crds::{BundleDeployment, BundleResource, Content, Key, names};
-use fleet_runtime::{Cache, Queue};
+use fleet_bundle::content::Split;
+use fleet_crds::{Bundle, BundleDeployment, BundleResource, Content, Key, labels, names};
+use fleet_runtime::{Cache, Change, Queue};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::hub::Hub;
+
 /// Counts change in bursts, and are only informative.
 const COUNT_DELAY: Duration = Duration::from_secs(3);
 /// A Content is created before its first deployment, perhaps by another shard.
 const UNUSED_FOR: Duration = Duration::from_secs(20);
+/// Parts without a head are left by a crash if no further one has come for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Contents {
     api: Api<Content>,
@@ -29,6 +34,10 @@ pub struct Contents {
 pub struct Stored {
     uid: String,
     reference_count: i64,
+    parts: Vec<String>,
+    /// Of a part: the name of its head.
+    whole: Option<String>,
+    seen: Instant,
 }
 
 enum Use {
@@ -41,23 +50,63 @@ impl Contents {
         let view = |content: Content| Stored {
             uid: content.uid().unwrap_or_default(),
             reference_count: content.status.reference_count,
+            whole: names::whole_of(&content.name_any()).map(str::to_owned),
+            parts: content.parts,
+            seen: Instant::now(),
         };
         let cache = Cache::start_with_view(client, None, watcher::Config::default().page_size(20), view);
         Arc::new(Self { api: Api::all(client.clone()), cache, uses: Mutex::default(), queue: Queue::new("content") })
     }
 
     pub async fn ensure(&self, name: &str, resources: &[BundleResource]) -> kube::Result<()> {
-        if let Some(Use::NoneSince(since)) = self.uses.lock().get_mut(name) {
-            *since = Instant::now();
-        }
-        if self.cache.get(&Key::new("", name)).is_some() {
+        self.spare(name);
+        if self.get(name).is_some() {
             return Ok(());
         }
         let content = tokio::task::block_in_place(|| fleet_bundle::content::encode(resources));
-        match self.api.create(&PostParams::default(), &content).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-            outcome => outcome.map(|created| self.cache.remember(created)),
+        // The resources of a split Bundle are only a reference. Its source writes that Content.
+        if content.name_any() == name { self.create(&content).await.map(drop) } else { Ok(()) }
+    }
+
+    pub async fn ensure_split(&self, Split { parts, head }: &Split) -> kube::Result<()> {
+        let name = head.name_any();
+        self.spare(&name);
+        if self.is_complete(&name) {
+            return Ok(());
         }
+        for part in parts {
+            if self.get(&part.name_any()).is_none() {
+                self.create(part).await?;
+            }
+        }
+        if !self.create(head).await? {
+            // The head that is there may list parts that were compressed differently, and are lost.
+            let patch = Patch::Merge(json!({"parts": head.parts, "content": null}));
+            self.cache.remember(self.api.patch(&name, &PatchParams::default(), &patch).await?);
+        }
+        Ok(())
+    }
+
+    pub fn is_complete(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|head| head.parts.iter().all(|part| self.get(part).is_some()))
+    }
+
+    /// Whether its files are stored, in it or beside it.
+    pub fn has_files_of(&self, bundle: &Bundle) -> bool {
+        referred_to(bundle).is_none_or(|name| self.is_complete(&name))
+    }
+
+    /// Calls `changed` with each split Bundle of which the Content, or a part of it, has come or gone.
+    pub fn follow_split(&self, bundles: Cache<Bundle>, changed: impl Fn(&Bundle) + Send + Sync + 'static) {
+        self.cache.subscribe(move |change| {
+            let [old, new] = [&change.old, &change.new].map(|stored| stored.as_ref().map(|stored| &stored.parts));
+            let is_head = old.iter().chain(&new).any(|parts| !parts.is_empty());
+            let whole = names::whole_of(&change.key.name).or(is_head.then_some(&change.key.name));
+            if whole.is_some() && old != new {
+                let all = bundles.list();
+                all.iter().filter(|bundle| referred_to(bundle).as_deref() == whole).for_each(|bundle| changed(bundle));
+            }
+        });
     }
 
     pub fn is_used(&self, name: &str) -> bool {
@@ -71,27 +120,50 @@ impl Contents {
                 deployment.into_iter().flat_map(|each| [&each.spec.deployment_id, &each.spec.staged_deployment_id]);
             ids.map(|id| names::content_of(id)).filter(|name| !name.is_empty()).collect::<BTreeSet<_>>()
         });
-        for name in old.symmetric_difference(&new) {
-            let mut uses = self.uses.lock();
-            let before = if let Some(Use::By(count)) = uses.get(*name) { *count } else { 0 };
-            match before + if new.contains(name) { 1 } else { -1 } {
-                0 => uses.remove(*name),
-                count => uses.insert((*name).into(), Use::By(count)),
-            };
-            self.queue.add_after((*name).into(), COUNT_DELAY);
-        }
+        old.symmetric_difference(&new).for_each(|name| self.count(name, if new.contains(name) { 1 } else { -1 }));
     }
 
-    /// Only for an instance that has counted every deployment of every shard.
-    pub async fn collect(self: Arc<Self>) -> Result<()> {
+    /// Only for the default instance, which has counted every deployment of every shard.
+    pub async fn collect(self: Arc<Self>, hub: &Hub) -> Result<()> {
+        let of_other_shards = watcher::Config::default().labels(labels::SHARD).page_size(50);
+        let others = Cache::start_with_view(&hub.client, None, of_other_shards, |bundle: Bundle| referred_to(&bundle));
+        others.ready().await;
+        others.subscribe(self.counter(Option::clone));
+        hub.bundles.subscribe(self.counter(referred_to));
         let queue = self.queue.clone();
-        self.cache.subscribe(move |change| queue.add_after(change.key.name.to_string(), COUNT_DELAY));
+        self.cache.subscribe(move |change| {
+            let parts = change.old.iter().flat_map(|old| &old.parts).cloned();
+            parts.chain([change.key.name.to_string()]).for_each(|name| queue.add_after(name, COUNT_DELAY));
+        });
         self.queue.run(2, |name| self.clone().reconcile(name)).await
     }
 
+    fn counter<V>(self: &Arc<Self>, reference: fn(&V) -> Option<String>) -> impl Fn(&Change<V>) + use<V> {
+        let this = self.clone();
+        move |change| {
+            let [old, new] = [&change.old, &change.new].map(|bundle| bundle.as_deref().and_then(reference));
+            if old != new {
+                old.iter().for_each(|name| this.count(name, -1));
+                new.iter().for_each(|name| this.count(name, 1));
+            }
+        }
+    }
+
+    fn count(&self, name: &str, difference: i64) {
+        let mut uses = self.uses.lock();
+        let before = if let Some(Use::By(count)) = uses.get(name) { *count } else { 0 };
+        match before + difference {
+            0 => uses.remove(name),
+            count => uses.insert(name.into(), Use::By(count)),
+        };
+        self.queue.add_after(name.into(), COUNT_DELAY);
+    }
+
     async fn reconcile(self: Arc<Self>, name: String) -> Result<Option<Duration>> {
-        let key = Key::new("", &name);
-        let Some(stored) = self.cache.get(&key) else {
+        if let Some(whole) = names::whole_of(&name) {
+            return self.collect_part(&name, whole).await;
+        }
+        let Some(stored) = self.get(&name) else {
             let mut uses = self.uses.lock();
             if let Some(Use::NoneSince(_)) = uses.get(&name) {
                 uses.remove(&name);
@@ -106,10 +178,7 @@ impl Contents {
             Use::By(count) => *count,
         };
         if count == 0 {
-            let preconditions = Preconditions { uid: Some(stored.uid.clone()), resource_version: None };
-            let deleted = self.api.delete(&name, &DeleteParams::default().preconditions(preconditions)).await;
-            super::writes::unless_gone(deleted).context("failed to delete it")?;
-            self.cache.forget(&key, &stored.uid);
+            self.delete(&name, &stored).await?;
         } else if count != stored.reference_count {
             let patch = Patch::Merge(json!({"status": {"referenceCount": count}}));
             self.cache.remember(
@@ -121,4 +190,48 @@ impl Contents {
         }
         Ok(None)
     }
+
+    /// A part lives while its head lists it, or while the head may still be on its way.
+    async fn collect_part(&self, name: &str, whole: &str) -> Result<Option<Duration>> {
+        let is_listed = self.get(whole).is_some_and(|head| head.parts.iter().any(|part| part == name));
+        let Some(stored) = self.get(name).filter(|_| !is_listed) else { return Ok(None) };
+        let family = self.cache.list().into_iter().filter(|other| other.whole.as_deref() == Some(whole));
+        let quiet = family.map(|part| part.seen.elapsed()).min().unwrap_or_default();
+        if quiet < ABANDONED_AFTER {
+            return Ok(Some(ABANDONED_AFTER - quiet));
+        }
+        self.delete(name, &stored).await.map(|()| None)
+    }
+
+    /// It is about to be used, so its time without a use begins again.
+    fn spare(&self, name: &str) {
+        if let Some(Use::NoneSince(since)) = self.uses.lock().get_mut(name) {
+            *since = Instant::now();
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<Arc<Stored>> {
+        self.cache.get(&Key::new("", name))
+    }
+
+    /// False if it exists already.
+    async fn create(&self, content: &Content) -> kube::Result<bool> {
+        match self.api.create(&PostParams::default(), content).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => return Ok(false),
+            outcome => self.cache.remember(outcome?),
+        }
+        Ok(true)
+    }
+
+    async fn delete(&self, name: &str, stored: &Stored) -> Result<()> {
+        let preconditions = Preconditions { uid: Some(stored.uid.clone()), resource_version: None };
+        let deleted = self.api.delete(name, &DeleteParams::default().preconditions(preconditions)).await;
+        super::writes::unless_gone(deleted).context("failed to delete it")?;
+        self.cache.forget(&Key::new("", name), &stored.uid);
+        Ok(())
+    }
+}
+
+fn referred_to(bundle: &Bundle) -> Option<String> {
+    bundle.spec.split_content().map(names::content_name)
 }

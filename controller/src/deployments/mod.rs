@@ -34,7 +34,7 @@ use kube::runtime::watcher;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::contents::Contents;
+pub use self::contents::Contents;
 use self::marks::Marks;
 use self::pass::{Memory, Pass};
 use self::reach::Reach;
@@ -52,7 +52,7 @@ pub struct Deployer {
     roster: Arc<Roster>,
     roll_up: Arc<RollUp>,
     reach: Reach,
-    contents: Arc<Contents>,
+    pub contents: Arc<Contents>,
     pub deployments: Cache<BundleDeployment>,
     pub orders: Cache<PartialObjectMeta<BundleRemoval>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
@@ -107,7 +107,7 @@ impl Deployer {
         tokio::select! {
             never = self.queue.run(WORKERS, |key| self.clone().reconcile(key)) => never,
             never = self.marks.queue.run(WORKERS, |cluster| self.clone().answer(cluster)) => never,
-            outcome = self.contents.clone().collect(), if self.hub.is_default_shard() => outcome,
+            outcome = self.contents.clone().collect(&self.hub), if self.hub.is_default_shard() => outcome,
         }
     }
 

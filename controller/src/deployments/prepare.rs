@@ -24,6 +24,14 @@ impl Deployer {
         if let Some(error) = self.hub.bundles.unreadable(&key) {
             return Ok(Err(problem(reason::INVALID_SPEC, format!("the Bundle cannot be read: {error}"))));
         }
+        let split_content = bundle.spec.split_content();
+        if let Some(name) = split_content.map(names::content_name).filter(|name| !self.contents.is_complete(name)) {
+            let message = format!(
+                "waiting for the Content {name} with its files, or a part of it; if `fleetctl apply` made this \
+                 Bundle, run that again"
+            );
+            return Ok(Err(problem(reason::PROGRESSING, message)));
+        }
         if let Some((_, prepared)) = memory.prepared.as_ref().filter(|(made_for, _)| *made_for == version) {
             return Ok(Ok(prepared.clone()));
         }
@@ -53,7 +61,11 @@ impl Deployer {
                 Err(error) => return Ok(Err(problem(reason::INVALID_SPEC, error.to_string()))),
             }
         }
-        let content_digest = if spec.helm_op_options.is_some() { String::new() } else { content::digest(&resources) };
+        let content_digest = match split_content {
+            _ if spec.helm_op_options.is_some() => String::new(),
+            Some(digest) => digest.to_owned(),
+            None => content::digest(&resources),
+        };
         let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
         let prepared = Arc::new(Prepared {
             name: key.name.to_string(),
@@ -61,6 +73,7 @@ impl Deployer {
             spec,
             content_name,
             content_digest,
+            is_split: split_content.is_some(),
             force_sync: version.2,
         });
         memory.prepared = Some((version, prepared.clone()));

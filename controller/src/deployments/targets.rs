@@ -13,6 +13,9 @@ use crate::ledger::Hold;
 use crate::roster::Member;
 use crate::sources::policy::Rules;
 
+const NEEDS_OUR_AGENT: &str = "the bundle is larger than one object and so is stored in parts, which this cluster's \
+                               agent cannot read; it needs the current agent of fleet-rs";
+
 /// A Bundle's spec, ready to be targeted.
 #[derive(Debug, Default, PartialEq)]
 pub struct Prepared {
@@ -24,6 +27,8 @@ pub struct Prepared {
     /// Empty for a HelmOp.
     pub content_name: String,
     pub content_digest: String,
+    /// Its Content is in parts.
+    pub is_split: bool,
     pub force_sync: i64,
 }
 
@@ -71,6 +76,10 @@ impl Targets {
             self.by_cluster.insert(member.key.clone(), (member, target));
         }
         let mut targets: Vec<_> = self.by_cluster.values().filter_map(|(_, target)| target.clone()).collect();
+        for target in targets.iter_mut().filter(|target| bundle.is_split && target.member.standing.lacks_split_content)
+        {
+            target.outcome = Err(Hold::new(reason::AGENT_OUTDATED, NEEDS_OUR_AGENT));
+        }
         targets.sort_by(|left, right| left.member.key.name.cmp(&right.member.key.name));
         for target in targets.iter_mut().filter(|target| bundle.is_beyond_fleet && target.member.standing.is_fleets) {
             target.outcome = Err(Hold::new(reason::AGENT_OUTDATED, fleets_agents::WOULD_MISS_FILES));

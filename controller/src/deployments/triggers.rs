@@ -59,6 +59,8 @@ impl Deployer {
                 this.reach.mapped_namespaces().iter().for_each(|namespace| this.wake_namespace(namespace));
             }
         }));
+        let queue = self.queue.clone();
+        self.contents.follow_split(self.hub.bundles.clone(), move |bundle| queue.add(Key::of(bundle)));
         self.contents.cache.subscribe(self.calling(|this, change| {
             if change.new.is_none() && this.contents.is_used(&change.key.name) {
                 this.hub.bundles.list().iter().for_each(|bundle| this.queue.add(Key::of(&**bundle)));

@@ -29,6 +29,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use kube::runtime::watcher;
 
+use crate::deployments::Contents;
 use crate::hub::Hub;
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
 use policy::Rules;
@@ -55,10 +56,15 @@ pub struct Options {
     /// The longest that one fetch from a git or chart server may take.
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     max_fetch_time: u32,
+
+    /// The most that the caches of all repositories together may take on disk.
+    #[arg(long, value_name = "MiB", default_value_t = 8192)]
+    max_git_cache_size: u32,
 }
 
 struct Sources {
     hub: Arc<Hub>,
+    contents: Arc<Contents>,
     queue: Queue<SourceKey>,
     git: Git,
     charts: Charts,
@@ -69,13 +75,14 @@ struct Sources {
     versions: helm_op::Versions,
 }
 
-pub async fn run(hub: Arc<Hub>, options: Options) -> Result<()> {
+pub async fn run(hub: Arc<Hub>, contents: Arc<Contents>, options: Options) -> Result<()> {
     let http = Http::new(Limits {
         silence: hub.settings.borrow().git_client_timeout.unwrap_or(Limits::default().silence),
         duration: Duration::from_secs(options.max_fetch_time.into()),
         bytes: u64::from(options.max_fetch_size) << 20,
     });
-    let git = Git::new(http.clone(), options.allow_local_repositories);
+    let git =
+        Git::with_capacity(http.clone(), options.allow_local_repositories, u64::from(options.max_git_cache_size) << 20);
     let charts = Charts::new(http);
     let queue = Queue::new("source");
     let only_known_hosts = watcher::Config::default().fields(&format!("metadata.name={KNOWN_HOSTS}"));
@@ -86,6 +93,7 @@ pub async fn run(hub: Arc<Hub>, options: Options) -> Result<()> {
         readers: Turns::new(READERS),
         versions: helm_op::Versions::new(charts.clone()),
         charts,
+        contents,
         hub,
         queue,
         git,
@@ -126,6 +134,11 @@ impl Sources {
 
         let queue = self.queue.clone();
         hub.brake.cleared_bundles.on_change(move |source| queue.add(source.clone()));
+
+        let queue = self.queue.clone();
+        self.contents.follow_split(hub.bundles.clone(), move |bundle| {
+            SourceKey::of(bundle, &Key::of(bundle).namespace).into_iter().for_each(|owner| queue.add(owner));
+        });
 
         let wake = self.namespace_waker();
         hub.policies.subscribe(move |change| wake(Some(&change.key.namespace)));

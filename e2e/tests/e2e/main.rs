@@ -14,6 +14,7 @@ mod deploying;
 mod drift;
 mod encryption;
 mod install;
+mod large_bundles;
 mod leadership;
 mod life_cycle;
 mod readiness;

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use fleet_bundle::content::{self, Split};
 use fleet_bundle::values;
-use fleet_crds::{Bundle, labels};
+use fleet_crds::{Bundle, Content, labels};
 use fleet_gocompat::yaml;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 
 use crate::global::Global;
@@ -54,7 +55,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
         bundle.labels_mut().insert(APPLIED_AS.into(), name.clone());
     }
     if let Some(file) = &args.output {
-        return write_manifests(&bundles, file);
+        return write_manifests(bundles, file);
     }
     let client = global.client().await?;
     let namespace = match namespace {
@@ -64,9 +65,16 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
     Hub::new(client, &namespace).apply(bundles, &name, args.prune).await
 }
 
-fn write_manifests(bundles: &[Bundle], file: &Path) -> Result<()> {
-    let documents =
-        bundles.iter().map(|bundle| Ok(format!("---\n{}", yaml::to_string(&serde_json::to_value(bundle)?))));
+fn write_manifests(bundles: Vec<Bundle>, file: &Path) -> Result<()> {
+    let mut documents = Vec::new();
+    for mut bundle in bundles {
+        if content::is_too_large(&bundle) {
+            let Split { parts, head } = content::split(&mut bundle);
+            documents.extend(parts.iter().chain([&head]).map(serde_json::to_value));
+        }
+        documents.push(serde_json::to_value(bundle));
+    }
+    let documents = documents.into_iter().map(|document| Ok(format!("---\n{}", yaml::to_string(&document?))));
     let text = documents.collect::<Result<String>>()?;
     if file.as_os_str() == "-" {
         output::raw(&text);
@@ -77,12 +85,17 @@ fn write_manifests(bundles: &[Bundle], file: &Path) -> Result<()> {
 
 struct Hub {
     bundles: Api<Bundle>,
+    contents: Api<Content>,
     secrets: Api<Secret>,
 }
 
 impl Hub {
     fn new(client: Client, namespace: &str) -> Self {
-        Self { bundles: Api::namespaced(client.clone(), namespace), secrets: Api::namespaced(client, namespace) }
+        Self {
+            bundles: Api::namespaced(client.clone(), namespace),
+            contents: Api::all(client.clone()),
+            secrets: Api::namespaced(client, namespace),
+        }
     }
 
     async fn apply(&self, bundles: Vec<Bundle>, applied_as: &str, prune: bool) -> Result<()> {
@@ -135,13 +148,40 @@ impl Hub {
             bail!("its values need a Secret of that name, but another is in the way");
         }
         let params = PatchParams::apply(FIELD_MANAGER).force();
+        let split = content::is_too_large(&bundle).then(|| content::split(&mut bundle));
+        if let Some(split) = &split {
+            self.write_content(split).await?;
+        }
         let written = self.bundles.patch(name, &params, &Patch::Apply(&bundle)).await?;
+        // Until now nothing referred to the Content, so the hub may have collected some of it.
+        if let Some(split) = &split {
+            self.write_content(split).await?;
+        }
         if !data.is_empty() {
             self.secrets.patch(name, &params, &Patch::Apply(values::secret(&written, data))).await?;
         } else if let Some(stale) = secret.filter(|_| !is_foreign) {
             self.secrets.delete(name, &only(stale.uid())).await?;
         }
         Ok(written)
+    }
+
+    async fn write_content(&self, Split { parts, head }: &Split) -> Result<()> {
+        let failed = "it is too large for one object, and its files cannot be stored as Contents";
+        let (name, params) = (head.name_any(), PatchParams::apply(FIELD_MANAGER).force());
+        let trial = self.contents.patch(&name, &params.clone().dry_run(), &Patch::Apply(head)).await.context(failed)?;
+        if trial.parts.is_empty() {
+            bail!("it is too large for one object, and this hub cannot store it in parts; upgrade it to fleet-rs");
+        }
+        // Such a Content was stored whole, by a hub whose etcd takes larger objects.
+        if !trial.content.0.is_empty() {
+            return Ok(());
+        }
+        for part in parts {
+            if self.contents.get_metadata_opt(&part.name_any()).await.context(failed)?.is_none() {
+                self.contents.create(&PostParams::default(), part).await.context(failed)?;
+            }
+        }
+        self.contents.patch(&name, &params, &Patch::Apply(head)).await.map(drop).context(failed)
     }
 }
 

@@ -5,13 +5,24 @@ use std::io::Write;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use fleet_crds::{
-    BundleResource, Content,
-    names::{content_name, sha256},
+    Bundle, BundleResource, Content,
+    names::{content_name, content_part, sha256},
 };
 use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
 
 use crate::Files;
+
+/// What etcd accepts in one request, 1.5 MiB unless it is told otherwise, less room for a status.
+const OBJECT_BYTES: usize = (1536 - 64) << 10;
+/// Base64 makes 1 MiB of this.
+const PART_BYTES: usize = 768 << 10;
+
+/// A Content in parts. Write the head last, so that whoever finds it finds them all.
+pub struct Split {
+    pub parts: Vec<Content>,
+    pub head: Content,
+}
 
 #[derive(Serialize)]
 struct Manifest<'a> {
@@ -29,6 +40,30 @@ pub fn encode(resources: &[BundleResource]) -> Content {
         sha256sum,
         ..Content::default()
     }
+}
+
+/// Whether a Bundle, once its values are extracted, cannot be stored with its files in it.
+pub fn is_too_large(bundle: &Bundle) -> bool {
+    json_size(bundle) > OBJECT_BYTES
+}
+
+/// Takes the files out of a Bundle and leaves a reference to them. Its deployment IDs stay the same.
+pub fn split(bundle: &mut Bundle) -> Split {
+    let mut head = encode(&bundle.spec.resources);
+    bundle.spec.resources = vec![BundleResource::reference(&head.sha256sum)];
+    let name = content_name(&head.sha256sum);
+    let part = |data: &[u8]| Content {
+        metadata: ObjectMeta { name: Some(content_part(&name, data)), ..ObjectMeta::default() },
+        content: ByteString(data.to_vec()),
+        ..Content::default()
+    };
+    let parts: Vec<_> = std::mem::take(&mut head.content.0).chunks(PART_BYTES).map(part).collect();
+    head.parts = parts.iter().filter_map(|part| part.metadata.name.clone()).collect();
+    Split { parts, head }
+}
+
+pub(crate) fn json_size(bundle: &Bundle) -> usize {
+    fleet_gocompat::json::to_vec(bundle).map_or(0, |json| json.len())
 }
 
 /// The name that [`encode`] gives, without the cost of compressing.

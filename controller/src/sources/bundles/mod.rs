@@ -1,4 +1,4 @@
-//! Writes and deletes the Bundles of one source, and their values Secrets.
+//! Writes and deletes the Bundles of one source, their values Secrets, and the Content of large ones.
 
 mod inheritance;
 mod plan;
@@ -52,7 +52,7 @@ impl<'a> Owner<'a> {
         all.filter(|bundle| self.terms.owns(bundle)).map(|bundle| (bundle.name_any(), bundle)).collect()
     }
 
-    /// Whether the Bundle and its values are as we wrote them.
+    /// Whether the Bundle, its values and its files are as we wrote them.
     pub async fn is_intact(&self, bundle: &Bundle) -> Result<bool, Fault> {
         let secret = self.values_secret(&bundle.name_any()).await?;
         let mut probe = BundleSpec { values_hash: bundle.spec.values_hash.clone(), ..BundleSpec::default() };
@@ -63,7 +63,7 @@ impl<'a> Owner<'a> {
                 !probe.values_hash.is_empty() && fleet_bundle::values::restore(&mut probe, &data).is_ok()
             }
         };
-        Ok(has_values && plan::is_intact(bundle))
+        Ok(has_values && self.sources.contents.has_files_of(bundle) && plan::is_intact(bundle))
     }
 
     /// Stores a freshly read Bundle, if it differs.
@@ -76,6 +76,8 @@ impl<'a> Owner<'a> {
             );
             return Err(Fault::new(WRITE_FAILED, message));
         }
+        let without_files = self.store_files_apart(read).await?;
+        let read = without_files.as_ref().unwrap_or(read);
         let decide = |stored: Option<&Bundle>| {
             let updated = self.terms.updated(read, stored)?;
             Ok(Some(updated).filter(|updated| !stored.is_some_and(|stored| plan::is_same(stored, updated))))
@@ -133,6 +135,18 @@ impl<'a> Owner<'a> {
             break;
         }
         Ok(())
+    }
+
+    /// If a Bundle is too large for its files, stores them and gives the Bundle that refers to them.
+    async fn store_files_apart(&self, read: &Bundle) -> Result<Option<Bundle>, Fault> {
+        let name = read.name_any();
+        let stored = self.sources.hub.bundles.get(&Key::new(&self.terms.source.key.namespace, &name));
+        let Some((bundle, split)) = tokio::task::block_in_place(|| plan::split(read, stored.as_deref())) else {
+            return Ok(None);
+        };
+        stored.map_or(Ok(()), |stored| self.terms.check_writable(&stored))?;
+        let written = self.sources.contents.ensure_split(&split).await;
+        written.map(|()| Some(bundle)).map_err(|error| failure("store the files of", &name, &error))
     }
 
     /// Writes what `decide` makes of the stored Bundle, and returns the Bundle as it then is.

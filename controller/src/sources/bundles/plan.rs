@@ -1,5 +1,6 @@
 //! What a source's Bundle should be, given what is stored.
 
+use fleet_bundle::content::{self, Split};
 use fleet_crds::condition::reason::WRITE_FAILED;
 use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_crds::{Bundle, labels, names::sha256};
@@ -72,7 +73,7 @@ impl Terms {
         })
     }
 
-    fn check_writable(&self, stored: &Bundle) -> Result<(), Fault> {
+    pub fn check_writable(&self, stored: &Bundle) -> Result<(), Fault> {
         let obstacle = match SourceKey::of(stored, &self.source.key.namespace) {
             _ if stored.metadata.deletion_timestamp.is_some() => "is being deleted, and is made anew afterwards".into(),
             Some(owner) if owner == self.source => return Ok(()),
@@ -101,6 +102,20 @@ impl Terms {
             bundle.annotations_mut().insert(PAUSED_BY.into(), if by_options { "options" } else { "source" }.into());
         }
     }
+}
+
+/// A Bundle without its files, and those, if it is too large. Files that are stored within it already stay there, as
+/// on a hub whose etcd takes larger objects.
+pub fn split(read: &Bundle, stored: Option<&Bundle>) -> Option<(Bundle, Split)> {
+    let mut bundle = content::is_too_large(read).then(|| read.clone())?;
+    if let Some(stored) = stored {
+        fleet_bundle::adopt(&mut bundle, stored);
+        if bundle.spec.resources == stored.spec.resources {
+            return None;
+        }
+    }
+    let split = content::split(&mut bundle);
+    Some((bundle, split))
 }
 
 /// Whether spec and labels are as we wrote them.
@@ -191,6 +206,16 @@ mod tests {
         let theirs = serde_json::from_value(json!({"metadata": {"name": "app", "labels": labels}})).unwrap();
         let message = terms(false).updated(&read("first", "a"), Some(&theirs)).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
+    }
+
+    #[test]
+    fn only_files_that_are_too_large_and_not_stored_within_are_split_off() {
+        assert!(split(&read("first", "a"), None).is_none());
+        let mut large = read("first", "a");
+        large.spec.resources = vec![fleet_crds::BundleResource { content: "a".repeat(1_600_000), ..<_>::default() }];
+        let (light, parts) = split(&large, Some(&stored())).unwrap();
+        assert_eq!(light.spec.split_content(), Some(parts.head.sha256sum.as_str()));
+        assert!(split(&large, Some(&large)).is_none());
     }
 
     #[test]

@@ -23,8 +23,6 @@ use crate::{
 
 /// From this size of a Bundle's JSON on, Fleet compresses every file.
 const COMPRESSION_THRESHOLD: usize = 1_000_000;
-/// What etcd accepts in one request, unless it is told otherwise.
-const OBJECT_BYTES: usize = 1_572_864;
 
 #[derive(Clone, Debug)]
 pub struct ReadBundle {
@@ -73,10 +71,8 @@ pub fn read(
     let mut bundle = Bundle { metadata, spec: spec(fleet_yaml, &gitrepo.spec), ..Bundle::default() };
     reader.check_value_keys(&bundle.spec.targets, &pointers)?;
     bundle.spec.resources = content::resources(&files, false);
-    let mut size = json_size(&bundle);
-    if size >= COMPRESSION_THRESHOLD {
+    if content::json_size(&bundle) >= COMPRESSION_THRESHOLD {
         bundle.spec.resources = content::resources(&files, true);
-        size = json_size(&bundle);
     }
     let values = values::extract(&mut bundle.spec);
     let values_size = values.values().map(Vec::len).sum::<usize>();
@@ -85,19 +81,10 @@ pub fn read(
     }
 
     let mut warnings = reader.collector.warnings;
-    if size.saturating_sub(values_size) > OBJECT_BYTES {
-        let message = "even compressed, the bundle exceeds the 1.5 MiB that Kubernetes stores in one object; \
-                       split it, or list what it does not need in .fleetignore";
-        warnings.push(Problem::new(path::shown(&folder.path), message));
-    }
     warnings.sort();
     warnings.dedup();
     inputs::record(&mut bundle, &repository, gitrepo, folder, &warnings)?;
     Ok(Some(ReadBundle { bundle, values, warnings, places }))
-}
-
-fn json_size(bundle: &Bundle) -> usize {
-    fleet_gocompat::json::to_vec(bundle).map_or(0, |json| json.len())
 }
 
 /// A customization with a `helm` block means the top level's chart, as far as it names none.

@@ -7,6 +7,7 @@ mod files;
 mod fleet_yaml;
 mod inputs;
 mod options;
+mod properties;
 mod targeting;
 
 use std::cell::RefCell;
