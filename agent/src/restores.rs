@@ -17,6 +17,10 @@ pub fn check(pass: &Pass<'_>, deployment: &BundleDeployment, history: &History) 
     if newest.progress.deployment_id == deployment.spec.deployment_id || !pass.agent.takes_orders() {
         return Ok(());
     }
+    // The siblings' marks can only lift a halt.
+    if judge(deployment, None, &newest.progress).is_ok() {
+        return Ok(());
+    }
     let (name, progress) = (pass.name.to_owned(), newest.progress.clone());
     Halt::unless_clear(pass.agent, move |agent: &Agent| {
         let Some(deployment) = agent.deployment(&name) else { return Ok(()) };

@@ -62,7 +62,7 @@ pub struct Deployer {
     write_turns: Semaphore,
     memories: Mutex<BTreeMap<Key, Memory>>,
     waiting_for_health: Mutex<BTreeSet<Key>>,
-    /// Deleted Bundles whose removal still waits for a frozen cluster.
+    /// Deleted Bundles whose removal still waits for a frozen cluster or a held sibling.
     orphans: Mutex<BTreeSet<Key>>,
 }
 

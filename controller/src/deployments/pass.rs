@@ -268,8 +268,9 @@ impl<'a> Pass<'a> {
         let is_for_the_brake = bundle.is_some() && doubt.is_none() && !member.uninstalling;
         let braking = is_for_the_brake.then(|| brake::ask(&deployer.hub, &mut self.targeting, &cluster, &deployment));
         let failed = self.memory.failures.get(&cluster, self.began);
+        let can_postpone = bundle.is_none() && !deployment.annotations().contains_key(REMOVAL_DUE);
         let hold = if let Some(pause) = plan::pause(bundle.is_some_and(|bundle| bundle.spec.paused), &member) {
-            if bundle.is_none() && !deployment.annotations().contains_key(REMOVAL_DUE) {
+            if can_postpone {
                 self.actions.push((cluster.clone(), Action::Postpone(deployment)));
             }
             Some(removal::held(pause))
@@ -280,7 +281,13 @@ impl<'a> Pass<'a> {
         } else {
             // Objects may be moving to a sibling, which must reach the cluster first.
             match deployer.mark_of_a_removal(self.key, &cluster, &deployment) {
-                Err(wait) => Some(wait.hold_of_a_removal()),
+                Err(wait) => {
+                    // A deleted Bundle that lingers would be in the way of a revert.
+                    if wait.is_lasting() && can_postpone {
+                        self.actions.push((cluster.clone(), Action::Postpone(deployment)));
+                    }
+                    Some(wait.hold_of_a_removal())
+                }
                 Ok(mark) => {
                     let reason = bundle.map_or(DELETED.into(), |bundle| removal::reason_for(&bundle.spec, &member));
                     if failed.as_ref().is_none_or(|failed| failed.retry_is_due) {

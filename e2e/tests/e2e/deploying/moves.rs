@@ -94,10 +94,15 @@ fn objects_wait_for_a_bundle_that_is_paused_or_cannot_be_read() {
     app.commit(folder("left", "", a.clone()) + folder("right", "paused: true", b.clone() + &c + &d));
     let awaited = "until the bundle move-held-right has reached the cluster (the bundle is paused)";
     until_agent_says(&app, "move-held-left", &format!("nothing is deleted {awaited}"));
-    until("the removal is held", || app.bundle("move-held-gone")["status"]["holds"].to_string().contains(awaited));
-    app.until_says(&[awaited]);
+    app.until_says(&[&format!("it is not removed {awaited}")]);
 
-    app.commit(files! {"right/fleet.yaml" => "paused: ["});
+    app.repo.git(&["revert", "--no-commit", "HEAD"]);
+    app.commit(files! {});
+    app.until_ready();
+    assert_eq!((uids(), app.one.revision("move-held-gone")), (before.clone(), deployed(1)));
+    app.repo.git(&["rm", "-r", "gone"]);
+
+    app.commit(folder("left", "", a) + folder("right", "paused: [", b.clone() + &c + &d));
     until_agent_says(&app, "move-held-left", "until the GitRepo can be read without a problem");
     app.commit(files! {"right/fleet.yaml" => ""});
     app.until_ready();
