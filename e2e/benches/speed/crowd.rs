@@ -1,14 +1,16 @@
 //! Many simulated clusters, for all of which one task answers.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
 use fleet_e2e::*;
-use futures::{StreamExt, future};
+use futures::StreamExt;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 pub const NAMESPACE: &str = "bench";
@@ -42,7 +44,7 @@ impl Crowd {
     pub fn without_clusters(world: &World, failures: Failures) -> Self {
         let workspace = world.workspace(NAMESPACE);
         let client = workspace.hub.client();
-        let agents = block_on(future::lazy(|_| tokio::spawn(answer_for_all_agents(client, failures))));
+        let agents = block_on(async { Some(tokio::spawn(answer_for_all_agents(client, failures))) }).unwrap();
         Self { workspace, agents }
     }
 
@@ -73,27 +75,25 @@ pub fn cluster_name(number: usize) -> String {
 /// Makes one report for each deployment ID.
 async fn answer_for_all_agents(client: kube::Client, failures: Failures) {
     let changes = watcher(Api::<BundleDeployment>::all(client.clone()), watcher::Config::default());
-    let mut answered = HashSet::new();
-    let (sender, due) = futures::channel::mpsc::unbounded();
-    // The watch never waits for the reports, or the API server would drop it as too slow.
-    let listen = changes.default_backoff().applied_objects().for_each(|change| {
-        if let Ok(deployment) = change
-            && !deployment.spec.deployment_id.is_empty()
-            && answered.insert((deployment.uid(), deployment.spec.deployment_id.clone()))
-        {
-            sender.unbounded_send(deployment).unwrap();
+    let mut changes = changes.default_backoff().applied_objects().boxed();
+    let (turns, mut answered) = (Arc::new(Semaphore::new(CONCURRENT_REPORTS)), HashSet::new());
+    while let Some(change) = changes.next().await {
+        let Ok(deployment) = change else { continue };
+        let identifier = deployment.spec.deployment_id.clone();
+        if !identifier.is_empty() && answered.insert((deployment.uid(), identifier)) {
+            // The watch never waits for the reports, or the API server would drop it as too slow.
+            tokio::spawn(answer(client.clone(), turns.clone(), deployment, failures));
         }
-        future::ready(())
-    });
-    let client = &client;
-    let answer = |deployment: BundleDeployment| async move {
-        let api = Api::<BundleDeployment>::namespaced(client.clone(), &deployment.namespace().unwrap());
-        let patch = Patch::Merge(json!({"status": report(&deployment, failures)}));
-        while api.patch_status(&deployment.name_any(), &PatchParams::default(), &patch).await.is_err() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    };
-    future::join(listen, due.for_each_concurrent(CONCURRENT_REPORTS, answer)).await;
+    }
+}
+
+async fn answer(client: kube::Client, turns: Arc<Semaphore>, deployment: BundleDeployment, failures: Failures) {
+    let _turn = turns.acquire().await;
+    let api = Api::<BundleDeployment>::namespaced(client, &deployment.namespace().unwrap());
+    let patch = Patch::Merge(json!({"status": report(&deployment, failures)}));
+    while api.patch_status(&deployment.name_any(), &PatchParams::default(), &patch).await.is_err() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 fn report(deployment: &BundleDeployment, failures: Failures) -> Value {
