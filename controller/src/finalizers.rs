@@ -35,7 +35,12 @@ pub async fn add<K: Kind>(client: &Client, cache: &Cache<K>, object: &K, finaliz
     set(client, cache, object, finalizers).await.context("failed to add the finalizer")
 }
 
-pub async fn remove<K: Kind>(client: &Client, cache: &Cache<K>, object: &K, finalizer: &str) -> Result<()> {
+pub async fn remove<K: Kind, V: Send + Sync + 'static>(
+    client: &Client,
+    cache: &Cache<K, V>,
+    object: &K,
+    finalizer: &str,
+) -> Result<()> {
     let finalizers = object.finalizers().iter().filter(|present| *present != finalizer).cloned().collect();
     match set(client, cache, object, finalizers).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
@@ -43,7 +48,12 @@ pub async fn remove<K: Kind>(client: &Client, cache: &Cache<K>, object: &K, fina
     }
 }
 
-async fn set<K: Kind>(client: &Client, cache: &Cache<K>, object: &K, finalizers: Vec<String>) -> kube::Result<()> {
+async fn set<K: Kind, V: Send + Sync + 'static>(
+    client: &Client,
+    cache: &Cache<K, V>,
+    object: &K,
+    finalizers: Vec<String>,
+) -> kube::Result<()> {
     if finalizers == object.finalizers() {
         return Ok(());
     }

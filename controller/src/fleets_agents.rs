@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::agents::runs_fleets_agent;
+use crate::compact::Deployments;
 use crate::hub::Hub;
 
 pub const WOULD_MISS_FILES: &str = "this cluster runs Fleet's agent, which would deploy the bundle without its \
@@ -24,7 +25,7 @@ pub fn would_miss_files(resources: &[BundleResource]) -> bool {
     resources.iter().any(|resource| is_carried(&resource.name))
 }
 
-pub async fn run(hub: Arc<Hub>, deployments: Cache<BundleDeployment>, orders: Orders) -> Result<()> {
+pub async fn run(hub: Arc<Hub>, deployments: Deployments, orders: Orders) -> Result<()> {
     let queue = Queue::<Key>::new("check-in of Fleet's agent");
     let checked_in = queue.clone();
     hub.clusters.subscribe(move |change| {
@@ -52,12 +53,7 @@ fn is_fleets_check_in(old: &Cluster, new: &Cluster) -> bool {
 }
 
 /// Fleet's agent uninstalls whatever has no deployment, and would leave the order open for ever.
-async fn close_orders(
-    hub: &Hub,
-    namespace: &str,
-    deployments: &Cache<BundleDeployment>,
-    orders: &Orders,
-) -> Result<()> {
+async fn close_orders(hub: &Hub, namespace: &str, deployments: &Deployments, orders: &Orders) -> Result<()> {
     let api = Api::<PartialObjectMeta<BundleRemoval>>::namespaced(hub.client.clone(), namespace);
     for order in orders.in_namespace(namespace).iter().filter(|order| deployments.get(&Key::of(&***order)).is_none()) {
         delete(&api, &order.name_any(), order.uid()).await?;
@@ -66,11 +62,12 @@ async fn close_orders(
 }
 
 /// Fleet's agent merges its reports into our agent's last one, whose generation would make them all look outdated.
-async fn clear_reports(hub: &Hub, namespace: &str, deployments: &Cache<BundleDeployment>) -> Result<()> {
+async fn clear_reports(hub: &Hub, namespace: &str, deployments: &Deployments) -> Result<()> {
     let api = Api::<BundleDeployment>::namespaced(hub.client.clone(), namespace);
     let patch = Patch::Merge(json!({"status": {"observedGeneration": null, "warnings": null, "completedJobs": null}}));
-    for deployment in deployments.in_namespace(namespace) {
-        let is_ours = labels::get(&*deployment, labels::SHARD).unwrap_or_default() == hub.shard;
+    for compact in deployments.in_namespace(namespace) {
+        let deployment = &compact.common;
+        let is_ours = labels::get(&**deployment, labels::SHARD).unwrap_or_default() == hub.shard;
         if is_ours && deployment.status.observed_generation != 0 {
             let written = api.patch_status(&deployment.name_any(), &PatchParams::default(), &patch).await;
             deployments.remember(written.map_err(plain).context("cannot clear the earlier agent's report")?);

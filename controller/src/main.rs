@@ -3,6 +3,7 @@
 mod agent_standing;
 mod agents;
 mod brake;
+mod compact;
 mod deployments;
 mod finalizers;
 mod fleets_agents;

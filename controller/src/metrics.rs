@@ -7,9 +7,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use fleet_crds::{
-    BundleDeployment, BundleState, BundleSummary, Cluster, ClusterStatus, Key, ResourceCounts, SourceStatus, labels,
-};
+use fleet_crds::{BundleState, BundleSummary, Cluster, ClusterStatus, Key, ResourceCounts, SourceStatus, labels};
 use fleet_runtime::Cache;
 use kube::{Resource, ResourceExt};
 use prometheus_client::collector::Collector;
@@ -21,6 +19,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::compact::Deployments;
 use crate::hub::Hub;
 
 type Labels = Vec<(&'static str, String)>;
@@ -57,7 +56,7 @@ impl Endpoint {
         Router::new().route("/metrics", get(scrape))
     }
 
-    pub fn publish(&self, hub: Arc<Hub>, deployments: Cache<BundleDeployment>) {
+    pub fn publish(&self, hub: Arc<Hub>, deployments: Deployments) {
         let mut registry = Registry::with_prefix("fleet");
         let Activity { polls, reads, latest_read } = &hub.activity;
         polls.register(
@@ -124,7 +123,7 @@ impl Timed {
 
 struct Objects {
     hub: Arc<Hub>,
-    deployments: Cache<BundleDeployment>,
+    deployments: Deployments,
 }
 
 const SOURCE: &[Field<SourceStatus>] = &[
@@ -209,7 +208,9 @@ impl Collector for Objects {
         gauges(encoder, "bundle", &bundles, |each| &each.status.summary, BUNDLE)?;
         states(encoder, "bundle", &bundles, &all_states)?;
 
-        let mut deployments = rows(&self.deployments, |each| {
+        let deployments = self.deployments.list().into_iter().map(|compact| compact.whole());
+        let own = deployments.filter(|each| labels::get(each, labels::SHARD).unwrap_or_default() == hub.shard);
+        let samples = own.map(|each| {
             let names = [
                 ("cluster_name", labels::CLUSTER),
                 ("cluster_namespace", labels::CLUSTER_NAMESPACE),
@@ -218,15 +219,13 @@ impl Collector for Objects {
                 ("bundle", labels::BUNDLE_NAME),
                 ("bundle_namespace", labels::BUNDLE_NAMESPACE),
             ];
-            names
-                .into_iter()
-                .map(|(name, key)| label(name, each, key))
-                .chain([generation(each), ("state", each.state().to_string())])
-                .collect()
+            let mut all = named(&Key::of(&each));
+            all.extend(names.map(|(name, key)| label(name, &each, key)));
+            all.extend([generation(&each), ("state", each.state().to_string())]);
+            (all, 1)
         });
-        deployments.retain(|(_, each)| labels::get(&**each, labels::SHARD).unwrap_or_default() == hub.shard);
         // One sample each: a zero for every other state would be most of a large fleet's scrape.
-        gauge(encoder, "bundledeployment_state", deployments.into_iter().map(|(labels, _)| (labels, 1)))?;
+        gauge(encoder, "bundledeployment_state", samples)?;
 
         if !hub.is_default_shard() {
             return Ok(());

@@ -115,7 +115,7 @@ pub fn ask(hub: &Hub, targeting: &mut Targeting, cluster: &Key, deployment: &Bun
     }
     targeting.leaving.insert(cluster.clone());
     let ruling = hub.brake.rulings.get(&deployment.bundle()?).unwrap_or_default();
-    (!ruling.cleared.contains(&mark(deployment))).then(|| match ruling.holds_some {
+    (!ruling.cleared.contains(&mark(deployment.uid().as_deref()))).then(|| match ruling.holds_some {
         true => {
             Hold::new(reason::AWAITING_APPROVAL, "the cluster is no longer targeted, and the removal awaits approval")
         }
@@ -145,8 +145,8 @@ fn settings(hub: &Hub, source: &SourceKey) -> Option<DeletionBrake> {
 }
 
 /// The last group of a UID, which is random.
-fn mark(deployment: &BundleDeployment) -> String {
-    deployment.uid().unwrap_or_default().rsplit('-').next().unwrap_or_default().to_owned()
+fn mark(uid: Option<&str>) -> String {
+    uid.unwrap_or_default().rsplit('-').next().unwrap_or_default().to_owned()
 }
 
 impl Review {

@@ -240,8 +240,8 @@ impl Survey {
                 false => ledger.targeting(bundle).into_iter().flat_map(|targeting| &targeting.leaving).collect(),
             };
             survey.unwanted.extend(clusters.into_iter().filter_map(|cluster| {
-                let deployment = ledger.placement(bundle, cluster)?.deployment.as_ref()?;
-                Some(Unwanted { bundle: bundle.clone(), cluster: cluster.clone(), mark: mark(deployment) })
+                let uid = ledger.placement(bundle, cluster).and(ledger.deployment(bundle, cluster))?.uid.as_deref();
+                Some(Unwanted { bundle: bundle.clone(), cluster: cluster.clone(), mark: mark(uid) })
             }));
         }
         survey

@@ -132,7 +132,12 @@ impl Deployer {
                 *oldest = mark.stamp.min(*oldest);
             }
         }
-        let mut deployments = self.deployments.in_namespace(&member.hub_namespace);
+        let beside = self.deployments.in_namespace(&member.hub_namespace);
+        if ordered.is_empty() && !beside.iter().any(|each| each.common.asks_for_a_mark()) {
+            self.marks.asking.lock().remove(&cluster);
+            return Ok(None);
+        }
+        let mut deployments: Vec<_> = beside.iter().map(|each| Arc::new(each.whole())).collect();
         deployments.retain(|each| each.metadata.deletion_timestamp.is_none() && self.is_of_this_shard(each));
         let askers: BTreeMap<_, _> = (deployments.iter().filter(|each| each.asks_for_a_mark()))
             .filter_map(|each| Some((source_of(&**each)?, each)))
@@ -239,10 +244,11 @@ impl Deployer {
                 }
             })
         };
-        let mut others = self.deployments.in_namespace(&deployment.namespace().unwrap_or_default());
+        let beside = self.deployments.in_namespace(&deployment.namespace().unwrap_or_default());
+        let dependants = beside.iter().filter(|other| !other.common.spec.depends_on.is_empty());
+        let mut others: Vec<_> = dependants.map(|other| Arc::new(other.whole())).collect();
         others.retain(|other| {
-            !other.spec.depends_on.is_empty()
-                && other.metadata.deletion_timestamp.is_none()
+            other.metadata.deletion_timestamp.is_none()
                 && self.is_of_this_shard(other)
                 && is_leaving(other) == Some(true)
         });

@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use fleet_crds::{BundleDeployment, BundleRemoval, Key};
+use fleet_crds::{BundleRemoval, Key};
 use fleet_runtime::{Cache, Queue};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
@@ -38,13 +38,17 @@ pub use self::contents::Contents;
 use self::marks::Marks;
 use self::pass::{Memory, Pass};
 use self::reach::Reach;
+use crate::compact::{self, Deployments};
 use crate::hub::{Hub, shard_config};
 use crate::roster::Roster;
 use crate::schedules::Schedules;
 use crate::sources::policy::Rules;
 use crate::status::RollUp;
+use crate::sync_report::SourceKey;
 
-const WORKERS: usize = 8;
+const WORKERS: usize = 16;
+/// So a small source finds a worker free while large ones fan out.
+const WORKERS_PER_SOURCE: usize = 4;
 const WRITES_IN_FLIGHT: usize = 16;
 
 pub struct Deployer {
@@ -53,7 +57,7 @@ pub struct Deployer {
     roll_up: Arc<RollUp>,
     reach: Reach,
     pub contents: Arc<Contents>,
-    pub deployments: Cache<BundleDeployment>,
+    pub deployments: Deployments,
     pub orders: Cache<PartialObjectMeta<BundleRemoval>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     queue: Queue<Key>,
@@ -77,13 +81,18 @@ impl Deployer {
         let client = &hub.client;
         // The default instance sums up whole clusters and collects Content, so it must see every shard's deployments.
         let visible = if hub.is_default_shard() { watcher::Config::default() } else { shard_config(&hub.shard) };
+        let bundles = hub.bundles.clone();
+        let source_of = move |key: &Key| {
+            let source = bundles.get(key).and_then(|bundle| SourceKey::of(&*bundle, &key.namespace));
+            source.map_or_else(|| key.namespace.to_string(), |source| source.to_string())
+        };
         let deployer = Arc::new(Self {
             contents: Contents::start(client),
-            deployments: Cache::start(client, None, visible),
+            deployments: compact::watch(client, visible),
             orders: Cache::start(client, None, shard_config(&hub.shard)),
             config_maps: Cache::start(client, None, watcher::Config::default()),
             reach: Reach::start(client).await,
-            queue: Queue::new("bundle"),
+            queue: Queue::with_groups("bundle", WORKERS_PER_SOURCE, source_of),
             marks: Marks::new(),
             write_turns: Semaphore::new(WRITES_IN_FLIGHT),
             memories: Mutex::default(),

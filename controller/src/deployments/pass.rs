@@ -27,8 +27,9 @@ use crate::sync_report::SourceKey;
 use crate::{brake, finalizers};
 
 const CONCURRENT_WRITES: usize = 8;
-/// After this many, the Bundle goes to the back of the queue, so that a small one never waits long for a large one.
-const WRITES_PER_PASS: usize = 100;
+/// A pass makes this many writes whatever happens, so that a stream of changes cannot starve it. It goes on only while
+/// its decisions are current.
+const SURE_WRITES: usize = 100;
 const DELETED: &str = "its Bundle was deleted";
 
 /// What is kept between the passes over one Bundle.
@@ -166,7 +167,7 @@ impl<'a> Pass<'a> {
         let mut existing = deployer.roll_up.ledger(|ledger| ledger.deployments_of(key));
         let observe = |target: Target| {
             let cluster = &target.member.key;
-            let existing = existing.remove(cluster);
+            let existing = existing.remove(cluster).map(|each| Arc::new(each.whole()));
             if let Some(order) = deployer.orders.get(&Key::new(&target.member.hub_namespace, &key.name))
                 && existing.is_some()
             {
@@ -199,7 +200,7 @@ impl<'a> Pass<'a> {
         self.publish();
         self.act().await;
         let left = self.deployer.roll_up.ledger(|ledger| ledger.deployments_of(self.key));
-        if left.values().all(|deployment| deployment.annotations().contains_key(REMOVAL_DUE)) {
+        if left.values().all(|deployment| deployment.common.annotations().contains_key(REMOVAL_DUE)) {
             let hub = &self.deployer.hub;
             finalizers::remove(&hub.client, &hub.bundles, bundle, finalizer::BUNDLE).await?;
         }
@@ -210,6 +211,7 @@ impl<'a> Pass<'a> {
     async fn finish_postponed_removals(&mut self) {
         let (deployer, key) = (self.deployer, self.key);
         for (cluster, deployment) in deployer.roll_up.ledger(|ledger| ledger.deployments_of(key)) {
+            let deployment = Arc::new(deployment.whole());
             if deployer.is_of_this_shard(&deployment)
                 && (deployment.metadata.deletion_timestamp.is_some()
                     || deployment.annotations().contains_key(REMOVAL_DUE))
@@ -233,8 +235,8 @@ impl<'a> Pass<'a> {
     /// `bundle` is None once it is deleted.
     fn plan_removals(&mut self, bundle: Option<&Bundle>) {
         for (cluster, deployment) in self.deployer.roll_up.ledger(|ledger| ledger.deployments_of(self.key)) {
-            if deployment.metadata.deletion_timestamp.is_some() || !self.desires.contains_key(&cluster) {
-                self.plan_removal(bundle, cluster, deployment);
+            if deployment.common.metadata.deletion_timestamp.is_some() || !self.desires.contains_key(&cluster) {
+                self.plan_removal(bundle, cluster, Arc::new(deployment.whole()));
             }
         }
     }
@@ -303,9 +305,11 @@ impl<'a> Pass<'a> {
 
     /// Answers whether nothing is left to do.
     async fn act(&mut self) -> bool {
-        let (deployer, key, mut actions) = (self.deployer, self.key, std::mem::take(&mut self.actions));
-        let complete = actions.len() <= WRITES_PER_PASS;
-        actions.truncate(WRITES_PER_PASS);
+        let (deployer, key, actions) = (self.deployer, self.key, std::mem::take(&mut self.actions));
+        let (due, round) = (actions.len(), self.targeting.round);
+        let is_current = move || deployer.roll_up.ledger(|ledger| ledger.round(key)) == round;
+        let mut made = 0..;
+        let actions = actions.into_iter().take_while(move |_| made.next() < Some(SURE_WRITES) || is_current());
         let (prepared, originals) = (self.memory.prepared.clone().unwrap_or_default().1, &self.memory.originals);
         let prepared = &prepared;
         let perform = |(cluster, action): (Key, Action)| async move {
@@ -322,7 +326,7 @@ impl<'a> Pass<'a> {
             (cluster, is_a_release, outcome)
         };
         let outcomes: Vec<_> = stream::iter(actions).map(perform).buffer_unordered(CONCURRENT_WRITES).collect().await;
-        let failures = &mut self.memory.failures;
+        let (failures, complete) = (&mut self.memory.failures, outcomes.len() == due);
         let mut wrote = false;
         for (cluster, is_a_release, outcome) in outcomes {
             wrote = true;

@@ -105,7 +105,9 @@ pub fn plan(bundle: &Bundle, prepared: &Prepared, layout: &Layout, observed: &[O
         };
         let shown_failure = each.failed.as_ref().and_then(|failed| failed.hold.clone());
         let hold = each.obstacle().or(shown_failure).or(pause(bundle.spec.paused, member)).or(waiting);
-        let deployment_id = each.staged().map(|(id, _)| id.into());
+        let computed = each.target.outcome.as_ref().ok().map(|change| &change.deployment_id);
+        let shared = |id: &str| computed.filter(|computed| ***computed == *id).cloned().unwrap_or_else(|| id.into());
+        let deployment_id = each.staged().map(|(id, _)| shared(id));
         plan.desires.insert(member.key.clone(), Desire { deployment_id, hold, partitions: Vec::new() });
         plan.writes.extend(each.write(bundle, prepared, *step, seat.current));
         warnings.extend(each.target.outcome.iter().flat_map(|change| &change.warnings));

@@ -5,7 +5,9 @@ use fleet_crds::RolloutStrategy;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 const AUTO_PARTITION_THRESHOLD: i64 = 200;
-const MAX_NEW: i64 = 50;
+const MAX_NEW: usize = 50;
+/// Each step looks at every cluster, so by default their number is bounded too.
+const MOST_STEPS: usize = 4;
 
 /// One targeted cluster. Seats are ordered by cluster name.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -90,10 +92,11 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
         add("All".into(), all, None)?;
     }
     let tolerated = strategy.max_unavailable_partitions.clone().unwrap_or(IntOrString::Int(0));
+    let usual_max_new = MAX_NEW.max(clusters.len().div_ceil(MOST_STEPS));
     let mut layout = Layout {
         max_unavailable: limit("maxUnavailable", &max_unavailable, clusters.len())?,
         max_unavailable_partitions: limit("maxUnavailablePartitions", &tolerated, partitions.len())?,
-        max_new: strategy.max_new.filter(|count| *count > 0).unwrap_or(MAX_NEW) as usize,
+        max_new: strategy.max_new.filter(|count| *count > 0).map_or(usual_max_new, |count| count as usize),
         skip_offline: strategy.skip_offline,
         warnings: Vec::new(),
         partitions,

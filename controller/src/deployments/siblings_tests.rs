@@ -3,6 +3,7 @@ use rstest::rstest;
 use serde_json::json;
 
 use super::*;
+use crate::compact::Compact;
 use crate::ledger::{Desire, Targeting};
 
 fn key(name: &str) -> Key {
@@ -27,7 +28,7 @@ fn place(ledger: &mut Ledger, name: &str, state: &str) {
     };
     let (bundle, cluster) = (key(name), key("shop"));
     let deployment = serde_json::from_value(json!({"spec": {"deploymentID": given}})).unwrap();
-    ledger.set_deployment(&bundle, &cluster, (!given.is_empty()).then_some(deployment));
+    ledger.set_deployment(&bundle, &cluster, (!given.is_empty()).then(|| Compact::alone(deployment).into()));
     let problem = (state == "invalid").then(Problem::default);
     let targeting = Targeting { generation: if state == "restored" { 1 } else { 2 }, problem, ..Targeting::default() };
     ledger.set_targeting(&bundle, targeting, desire.map(|desire| (cluster, desire)).into_iter().collect());

@@ -8,6 +8,7 @@ use kube::core::PartialObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{Deployer, copies, plan};
+use crate::compact::Compact;
 use crate::ledger::{Subject, Urgency};
 use crate::roster::{self, Member};
 use crate::schedules::Schedules;
@@ -82,8 +83,9 @@ impl Deployer {
         self.orphans.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
     }
 
-    fn on_deployment(&self, change: &Change<BundleDeployment>) {
-        let (old, new) = (change.old.as_deref(), change.new.as_deref());
+    fn on_deployment(&self, change: &Change<Compact>) {
+        let [old, new] = [&change.old, &change.new].map(|side| side.as_deref().map(Compact::whole));
+        let (old, new) = (old.as_ref(), new.as_ref());
         self.contents.recount(old, new);
         let place =
             |deployment: Option<&BundleDeployment>| deployment.and_then(|each| each.bundle().zip(each.cluster()));
@@ -123,7 +125,11 @@ impl Deployer {
         if self.hub.bundles.get(secret).is_some() {
             self.queue.add(secret.clone());
         }
-        if let Some(deployment) = self.deployments.get(secret).filter(|deployment| !self.values_are_intact(deployment))
+        if let Some(deployment) = self
+            .deployments
+            .get(secret)
+            .map(|each| each.whole())
+            .filter(|deployment| !self.values_are_intact(deployment))
         {
             deployment.bundle().into_iter().for_each(|bundle| self.queue.add(bundle));
         }

@@ -35,7 +35,7 @@ impl Deployer {
         let Write { member, existing, mut wanted, values, copy_along } = write;
         let existing = existing.as_deref();
         if let Some(other) = self.deployments.get(&Key::of(&wanted)) {
-            ensure_belongs_to(bundle, &other)?;
+            ensure_belongs_to(bundle, &other.common)?;
         }
         wanted.metadata.uid = existing.and_then(ResourceExt::uid);
         let had_values = !wanted.spec.values_hash.is_empty();

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use fleet_crds::{BundleDeployment, Key};
+use fleet_crds::Key;
 
 use self::books::Book;
 pub use self::books::{BundleBook, ClusterBook, Rollout, SourceBook, Targeting};
@@ -19,6 +19,7 @@ pub use self::placement::{Desire, Hold, Placement};
 use self::tally::Sign;
 pub use self::tally::Tally;
 use crate::agent_standing::Standing;
+use crate::compact::Compact;
 use crate::sync_report::SourceKey;
 
 /// An object that has a status.
@@ -58,11 +59,11 @@ struct BundleInputs {
     round: u64,
     targeting: Option<Targeting>,
     desires: BTreeMap<Key, Desire>,
-    deployments: BTreeMap<Key, Arc<BundleDeployment>>,
+    deployments: BTreeMap<Key, Arc<Compact>>,
 }
 
 impl Ledger {
-    pub fn set_deployment(&mut self, bundle: &Key, cluster: &Key, deployment: Option<Arc<BundleDeployment>>) {
+    pub fn set_deployment(&mut self, bundle: &Key, cluster: &Key, deployment: Option<Arc<Compact>>) {
         let deployments = &mut self.inputs.entry(bundle.clone()).or_default().deployments;
         match deployment {
             Some(deployment) => deployments.insert(cluster.clone(), deployment),
@@ -127,8 +128,12 @@ impl Ledger {
     }
 
     /// By cluster.
-    pub fn deployments_of(&self, bundle: &Key) -> BTreeMap<Key, Arc<BundleDeployment>> {
+    pub fn deployments_of(&self, bundle: &Key) -> BTreeMap<Key, Arc<Compact>> {
         self.inputs.get(bundle).map(|inputs| inputs.deployments.clone()).unwrap_or_default()
+    }
+
+    pub fn deployment(&self, bundle: &Key, cluster: &Key) -> Option<&Compact> {
+        self.inputs.get(bundle)?.deployments.get(cluster).map(|deployment| &**deployment)
     }
 
     pub fn placement(&self, bundle: &Key, cluster: &Key) -> Option<&Placement> {
@@ -169,7 +174,7 @@ impl Ledger {
     fn place(&mut self, bundle: &Key, cluster: &Key) {
         let inputs = self.inputs.get(bundle);
         let desire = inputs.and_then(|inputs| inputs.desires.get(cluster)).cloned();
-        let deployment = inputs.and_then(|inputs| inputs.deployments.get(cluster)).cloned();
+        let deployment = inputs.and_then(|inputs| inputs.deployments.get(cluster)).map(|each| each.common.clone());
         let listed = self.bundles_by_cluster.entry(cluster.clone()).or_default();
         if desire.is_some() || deployment.is_some() {
             listed.insert(bundle.clone());

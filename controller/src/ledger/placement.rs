@@ -33,6 +33,7 @@ pub struct Placement {
     pub source: Option<SourceKey>,
     /// None for another shard's bundle, or one that cannot be targeted: the deployment then speaks for itself.
     pub desire: Option<Desire>,
+    /// Only what it has in common with those on other clusters.
     pub deployment: Option<Arc<BundleDeployment>>,
     pub standing: Arc<Standing>,
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::source;
 use crate::agent_standing::Standing;
+use crate::compact::Compact;
 use crate::ledger::{Desire, Hold, Ledger, Targeting};
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
 
@@ -193,7 +194,11 @@ impl Model {
 
     fn set_deployment(&mut self, (of, on): (usize, usize), deployment: Option<BundleDeployment>) {
         let deployment = deployment.map(Arc::new);
-        self.ledger.set_deployment(&bundle(of), &cluster(on), deployment.clone());
+        self.ledger.set_deployment(
+            &bundle(of),
+            &cluster(on),
+            deployment.clone().map(|each| Compact::alone(each).into()),
+        );
         match deployment {
             Some(deployment) => self.deployments.insert((of, on), deployment),
             None => self.deployments.remove(&(of, on)),
@@ -217,9 +222,9 @@ impl Model {
 
     fn recounted(&self) -> Ledger {
         let mut ledger = Ledger::default();
-        self.deployments
-            .iter()
-            .for_each(|((of, on), each)| ledger.set_deployment(&bundle(*of), &cluster(*on), Some(each.clone())));
+        self.deployments.iter().for_each(|((of, on), each)| {
+            ledger.set_deployment(&bundle(*of), &cluster(*on), Some(Compact::alone(each.clone()).into()))
+        });
         self.passes.iter().for_each(|(index, (targeting, desires))| {
             ledger.set_targeting(&bundle(*index), targeting.clone(), desires.clone())
         });

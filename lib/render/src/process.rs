@@ -68,6 +68,8 @@ impl Run<'_> {
         command.env("HOME", self.scratch.path()).env("TMPDIR", self.scratch.path());
         // Go collects harder before the hard limit, to which each thread's stack counts too.
         command.env("GOMEMLIMIT", format!("{}MiB", self.limits.memory_mib * 2 / 3)).env("GOMAXPROCS", "2");
+        // A usual render ends before it has enough garbage to be worth collecting.
+        command.env("GOGC", "400");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
         confine(&mut command, self.limits);
