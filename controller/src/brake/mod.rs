@@ -12,7 +12,6 @@ mod objects;
 mod weighing;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;

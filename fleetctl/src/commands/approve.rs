@@ -33,8 +33,8 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
-    let source = fleet_access::resolve(&client, global.scope().as_deref(), &[Kind::GitRepo, Kind::HelmOp], &args.name);
-    let source = source.await?;
+    let kinds = [Kind::GitRepo, Kind::HelmOp];
+    let source = fleet_access::resolve(&client, global.scope().as_deref(), &kinds, &args.name).await?;
     let mut holds = fleet_access::held_removals(&client, &source).await?;
     let is_named = !args.id.is_empty();
     if holds.is_empty() && !is_named {
