@@ -143,3 +143,37 @@ fn a_helm_op_is_braked_when_its_mapping_goes_but_not_when_it_is_deleted() {
     home.hub.delete("HelmOp", "cache");
     until_eq("the deployments", || deployed(&clusters), 0);
 }
+
+/// For a world of its own, with the cluster `one`.
+pub fn holds_and_the_window_survive_a_restart(world: &World) {
+    let app = world.app("braked");
+    let space = files! {"stays/space.yaml" => object("v1", "Namespace", "braked-space", json!({}))};
+    let bundles = ["a", "b", "c", "stays"].into_iter().map(|name| bundle(name, "1"));
+    let spec = json!({"targetNamespace": null, "deletionBrake": {"maxDeployments": 1}});
+    app.deploy(bundles.sum::<Files>() + space, spec);
+    app.until_ready();
+    let restart = || {
+        for process in [world.controller(), world.agent("one")] {
+            process.kill();
+            process.start().unwrap();
+        }
+    };
+    let exists = |name: &str| app.one.within("default").exists("ConfigMap", name);
+    app.repo.remove(&["a", "b"]);
+    until("half of them go", || !exists("a") && !exists("b"));
+    restart();
+
+    app.repo.remove(&["c", "stays/space.yaml"]);
+    let holds = || app.gitrepo()["status"]["heldRemovals"].take();
+    let held = until_some("both holds", || Some(holds()).filter(|holds| holds[1].is_object()));
+    restart();
+    app.commit(bundle("stays", "2"));
+    until_eq("the next commit", || app.one.within("default").value("stays"), "2");
+    until_eq("the holds", holds, held);
+    assert!(exists("c") && app.one.get("Namespace", "braked-space")["status"]["phase"] == "Active");
+
+    world.controller().kill();
+    app.fleetctl(&["approve", "braked"]).ok();
+    world.controller().start().unwrap();
+    until("both go", || !exists("c") && app.one.get("Namespace", "braked-space")["status"]["phase"] != "Active");
+}

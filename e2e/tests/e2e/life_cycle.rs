@@ -155,4 +155,5 @@ fn the_programs_stop_cleanly_on_sigterm_and_carry_on_afterwards() {
     app.until_ready();
     assert_eq!((app.one.value("a"), app.one.uid("ConfigMap", "a")), ("2".into(), uid));
     assert_eq!(app.one.revision(&app.name), (2, "deployed".into()));
+    crate::brake::holds_and_the_window_survive_a_restart(&world);
 }

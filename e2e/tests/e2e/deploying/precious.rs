@@ -72,7 +72,7 @@ fn what_holds_data_stays_when_it_leaves_a_bundle_until_that_is_approved() {
     app.one.patch("PersistentVolumeClaim", "data", keep);
     let id = until_held(&app, &all[..2]);
     assert!(is_intact(&app, "Namespace", "precious-space") && app.one.exists("Heirloom", "theirs"));
-    app.fleetctl(&["approve", &app.name, "--id", &id]);
+    app.fleetctl(&["approve", &app.name, "--id", &id]).ok();
     app.until_ready();
     assert!(!is_intact(&app, "Namespace", "precious-space") && is_intact(&app, "PersistentVolumeClaim", "data"));
     assert!(!is_intact(&app, "CustomResourceDefinition", "heirlooms.precious.example.test"));
@@ -100,7 +100,7 @@ fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_g
     until_held(&app, &["Namespace precious-x"]);
     app.commit(folder("db", &home("precious-elsewhere"), config_map("db", "1")));
     until_held(&app, &["PersistentVolumeClaim precious-drop/data (bound)", "Namespace precious-x"]);
-    app.fleetctl(&["approve", &app.name]);
+    app.fleetctl(&["approve", &app.name]).ok();
     until("both go", || {
         !is_intact(&app, "Namespace", "precious-x") && !is_intact(&app, "PersistentVolumeClaim", "data")
     });

@@ -75,7 +75,12 @@ fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     for app in [&ordered, &inherited, &handed] {
         app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
     }
-    [&ordered, &inherited, &handed].into_iter().for_each(App::until_ready);
+    // The second supplies the Content that the first is given later.
+    let (braked, next) = (world.app("handed-space"), world.app("handed-next"));
+    let space = files! {"space.yaml" => object("v1", "Namespace", "handed-spare", json!({}))};
+    braked.deploy(options(&braked, "") + space, unconfined());
+    next.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
+    [&ordered, &inherited, &handed, &braked, &next].into_iter().for_each(App::until_ready);
     let hub =
         world.hub().within(ordered.bundle_deployment("one", "ordered")["metadata"]["namespace"].as_str().unwrap());
     let delete = |name: &str| {
@@ -102,6 +107,18 @@ fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     change("handed", json!({"stagedDeploymentID": "next"}));
     delete("handed");
     until("it is uninstalled", || handed.one.revision("handed").0 == 0);
+
+    // That hub knows nothing of holds, so one is told as drift, and approved on the deployment.
+    let next_id = hub.get("BundleDeployment", "handed-next")["spec"]["deploymentID"].take();
+    change("handed-space", json!({"deploymentID": next_id, "stagedDeploymentID": next_id}));
+    let approval = until_some("the hold", || {
+        let ready = condition(&hub.get("BundleDeployment", "handed-space"), "Ready");
+        Some(ready["message"].as_str()?.split_once("annotate the BundleDeployment with ")?.1.to_owned())
+    });
+    let is_active = || braked.one.get("Namespace", "handed-spare")["status"]["phase"] == "Active";
+    assert!(is_active());
+    hub.kubectl(&["annotate", "bundledeployment", "handed-space", &approval]).ok();
+    until("the namespace goes", || !is_active());
 
     agent.kill();
     delete("ordered");
