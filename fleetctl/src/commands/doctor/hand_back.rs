@@ -76,6 +76,10 @@ pub fn bundle(bundle: &Bundle) -> Vec<Check> {
             ),
         ),
         (
+            spec.split_content().is_some(),
+            problem("is stored in parts, which Fleet cannot read", "Shrink or divide it until it fits in one object."),
+        ),
+        (
             bundle.status.holds.iter().any(holds_removal),
             problem("a removal is held, which Fleet would carry out at once", SETTLE_REMOVAL),
         ),
@@ -155,6 +159,7 @@ mod tests {
     #[case(with_file("a.yaml", "kind: Secret"), None)]
     #[case(with_file("a.yaml", "kind: Secret\nsops: {mac: 'ENC[AES256_GCM,data:a]'}"), Some((Problem, "SOPS")))]
     #[case(with_file(".encrypted-values/a.yaml", ""), Some((Problem, "SOPS")))]
+    #[case(bundle(&of(json!({"spec": {"resources": [{"name": ".split-content", "encoding": "base64+split"}]}}))), Some((Problem, "in parts")))]
     #[case(with_file(".repository/base/a.yaml", ""), Some((Problem, "outside its folder")))]
     #[case(bundle(&of(json!({"spec": {"targets": [{"health": [{"kind": "Widget"}]}]}}))), Some((Problem, "health")))]
     #[case(bundle(&of(json!({"status": {"holds": [{"reason": "Paused", "message": "the bundle is paused"}]}}))), None)]
