@@ -105,7 +105,7 @@ fn the_templates_of_a_bundle_share_one_budget() {
     let resolve = |count: usize| {
         let entries: String = (0..count).map(|key| format!("k{key}: '${{ len (repeat 20000000 \"x\") }}',")).collect();
         let spec: BundleSpec = parse(&format!("helm: {{templateValues: {{{entries}}}}}"));
-        options::resolve(&spec, "s-1", spec.options.clone(), &cluster(""))
+        crate::options::resolve(&spec, "s-1", spec.options.clone(), &cluster(""))
     };
     resolve(1).unwrap();
     assert!(resolve(4).unwrap_err().message.contains("more than 64 MiB"));
