@@ -140,6 +140,7 @@ fn forced_update() -> Check {
 
 #[cfg(test)]
 mod tests {
+    use fleet_crds::BundleResource;
     use rstest::rstest;
     use serde::de::DeserializeOwned;
     use serde_json::{Value, json};
@@ -159,7 +160,7 @@ mod tests {
     #[case(with_file("a.yaml", "kind: Secret"), None)]
     #[case(with_file("a.yaml", "kind: Secret\nsops: {mac: 'ENC[AES256_GCM,data:a]'}"), Some((Problem, "SOPS")))]
     #[case(with_file(".encrypted-values/a.yaml", ""), Some((Problem, "SOPS")))]
-    #[case(bundle(&of(json!({"spec": {"resources": [{"name": ".split-content", "encoding": "base64+split"}]}}))), Some((Problem, "in parts")))]
+    #[case(bundle(&of(json!({"spec": {"resources": [BundleResource::reference(&"a".repeat(64))]}}))), Some((Problem, "in parts")))]
     #[case(with_file(".repository/base/a.yaml", ""), Some((Problem, "outside its folder")))]
     #[case(bundle(&of(json!({"spec": {"targets": [{"health": [{"kind": "Widget"}]}]}}))), Some((Problem, "health")))]
     #[case(bundle(&of(json!({"status": {"holds": [{"reason": "Paused", "message": "the bundle is paused"}]}}))), None)]
