@@ -37,6 +37,10 @@ pub async fn read(pass: &Pass<'_>, deployment: &BundleDeployment) -> Result<Vec<
         }
         let metadata = json!({"name": name, "namespace": namespace, "labels": {labels::BUNDLE_DEPLOYMENT: pass.name}});
         let mut body = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+        // Fleet's agent copies these too, and would upgrade the release to add them.
+        if let Some(annotations) = original["metadata"].get("annotations") {
+            body["metadata"]["annotations"] = annotations.clone();
+        }
         for field in ["type", "data", "binaryData"].into_iter().filter(|field| !original[field].is_null()) {
             body[field] = original[field].clone();
         }

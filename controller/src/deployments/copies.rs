@@ -112,9 +112,8 @@ impl Deployer {
         let namespace = deployment.namespace().unwrap_or_default();
         for each in wanted(spec, &deployment.spec.options) {
             let (Some(resource), Some(Ok(original))) = (resource(&each.kind), originals.0.get(&each)) else { continue };
-            let in_the_way = self
-                .metadata(&each.kind, &Key::new(&namespace, &each.name))
-                .is_some_and(|existing| !is_copy_from(&existing, from));
+            let existing = self.metadata(&each.kind, &Key::new(&namespace, &each.name));
+            let in_the_way = existing.as_ref().is_some_and(|existing| !is_copy_from(existing, from));
             ensure!(!in_the_way, "cannot copy the {} {}: {namespace} has another of that name", each.kind, each.name);
             let mut copy = json!({
                 "apiVersion": "v1",
@@ -128,6 +127,15 @@ impl Deployer {
             copy.as_object_mut().into_iter().for_each(|copy| copy.extend(original.fields.clone()));
             let manager = PatchParams::apply(&format!("fleet-controller/{}", deployment.name_any())).force();
             let api = Api::<DynamicObject>::namespaced_with(self.hub.client.clone(), &namespace, &resource);
+            // Fleet's agent upgrades a release if a copy changes in any way, so Fleet's is marked only with new data.
+            if existing.is_some_and(|existing| !existing.annotations.unwrap_or_default().contains_key(COPIED_FROM))
+                && api
+                    .get_opt(&each.name)
+                    .await?
+                    .is_some_and(|live| Original::new(&each, live).digest == original.digest)
+            {
+                copy["metadata"]["annotations"] = json!({});
+            }
             if let Err(error) = api.patch(&each.name, &manager, &Patch::Apply(copy)).await {
                 anyhow::bail!("cannot copy the {} {}: {}", each.kind, each.name, describe(&error));
             }

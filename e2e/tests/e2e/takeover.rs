@@ -100,6 +100,26 @@ fn the_hub_keeps_what_fleet_made_and_serves_its_agent() {
 }
 
 #[test]
+fn a_copy_that_fleet_made_changes_only_with_its_data() {
+    let workspace = world().workspace("copied");
+    let (hub, cluster) = (&workspace.hub, workspace.cluster("shop", json!({"env": "shop"})));
+    let deployment = cluster.hub.create("BundleDeployment", "app", fleets_deployment("copied", "app", "shop", "s-1:2"));
+    let uid = &deployment["metadata"]["uid"];
+    let owner = json!({"apiVersion": fleet_crds::API_VERSION, "kind": "BundleDeployment", "name": "app", "uid": uid});
+    cluster.hub.create("ConfigMap", "site", json!({"metadata": {"ownerReferences": [owner]}, "data": {"value": "1"}}));
+    hub.create("ConfigMap", "site", json!({"data": {"value": "1"}}));
+    let copies = json!([{"kind": "ConfigMap", "name": "site"}]);
+    hub.create("Bundle", "app", json!({"spec": {"downstreamResources": copies, "targets": [{"clusterName": "shop"}]}}));
+    let annotations = || cluster.hub.get("ConfigMap", "site")["metadata"]["annotations"].take();
+
+    until_eq("the copies", || cluster.deployment("app")["spec"]["options"]["downstreamResources"].take(), copies);
+    assert_eq!(annotations(), Value::Null);
+    hub.patch("ConfigMap", "site", json!({"data": {"value": "2"}}));
+    until_eq("the copy", || cluster.hub.value("site"), "2");
+    assert_eq!(annotations()["fleet.cattle.io/copied-from"], "copied");
+}
+
+#[test]
 fn the_agent_carries_on_a_release_that_fleet_applied_client_side() {
     let name = "fleets-release";
     let (hub, target) = (world().hub(), world().target("one").within(name));
