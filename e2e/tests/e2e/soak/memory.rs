@@ -18,9 +18,14 @@ impl Gauge {
         Self { name, process, samples: Vec::new() }
     }
 
+    pub fn check_alive(&self) {
+        assert!(self.process.exit_status().is_none(), "{} has ended:\n{}", self.name, self.process.log_tail(5));
+    }
+
     /// Leaves out the program's own pages, which come and go as the machine needs room.
     pub fn sample(&mut self) {
-        self.samples.push(self.process.memory_kib("RssAnon").expect("the process must run, and on Linux"));
+        self.check_alive();
+        self.samples.push(self.process.memory_kib("RssAnon").expect("the soak needs Linux"));
     }
 
     /// Prints the median of each quarter of the samples. The first quarter is for warming up.

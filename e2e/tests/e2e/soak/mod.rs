@@ -69,6 +69,7 @@ fn random_changes_and_faults() {
     while soak.started.elapsed() < length {
         for _ in 0..soak.dice.random_range(4..=10) {
             if soak.gauges.is_empty() && soak.started.elapsed() > length / 3 {
+                soak.revive();
                 let (controller, agent) = (soak.world.controller(), soak.world.agent(CLUSTERS[0]));
                 soak.gauges = vec![Gauge::new("the controller", controller), Gauge::new("an agent", agent)];
             }
@@ -90,7 +91,7 @@ fn random_changes_and_faults() {
     soak.say(&format!("seed {seed}: {} episodes, {counts:?}; {} deletions, none wrong", soak.episode, soak.deletions));
     let flat: Vec<bool> = soak.gauges.iter().map(Gauge::is_flat).collect();
     assert_eq!(flat, [true, true], "memory is not flat");
-    for process in CLUSTERS.map(|name| soak.world.agent(name)).into_iter().chain([soak.world.controller()]) {
+    for process in soak.programs() {
         assert!(!process.log().contains("panicked"), "a program panicked: see {}", soak.world.logs().display());
     }
 }
@@ -150,7 +151,7 @@ impl Soak {
         let process = if name == "hub" { self.world.controller() } else { self.world.agent(name) };
         let change = self.sources.choose_mut(&mut self.dice).unwrap().commit(&mut self.dice);
         sleep(Duration::from_millis(self.dice.random_range(0..2500)));
-        self.check_alive();
+        self.revive();
         process.kill();
         sleep(Duration::from_millis(self.dice.random_range(0..2500)));
         process.start().unwrap();
@@ -190,7 +191,7 @@ impl Soak {
         let began = Instant::now();
         while let Some(difference) = self.difference() {
             assert!(began.elapsed() < SETTLING_TIME, "after {SETTLING_TIME:?}, {difference}");
-            self.check_alive();
+            self.revive();
             self.judge_deletions();
             sleep(Duration::from_millis(500));
         }
@@ -243,10 +244,17 @@ impl Soak {
         }
     }
 
-    fn check_alive(&self) {
-        for process in CLUSTERS.map(|name| self.world.agent(name)).into_iter().chain([self.world.controller()]) {
-            assert!(process.exit_status().is_none(), "a program ended by itself:\n{}", process.log_tail(5));
+    /// A program may give up if it starts during an outage. A kubelet would start it again.
+    fn revive(&self) {
+        self.gauges.iter().for_each(Gauge::check_alive);
+        for process in self.programs().filter(|process| process.exit_status().is_some()) {
+            self.say(&format!("a program ended by itself: {}", process.log_tail(1)));
+            process.start().unwrap();
         }
+    }
+
+    fn programs(&self) -> impl Iterator<Item = Process> {
+        CLUSTERS.map(|name| self.world.agent(name)).into_iter().chain([self.world.controller()])
     }
 
     fn label(&self, target: &Target) {
