@@ -25,7 +25,7 @@ fn until_held(app: &App, items: &[&str]) -> String {
     let items: Vec<_> = items.iter().map(|item| format!("{item} on {}/one", app.hub.namespace)).collect();
     let mut id = Value::Null;
     let held = || {
-        let mut hold = app.gitrepo()["status"]["heldRemovals"][0].take();
+        let mut hold = app.gitrepo()["status"]["heldRemovals"][0].clone();
         id = hold["id"].take();
         hold["items"].take()
     };
@@ -86,7 +86,7 @@ fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_g
     let bundle = |name| folder(name, &home(&app.name), space(name) + &config_map(name, "1"));
     make_volume(&app, "precious-drop");
     let database = folder("db", &home(&app.name), claim("data", Some("precious-drop")));
-    app.deploy(bundle("x") + bundle("y") + database, unconfined());
+    app.deploy(bundle("x") + bundle("z") + database, unconfined());
     app.until_ready();
 
     app.repo.remove(&["x/fleet.yaml", "x/all.yaml"]);
@@ -106,8 +106,8 @@ fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_g
     });
     app.until_ready();
 
-    app.repo.remove(&["y/fleet.yaml", "y/all.yaml"]);
-    until_held(&app, &["Namespace precious-y"]);
+    app.repo.remove(&["z/fleet.yaml", "z/all.yaml"]);
+    until_held(&app, &["Namespace precious-z"]);
     app.delete();
-    until("the namespace goes", || !is_intact(&app, "Namespace", "precious-y"));
+    until("the namespace goes", || !is_intact(&app, "Namespace", "precious-z"));
 }
