@@ -234,13 +234,12 @@ fn encode(release: &mut Release) -> anyhow::Result<(Value, Option<NewParts>)> {
     if stored_parts.is_none() {
         release.set_parts(None);
         // The chart's own files are only a keepsake, so they give way first.
-        for dispensable in [&[][..], &["files", "templates", "schema"]] {
-            if let Some(chart) = release.chart.as_object_mut() {
-                chart.retain(|key, _| !dispensable.contains(&key.as_str()));
-            }
-            if let Some(secret) = release.encode(now)? {
-                return Ok((secret, None));
-            }
+        let mut whole = release.encode(now)?;
+        if whole.is_none() && drop_chart_files(release) {
+            whole = release.encode(now)?;
+        }
+        if let Some(secret) = whole {
+            return Ok((secret, None));
         }
     }
     let bulk = release.take_bulk();
@@ -252,6 +251,13 @@ fn encode(release: &mut Release) -> anyhow::Result<(Value, Option<NewParts>)> {
     release.set_parts(stored_parts.as_ref());
     release.restore_bulk(bulk);
     encoded
+}
+
+/// Whether there were any.
+fn drop_chart_files(release: &mut Release) -> bool {
+    let Some(chart) = release.chart.as_object_mut() else { return false };
+    let dropped = ["files", "templates", "schema"].map(|key| chart.remove(key));
+    dropped.iter().flatten().any(|files| !files.is_null() && *files != json!([]))
 }
 
 fn lacks_namespace(error: &api::Error) -> bool {

@@ -9,6 +9,8 @@ use serde_json::Value;
 
 const RELEASE_PART: &str = "fleet.cattle.io/release-part";
 const KB_PER_FILE: usize = 400;
+/// In seconds. Programs built without optimisation compress slowly.
+const SLOW_STEP: u64 = 600;
 
 /// What a ConfigMap holds: bytes that do not compress, in base64.
 fn noise(seed: u64) -> String {
@@ -47,7 +49,7 @@ fn a_large_bundle_deploys_heals_upgrades_prunes_and_leaves_nothing() {
     let files = large_files(100)
         .fold(files! {"a.yaml" => config_map("a", "1")}, |all, (name, text)| all + files! {name => text});
     app.deploy(files, json!({}));
-    app.until_ready();
+    until_within(SLOW_STEP, "it is Ready", || app.is_ready());
     assert!(app.one.value("noise-2") == noise(102));
     assert!(app.bundle("large").to_string().len() < 20_000);
     assert!(app.one.helm(&["list"]).ok().contains("deployed"));
@@ -55,16 +57,18 @@ fn a_large_bundle_deploys_heals_upgrades_prunes_and_leaves_nothing() {
 
     let mut contents = parts_of(&app.hub, &first);
     app.hub.delete("Content", &contents[1]);
-    until("the part is back", || app.hub.exists("Content", &contents[1]));
+    until_within(SLOW_STEP, "the part is back", || app.hub.exists("Content", &contents[1]));
 
     // Without a file, the default size is too small to split the Bundle, but not the release.
     app.repo.remove(&["1.yaml"]);
-    app.until_ready();
+    until_within(SLOW_STEP, "it is Ready", || app.is_ready());
     assert!(!app.one.exists("ConfigMap", "noise-1"));
     assert_eq!((app.one.uid("ConfigMap", "noise-0"), app.one.revision("large")), (uid, (2, "deployed".into())));
 
     app.delete();
-    until("it is uninstalled", || !app.one.exists("ConfigMap", "noise-0") && !app.one.exists("ConfigMap", "a"));
+    until_within(SLOW_STEP, "it is uninstalled", || {
+        !app.one.exists("ConfigMap", "noise-0") && !app.one.exists("ConfigMap", "a")
+    });
     until("no record or part is left", || {
         app.one.list("Secret", "owner=helm").is_empty() && app.one.list("Secret", RELEASE_PART).is_empty()
     });

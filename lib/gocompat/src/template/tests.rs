@@ -104,13 +104,17 @@ proptest! {
     #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn any_syntax_runs_or_is_refused_with_a_line(
+    fn any_syntax_is_refused_by_the_check_or_runs_without_a_panic(
         pieces in prop::collection::vec(prop::sample::select(vec![
             "${ if .name }", "${ range $i, $p := .values.ports }", "${ with .values }", "${ else }", "${ end }",
             "${ break }", "${ $p }", "${ . }", "${- ", " -}", "${", "}", "(", ")", "|", "\"", "/*", "é\n", "$x := 1",
         ]), 0..6),
     ) {
-        prop_assert!(render(&pieces.concat(), &context()).err().is_none_or(|error| error.line.is_some()));
+        let (source, outcome) = (pieces.concat(), render(&pieces.concat(), &context()));
+        match check(&source) {
+            Err(error) => prop_assert_eq!(outcome, Err(error)),
+            Ok(()) => prop_assert!(outcome.err().is_none_or(|error| error.line.is_some())),
+        }
     }
 
     #[test]
