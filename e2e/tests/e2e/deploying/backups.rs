@@ -61,16 +61,17 @@ fn from_an_old_snapshot(world: &World, app: &App) -> Value {
     controller.kill();
     agent.kill();
     app.repo.set_down(true);
-    for (kube, old) in snapshot {
-        let metadata = json!({"labels": old["metadata"]["labels"], "annotations": old["metadata"]["annotations"]});
-        kube.patch(text(&old["kind"]), "grouped-main", json!({"metadata": metadata, "spec": old["spec"]}));
-    }
     erase(&app.hub, "Bundle", "grouped-extra");
     erase(&home, "BundleDeployment", "grouped-extra");
     put_back(&home, &old_order);
     agent.start().unwrap();
-    until_agent_says(app, "grouped-main", "nothing is changed until it has read the source again");
     until("the old order is dropped", || order(app, "grouped-extra").is_null());
+    // Only now, because the order would otherwise wait for this bundle and never be judged.
+    for (kube, old) in snapshot {
+        let metadata = json!({"labels": old["metadata"]["labels"], "annotations": old["metadata"]["annotations"]});
+        kube.patch(text(&old["kind"]), "grouped-main", json!({"metadata": metadata, "spec": old["spec"]}));
+    }
+    until_agent_says(app, "grouped-main", "nothing is changed until it has read the source again");
     controller.start().unwrap();
     until_agent_says(app, "grouped-main", "until the GitRepo can be read without a problem");
     app.repo.set_down(false);
