@@ -111,7 +111,7 @@ proptest! {
         ]), 0..6),
     ) {
         let (source, outcome) = (pieces.concat(), render(&pieces.concat(), &context()));
-        match check(&source) {
+        match super::check(&source) {
             Err(error) => prop_assert_eq!(outcome, Err(error)),
             Ok(()) => prop_assert!(outcome.err().is_none_or(|error| error.line.is_some())),
         }
