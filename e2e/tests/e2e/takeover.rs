@@ -91,7 +91,7 @@ fn the_hub_keeps_what_fleet_made_and_serves_its_agent() {
     // Fleet's finalizer holds nothing up, and the order ends although that agent never looks at it.
     app.delete();
     app.until_gone();
-    assert!(cluster.deployments().is_empty());
+    until("the deployment is gone", || cluster.deployments().is_empty());
     let mut minutes = (3..60).cycle();
     until("the order is closed", || {
         check_in_as_fleets_agent(&workspace, "shop", minutes.next().unwrap());
@@ -177,6 +177,7 @@ fn the_doctor_says_beforehand_what_either_way_would_meet() {
     let doctor = |flags: &[&str]| hub.fleetctl(&[&["doctor", "-n", name, "--system-namespace", name], flags].concat());
     let pod = json!({"containers": [{"name": "main", "image": "fleet:1", "command": ["fleetcontroller"]}]});
     hub.apply(with(deployment(CONTROLLER, ""), json!({"spec": {"template": {"spec": pod}}})));
+    hub.create("ConfigMap", CONTROLLER, json!({"data": {"config": r#"{"apiServerURL": "https://hub.test"}"#}}));
     let report = doctor(&[]).ok();
     assert!(report.contains("fleet-rs can take over") && !report.contains("CRDs"), "{report}");
     assert!(doctor(&["--hand-back"]).ok().contains("Fleet can take the hub back"));

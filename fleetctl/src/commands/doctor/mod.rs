@@ -80,7 +80,7 @@ async fn examine(client: &Client, args: &Args, scope: Option<&str>) -> Result<Ve
     if runs_fleet {
         let has_rancher = !self::served(client, "management.cattle.io/v3").await?.is_empty();
         checks.push(finding::ok("the hub runs Fleet, so this is what a takeover would meet"));
-        checks.push(checks::settings(&settings(client, system).await));
+        lacking.insert(0, checks::settings(&settings(client, system).await));
         lacking.extend(takeover::installation(&deployments, has_rancher, has_schedules));
         lacking.push(takeover::verdict(&lacking));
     } else {
