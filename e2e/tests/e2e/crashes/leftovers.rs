@@ -15,7 +15,7 @@ fn values_and_copies_that_missed_their_owner_still_go_with_the_deployment() {
 
     let beside = [("Secret", "app"), ("Secret", "login"), ("ConfigMap", "settings")];
     let owners =
-        || beside.map(|(kind, name)| cluster.hub.get(kind, name)["metadata"]["ownerReferences"][0]["uid"].take());
+        || beside.map(|(kind, name)| cluster.hub.get(kind, name)["metadata"]["ownerReferences"][0]["uid"].clone());
     let uid = cluster.hub.uid("BundleDeployment", "app");
     until_eq("the owners", owners, [uid.as_str(); 3]);
     for (kind, name) in beside {
