@@ -177,7 +177,11 @@ fn the_doctor_says_beforehand_what_either_way_would_meet() {
     let doctor = |flags: &[&str]| hub.fleetctl(&[&["doctor", "-n", name, "--system-namespace", name], flags].concat());
     let pod = json!({"containers": [{"name": "main", "image": "fleet:1", "command": ["fleetcontroller"]}]});
     hub.apply(with(deployment(CONTROLLER, ""), json!({"spec": {"template": {"spec": pod}}})));
-    hub.create("ConfigMap", CONTROLLER, json!({"data": {"config": r#"{"apiServerURL": "https://hub.test"}"#}}));
+    hub.create(
+        "ConfigMap",
+        CONTROLLER,
+        json!({"data": {"config": r#"{"apiServerURL": "https://hub.test", "apiServerCA": "cGVt"}"#}}),
+    );
     let report = doctor(&[]).ok();
     assert!(report.contains("fleet-rs can take over") && !report.contains("CRDs"), "{report}");
     assert!(doctor(&["--hand-back"]).ok().contains("Fleet can take the hub back"));
