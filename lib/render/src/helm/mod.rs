@@ -53,7 +53,7 @@ pub(crate) async fn run(job: &Arc<Job>, workspace: Workspace) -> Result<Output, 
     let run = Run {
         name: "helm",
         program: &request.programs.helm,
-        arguments: arguments(request),
+        arguments: arguments(request, workspace.skips_schemas),
         environment: if request.kubeconfig.is_some() { &online } else { &[] },
         scratch: &workspace.scratch,
         input: workspace.values_text.as_bytes(),
@@ -63,7 +63,7 @@ pub(crate) async fn run(job: &Arc<Job>, workspace: Workspace) -> Result<Output, 
     job.step(move |job| read_release(job, &printed, workspace)).await
 }
 
-fn arguments(request: &Request) -> Vec<String> {
+fn arguments(request: &Request, skips_schemas: bool) -> Vec<String> {
     let helm = request.options.helm.as_ref();
     let mut arguments = match request.kubeconfig {
         Some(_) => vec!["upgrade", "--install", "--dry-run=server", "--take-ownership", "--reset-values"],
@@ -73,7 +73,7 @@ fn arguments(request: &Request) -> Vec<String> {
         arguments.push("--enable-dns");
     }
     let has_placeholders = request.age_keys.is_none() && values::encrypted_files(request).next().is_some();
-    if has_placeholders || helm.is_some_and(|helm| helm.skip_schema_validation) {
+    if has_placeholders || skips_schemas {
         arguments.push("--skip-schema-validation");
     }
     let (namespace, chart) = (format!("--namespace={}", request.namespace), format!("./{CHART}"));

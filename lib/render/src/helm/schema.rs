@@ -1,4 +1,5 @@
-//! Helm loads whatever a `values.schema.json` refers to, from the network and from the disk, and has no switch for it.
+//! Helm loads whatever a `values.schema.json` refers to, from the network and from the disk, with the agent's access.
+//! Its only switch turns all validation off, so that is what such a chart gets.
 
 use std::io::Read;
 
@@ -16,18 +17,23 @@ const MAX_NESTED_ARCHIVES: usize = 10;
 /// Checks the files of one chart, packed subcharts included.
 pub(super) struct Schemas {
     unpacked_left: u64,
+    outside: Option<String>,
 }
 
 impl Schemas {
     pub fn new() -> Self {
-        Self { unpacked_left: MAX_UNPACKED_BYTES }
+        Self { unpacked_left: MAX_UNPACKED_BYTES, outside: None }
     }
 
-    /// `name` is what messages call the file, and `path` is where it lies in the chart.
-    pub fn check(&mut self, name: &str, path: &str, bytes: &[u8]) -> Result<(), Error> {
+    /// `name` is what messages call the file, and `path` is where it lies in the chart. Gives a warning if the
+    /// values must go unchecked.
+    pub fn check(&mut self, name: &str, path: &str, bytes: &[u8]) -> Result<Option<Error>, Error> {
         self.fault(path, bytes, 0).map_err(|fault| {
             Error::at(name, None, format!("{fault}; change that, or set `helm.skipSchemaValidation: true`"))
-        })
+        })?;
+        Ok(self.outside.take().map(|address| {
+            Error::at(name, None, format!("a schema refers to {address:?}, which is not loaded; no values are checked"))
+        }))
     }
 
     fn fault(&mut self, mut path: &str, bytes: &[u8], depth: usize) -> Result<(), String> {
@@ -35,7 +41,8 @@ impl Schemas {
             path = in_subchart;
         }
         if path == SCHEMA {
-            return check_schema(bytes);
+            self.outside = check_schema(bytes)?.or(self.outside.take());
+            return Ok(());
         }
         if !(path.starts_with("charts/") && path.ends_with(".tgz")) {
             return Ok(());
@@ -62,20 +69,18 @@ impl Schemas {
     }
 }
 
-fn check_schema(bytes: &[u8]) -> Result<(), String> {
+/// Gives the first address outside the schema.
+fn check_schema(bytes: &[u8]) -> Result<Option<String>, String> {
     if bytes.len() > MAX_SCHEMA_BYTES {
         return Err(format!("the schema is larger than {} MiB", MAX_SCHEMA_BYTES >> 20));
     }
     let text = fleet_gocompat::text::decode(bytes).map_err(|error| error.to_string())?;
     if text.trim().is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let schema: Value = serde_json::from_str(&text).map_err(|error| format!("the schema is not JSON: {error}"))?;
     let own = schema["$id"].as_str().unwrap_or_default().trim_end_matches('#');
-    match outside_reference(&schema, own, true) {
-        Some(address) => Err(format!("the schema refers to {address:?}, and nothing outside it is loaded")),
-        None => Ok(()),
-    }
+    Ok(outside_reference(&schema, own, true).map(str::to_owned))
 }
 
 fn outside_reference<'a>(schema: &'a Value, own: &str, is_root: bool) -> Option<&'a str> {
@@ -118,7 +123,7 @@ mod tests {
     #[case::relative(r#"{"$ref": "shared.json#/a"}"#, false)]
     #[case::metaschema(r#"{"$schema": "https://example.test/meta"}"#, false)]
     fn only_references_within_the_schema_pass(#[case] schema: &str, #[case] passes: bool) {
-        assert_eq!(Schemas::new().check("a", SCHEMA, schema.as_bytes()).is_ok(), passes);
+        assert_eq!(Schemas::new().check("a", SCHEMA, schema.as_bytes()).unwrap().is_none(), passes);
     }
 
     #[test]
@@ -131,9 +136,9 @@ mod tests {
             archive.into_inner().unwrap().finish().unwrap()
         };
         let packed = pack("db/charts/common.tgz", &pack("common/values.schema.json", OUTSIDE.as_bytes()));
-        let error = Schemas::new().check("charts/db.tgz", "charts/db.tgz", &packed).unwrap_err().to_string();
-        assert!(error.contains("in common/values.schema.json") && error.contains("skipSchemaValidation"), "{error}");
-        assert!(Schemas::new().check("a", "charts/db/values.schema.json", OUTSIDE.as_bytes()).is_err());
-        assert!(Schemas::new().check("a", "files/values.schema.json", OUTSIDE.as_bytes()).is_ok());
+        let warning = Schemas::new().check("charts/db.tgz", "charts/db.tgz", &packed).unwrap().unwrap().to_string();
+        assert!(warning.contains("charts/db.tgz") && warning.contains("a.json"), "{warning}");
+        assert!(Schemas::new().check("a", "charts/db/values.schema.json", OUTSIDE.as_bytes()).unwrap().is_some());
+        assert!(Schemas::new().check("a", "files/values.schema.json", OUTSIDE.as_bytes()).unwrap().is_none());
     }
 }

@@ -19,18 +19,22 @@ pub(crate) struct Workspace {
     pub(super) scratch: Scratch,
     pub(super) values: Value,
     pub(super) values_text: String,
+    pub(super) skips_schemas: bool,
 }
 
 impl Workspace {
     pub fn for_chart(job: &Job, tree: &Tree<'_>, folder: &str) -> Result<Self, Error> {
-        let workspace = Self::new(job)?;
-        let validates = !job.request.options.helm.as_ref().is_some_and(|helm| helm.skip_schema_validation);
-        let mut schemas = validates.then(Schemas::new);
+        let (mut workspace, mut schemas) = (Self::new(job)?, Schemas::new());
         // Fleet loads a chart as an archive, to which .helmignore does not apply.
         for (path, file) in tree.below(folder).filter(|(path, _)| *path != ".helmignore") {
             let text = is_read_as_text(path).then(|| job.text(file.name, file.bytes)).transpose()?;
             let bytes = text.as_ref().map_or(file.bytes, String::as_bytes);
-            schemas.iter_mut().try_for_each(|schemas| schemas.check(file.name, path, bytes))?;
+            if !workspace.skips_schemas
+                && let Some(warning) = schemas.check(file.name, path, bytes)?
+            {
+                job.warn(warning);
+                workspace.skips_schemas = true;
+            }
             workspace.add(path, bytes)?;
         }
         workspace.add(CRD_LISTER, include_str!("crds.tpl"))?;
@@ -57,7 +61,8 @@ impl Workspace {
             scratch.write(KUBECONFIG, kubeconfig)?;
             scratch.write(HISTORY, history(&job.request).to_string())?;
         }
-        Ok(Self { scratch, values_text: yaml::to_string(&values), values })
+        let skips_schemas = job.request.options.helm.as_ref().is_some_and(|helm| helm.skip_schema_validation);
+        Ok(Self { scratch, values_text: yaml::to_string(&values), values, skips_schemas })
     }
 
     fn add(&self, path: &str, bytes: impl AsRef<[u8]>) -> Result<(), Error> {

@@ -50,9 +50,10 @@ fn a_bundle_has_limits_on_its_objects_and_their_memory() {
 }
 
 #[tokio::test]
-async fn a_schema_that_refers_outside_itself_is_refused_unless_validation_is_off() {
+async fn a_schema_that_refers_outside_itself_is_not_followed() {
     let files =
         [CHART, ("values.schema.json", r#"{"$ref": "other.json"}"#), ("templates/a.yaml", &config_map("a", "x"))];
-    assert_says(refusal(request("", &files)).await, r#"values.schema.json: the schema refers to "other.json""#);
-    assert_eq!(summary(&rendered(request("helm: {skipSchemaValidation: true}", &files)).await.objects), "a=x");
+    let output = rendered(request("", &files)).await;
+    assert_eq!(summary(&output.objects), "a=x");
+    assert!(output.warnings[0].contains(r#"values.schema.json: a schema refers to "other.json""#));
 }
