@@ -5,7 +5,7 @@ use fleet_crds::labels::annotation::DOUBT;
 use fleet_crds::{BundleDeployment, BundleRemoval};
 use kube::ResourceExt;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, version_of};
 use crate::halt::{Halt, Result, Topic};
 use crate::pass::Pass;
 use crate::release::{History, Progress};
@@ -21,9 +21,12 @@ pub fn check(pass: &Pass<'_>, deployment: &BundleDeployment, history: &History) 
     if judge(deployment, None, &newest.progress).is_ok() {
         return Ok(());
     }
-    let (name, progress) = (pass.name.to_owned(), newest.progress.clone());
+    let (name, version, progress) = (pass.name.to_owned(), version_of(deployment), newest.progress.clone());
     Halt::unless_clear(pass.agent, move |agent: &Agent| {
-        let Some(deployment) = agent.deployment(&name) else { return Ok(()) };
+        // A newer version's marks say nothing for this one, and it has queued a pass of its own.
+        let Some(deployment) = agent.deployment(&name).filter(|now| version_of(now) == version) else {
+            return Err(Halt::waiting(Topic::Hub, "overtaken by a newer change"));
+        };
         let siblings = siblings::of_source(agent, &Source::of(&deployment.metadata));
         judge(&deployment, Mark::newest(siblings.iter().map(|each| &each.metadata)), &progress)
     })
@@ -38,8 +41,11 @@ pub fn is_outdated(order: &BundleRemoval, release: &Progress) -> bool {
 fn judge(deployment: &BundleDeployment, newest: Option<Mark>, release: &Progress) -> Result {
     let is_made_anew = !release.deployment_uid.is_empty() && deployment.uid().as_ref() != Some(&release.deployment_uid);
     let has_forgotten = |own: Mark| {
+        // The hub's answer replaces the old stamp. What then remains of it is our question.
         own.state != State::Unknown
-            && (own.stamp < release.stamp || (is_made_anew && deployment.status.applied_deployment_id.is_empty()))
+            && (own.stamp < release.stamp
+                || deployment.asks_for_a_mark()
+                || (is_made_anew && deployment.status.applied_deployment_id.is_empty()))
     };
     let since_then = newest.filter(|mark| mark.stamp > release.stamp);
     if deployment.mark().is_some_and(has_forgotten) && since_then.is_none_or(|mark| mark.state != State::Complete) {
@@ -69,6 +75,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[rstest]
+    #[case("incomplete", false)]
+    #[case("complete", true)]
+    fn only_a_complete_answer_lifts_the_halt(#[case] answer: &str, #[case] expected: bool) {
+        let metadata = json!({"annotations": {CHANGE: format!("9 {answer} {}", Mark::digest_of("a"))}});
+        let status = json!({"conditions": [{"type": "Deployed", "status": "Unknown", "reason": "WaitingForHub"}]});
+        let deployment = json!({"metadata": metadata, "spec": {"deploymentID": "a"}, "status": status});
+        let deployment: BundleDeployment = serde_json::from_value(deployment).unwrap();
+        let release = Progress { stamp: 5, ..Progress::default() };
+        assert_eq!(judge(&deployment, deployment.mark(), &release).is_ok(), expected);
+    }
 
     #[rstest]
     #[case::a_later_change("6 incomplete", None, "first", false, true)]
