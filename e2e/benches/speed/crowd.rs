@@ -109,8 +109,8 @@ fn report(deployment: &BundleDeployment, failures: Failures) -> Value {
         "ready": !fails,
         "nonModified": true,
         "conditions": [condition("Deployed", true), condition("Installed", true), condition("Monitored", true), condition("Ready", !fails)],
-        "resources": (["Deployment", "Service", "ConfigMap"].map(object)),
-        "resourceCounts": {"desiredReady": 3, "ready": 3 - u8::from(fails), "notReady": u8::from(fails)},
+        "resources": (["Deployment", "Service", "ConfigMap", "ServiceAccount", "Secret"].map(object)),
+        "resourceCounts": {"desiredReady": 5, "ready": 5 - u8::from(fails), "notReady": u8::from(fails)},
         "nonReadyStatus": Vec::from_iter(fails.then(|| merged(object("Deployment"), &json!({"cause": cause, "summary": {"error": true}})))),
     })
 }
