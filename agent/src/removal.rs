@@ -14,6 +14,7 @@ use crate::brake::{self, Gate};
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::manifest::{self, Item};
+use crate::object::ObjectRef;
 use crate::operation::{hooks, prune};
 use crate::pass::Pass;
 use crate::release::{History, Release, ReleaseKey, Setback, State, annotations};
@@ -178,12 +179,38 @@ async fn uninstall(
                 newest.set_state(State::Uninstalling, "Deletion in progress");
                 pass.agent.releases.save(&pass.api, newest).await?;
             }
+            let claimed = claimed_by_others(pass, &items);
             take_down(pass, newest, items, has_copies, hook_options, order).await?;
+            until_taken_over(pass, key, &claimed).await?;
         }
     }
     forget(pass, &history).await?;
     tracing::info!(release = %key, objects_kept = is_kept, "uninstalled");
     Ok(is_kept)
+}
+
+/// Each with the bundle that wants it.
+fn claimed_by_others(pass: &Pass<'_>, items: &[Item]) -> Vec<(ObjectRef, String)> {
+    let peers = pass.agent.peers(pass.name);
+    let claims = pass.agent.claims.lock();
+    let claimed = |item: &Item| Some((item.reference.clone(), claims.claimant(&peers, &item.reference)?.name.clone()));
+    items.iter().filter_map(claimed).collect()
+}
+
+/// The records stay while a moving object is still theirs. Should its new bundle drop it first, they delete it.
+async fn until_taken_over(pass: &Pass<'_>, key: &ReleaseKey, claimed: &[(ObjectRef, String)]) -> Result {
+    // An heir of the release waits for this uninstall, and finds the objects under its own name.
+    if heir(pass, key).is_some() {
+        return Ok(());
+    }
+    let live = pass.get_all(claimed.iter().map(|(reference, _)| reference).collect()).await?;
+    match claimed.iter().zip(live).find(|(_, live)| live.as_ref().is_some_and(|live| prune::is_due(live, key))) {
+        Some(((reference, bundle), _)) => {
+            let message = format!("waiting for the bundle {bundle} to take over {reference}");
+            Err(Halt::waiting(Topic::Ownership, message).retry(Retry::Backoff))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Custom resources go first and are waited for, while the controllers that hold their finalizers still run.

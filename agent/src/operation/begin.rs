@@ -1,5 +1,6 @@
 //! Opens a new revision: render, make sure that its objects are ours to write, and record the intent.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
@@ -47,14 +48,10 @@ pub async fn begin(
     let items = manifest::items(&pass.api, &release, mode).await?;
     hooks::vet(pass, &release, mode).await?;
     let live = claim(pass, deployment, &release, &items).await?;
-    if action == Action::Install {
-        if !deployment.helm().take_ownership {
-            check_adoptions(&release, &items, &live)?;
-        }
-        let had_adopted = history.possibly_live().iter().any(|earlier| earlier.progress.adopted);
-        let is_foreign = |live: &Value| ownership::release_of(live) != Some(release.key());
-        release.progress.adopted = had_adopted || live.iter().flatten().any(is_foreign);
+    if action == Action::Install && !deployment.helm().take_ownership {
+        check_adoptions(&release, &items, &live)?;
     }
+    release.progress.adopted = adopts(pass, history, &release, &items, &live).await?;
 
     if let Some(newest) = history.0.last_mut().filter(|newest| newest.state() == newest.progress.action.pending()) {
         newest.set_state(State::Failed, "Overtaken by a newer change");
@@ -66,6 +63,28 @@ pub async fn begin(
     }
     history.0.push(release);
     Ok(Survey { items, live })
+}
+
+/// Whether the revision, or an attempt before it, takes over an object that the release did not make, or had given up.
+async fn adopts(
+    pass: &Pass<'_>,
+    history: &History,
+    release: &Release,
+    items: &[Item],
+    live: &[Option<Value>],
+) -> Result<bool> {
+    let is_given_up = |earlier: &Release| matches!(earlier.state(), State::Uninstalling | State::Uninstalled);
+    let earlier = history.possibly_live().rsplit(is_given_up).next().unwrap_or_default();
+    if earlier.iter().any(|attempt| attempt.progress.adopted && !attempt.has_succeeded()) {
+        return Ok(true);
+    }
+    let own = manifest::items_of_all(&pass.api, earlier).await?;
+    let own: HashSet<_> = own.iter().map(|item| item.reference.identity()).collect();
+    Ok(items.iter().zip(live).any(|(item, live)| {
+        live.as_ref().filter(|live| !object::is_terminating(live)).is_some_and(|live| {
+            ownership::release_of(live) != Some(release.key()) || !own.contains(&item.reference.identity())
+        })
+    }))
 }
 
 /// Tells the other bundles what a deployment will want, although it cannot start yet.
@@ -104,7 +123,11 @@ pub async fn claim(
             claims.grant(&name);
             return Ok(());
         };
-        let message = format!("{reference} belongs to the bundle {}; keep it in only one of the two", holder.name);
+        let message = format!(
+            "{reference} belongs to the bundle {}; keep it in only one of the two or, if it has moved, end the pause or \
+             hold that keeps that bundle as it is",
+            holder.name
+        );
         Err(clash(message))
     })?;
     pass.memory.contested_since = None;

@@ -49,7 +49,7 @@ pub struct Progress {
     pub waited: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
-    /// The install took over objects that were there before, so undoing it must not delete.
+    /// It took over objects that were there before, so it is not undone: that would delete them.
     #[serde(skip_serializing_if = "Not::not")]
     pub adopted: bool,
     /// Values or manifests came from Secrets or encrypted files.

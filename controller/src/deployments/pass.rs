@@ -83,8 +83,10 @@ impl<'a> Pass<'a> {
         // A failed pass belongs in the status too, unless it only lost a race.
         if let Err(error) = &outcome {
             let lost_race = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict());
-            let reason = if lost_race { reason::PROGRESSING } else { reason::WRITE_FAILED };
-            pass.targeting.problem = Some(problem(reason, in_words(error)));
+            pass.targeting.problem = Some(match lost_race {
+                true => problem(reason::PROGRESSING, "it has just changed, and is looked at again"),
+                false => problem(reason::WRITE_FAILED, in_words(error)),
+            });
             pass.targeting.settled = false;
         }
         pass.publish();

@@ -36,7 +36,10 @@ impl Pass<'_> {
 
     fn note_done(&self, report: &SyncReport, is_faulty: bool) {
         let keyed = |(name, generation): (String, i64)| (Key::new(&self.source.key.namespace, &name), generation);
-        let bundles = self.owner.generations().into_iter().map(keyed).collect();
+        // Nothing moves into a Bundle that has left git, however long a pause or the brake keeps it.
+        let dropped = report.dropped.as_ref().filter(|dropped| !dropped.in_doubt);
+        let stays = |(name, _): &(String, i64)| dropped.is_none_or(|dropped| !dropped.bundles.contains_key(name));
+        let bundles = self.owner.generations().into_iter().filter(stays).map(keyed).collect();
         let done = Written { uid: report.uid.clone(), version: version_of(report), is_done: true, is_faulty, bundles };
         self.sources.hub.written.update(self.source, |written| *written = done);
     }

@@ -198,3 +198,31 @@ fn a_new_release_name_keeps_objects_and_a_new_namespace_waits_for_readiness() {
     elsewhere.set_pods("app=web", Behaviour::Healthy);
     until("the old copy goes", || !app.one.exists("Deployment", "web") && app.one.revision("new").0 == 0);
 }
+
+#[test]
+fn what_a_renamed_folder_drops_before_its_first_apply_is_still_deleted() {
+    let app = world().app("move-dropped");
+    let both = config_map("stays", "1") + &config_map("goes", "1");
+    app.deploy(folder("old", "", both.clone()), json!({}));
+    app.until_ready();
+    let uid = app.one.uid("ConfigMap", "stays");
+    app.repo.git(&["mv", "old", "new"]);
+    // Accounts are applied before ConfigMaps.
+    app.commit(folder("new", "", both + &object("v1", "ServiceAccount", "BAD_", json!({}))));
+    until_order_says(&app, "move-dropped-old", "waiting for the bundle move-dropped-new to take over");
+    app.commit(folder("new", "", config_map("stays", "1")));
+    until("the order is done", || order(&app, "move-dropped-old").is_null());
+    assert_eq!((app.one.uid("ConfigMap", "stays"), app.one.exists("ConfigMap", "goes")), (uid, false));
+}
+
+#[test]
+fn a_paused_bundle_that_has_left_git_holds_no_deletion_back() {
+    let app = world().app("move-left");
+    let first = folder("from", "", config_map("a", "1") + &config_map("moves", "1"));
+    app.deploy(first + folder("to", "", config_map("b", "1")), json!({}));
+    app.until_ready();
+    app.commit(folder("from", "", config_map("a", "1")) + folder("to", "paused: true", config_map("moves", "1")));
+    until_agent_says(&app, "move-left-from", "the bundle is paused");
+    app.repo.remove(&["to"]);
+    until("it is deleted", || !app.one.exists("ConfigMap", "moves"));
+}

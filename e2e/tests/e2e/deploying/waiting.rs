@@ -52,3 +52,27 @@ fn an_atomic_install_is_uninstalled() {
     app.commit(files! {"fleet.yaml" => "helm: {atomic: true}", "web.yaml" => deployment("web", "web:2")});
     app.until_ready();
 }
+
+#[test]
+fn an_atomic_failure_deletes_nothing_that_was_there_before() {
+    let app = world().app("wait-adopted");
+    let atomic = |seconds: u32| format!("helm: {{atomic: true, timeoutSeconds: {seconds}}}");
+    let kept = folder("kept", "keepResources: true", config_map("kept", "1"));
+    let pair = folder("from", "", config_map("moves", "1")) + folder("to", &atomic(600), config_map("stays", "1"));
+    app.deploy(kept + pair, json!({}));
+    app.until_ready();
+    let uids = || ["kept", "moves"].map(|name| app.one.uid("ConfigMap", name));
+    let before = uids();
+    app.repo.remove(&["kept/fleet.yaml", "kept/all.yaml"]);
+    until_eq("the release goes", || app.one.revision("wait-adopted-kept").0, 0);
+
+    let with_image = |seconds, image| {
+        let workload = |name| config_map(name, "1") + &deployment(name, image);
+        folder("kept", &atomic(seconds), workload("kept")) + folder("to", &atomic(seconds), workload("moves"))
+    };
+    app.commit(with_image(1, "web-absent:1") + folder("from", "", config_map("other", "1")));
+    ["wait-adopted-kept", "wait-adopted-to"].iter().for_each(|bundle| until_agent_says(&app, bundle, "timed out"));
+    app.commit(with_image(600, "web:1"));
+    app.until_ready();
+    assert_eq!(uids(), before);
+}
