@@ -1,5 +1,6 @@
 //! Adding and removing a finalizer without disturbing the others.
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,8 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+
+const ATTEMPTS: usize = 5;
 
 /// A namespaced kind that can be cached.
 pub trait Kind:
@@ -28,11 +31,7 @@ impl<K> Kind for K where
 }
 
 pub async fn add<K: Kind>(client: &Client, cache: &Cache<K>, object: &K, finalizer: &str) -> Result<()> {
-    let mut finalizers = object.finalizers().to_vec();
-    if !finalizers.iter().any(|present| present == finalizer) {
-        finalizers.push(finalizer.into());
-    }
-    set(client, cache, object, finalizers).await.context("failed to add the finalizer")
+    set(client, cache, object, finalizer, true).await.context("failed to add the finalizer")
 }
 
 pub async fn remove<K: Kind, V: Send + Sync + 'static>(
@@ -41,30 +40,38 @@ pub async fn remove<K: Kind, V: Send + Sync + 'static>(
     object: &K,
     finalizer: &str,
 ) -> Result<()> {
-    let finalizers = object.finalizers().iter().filter(|present| *present != finalizer).cloned().collect();
-    match set(client, cache, object, finalizers).await {
+    match set(client, cache, object, finalizer, false).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         outcome => outcome.context("failed to remove the finalizer"),
     }
 }
 
+/// A lost race is run again at once. A later pass would change the status anew, and could lose to that for ever.
 async fn set<K: Kind, V: Send + Sync + 'static>(
     client: &Client,
     cache: &Cache<K, V>,
     object: &K,
-    finalizers: Vec<String>,
+    finalizer: &str,
+    is_wanted: bool,
 ) -> kube::Result<()> {
-    if finalizers == object.finalizers() {
-        return Ok(());
-    }
-    let released = finalizers.is_empty() && object.meta().deletion_timestamp.is_some();
-    let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}});
     let api = Api::<K>::namespaced(client.clone(), &object.namespace().unwrap_or_default());
-    let written = api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
-    // The answer to the write that releases an object may still show the finalizer.
-    match released {
-        true => cache.forget(&fleet_crds::Key::of(object), &object.uid().unwrap_or_default()),
-        false => cache.remember(written),
+    let (name, mut seen, mut attempts) = (object.name_any(), Cow::Borrowed(object), 1..ATTEMPTS);
+    while seen.uid() == object.uid() && seen.finalizers().iter().any(|present| present == finalizer) != is_wanted {
+        let others = seen.finalizers().iter().map(String::as_str).filter(|present| *present != finalizer);
+        let finalizers: Vec<_> = others.chain(is_wanted.then_some(finalizer)).collect();
+        let released = finalizers.is_empty() && seen.meta().deletion_timestamp.is_some();
+        let patch = json!({"metadata": {"resourceVersion": seen.resource_version(), "finalizers": finalizers}});
+        match api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() && attempts.next().is_some() => {
+                seen = Cow::Owned(api.get(&name).await?);
+                continue;
+            }
+            Err(error) => return Err(error),
+            // The answer to the write that releases an object may still show the finalizer.
+            Ok(_) if released => cache.forget(&fleet_crds::Key::of(object), &object.uid().unwrap_or_default()),
+            Ok(written) => cache.remember(written),
+        }
+        break;
     }
     Ok(())
 }
