@@ -46,7 +46,7 @@ pub mod annotation {
     pub const CLUSTER_UID: &str = "fleet.cattle.io/cluster-uid";
     /// On a BundleDeployment that is new or restored: what its targets name and the hub lacks.
     pub const DOUBT: &str = "fleet.cattle.io/doubt";
-    /// On a deployment whose Bundle went while its cluster was frozen: the reason for the order still to be issued.
+    /// On a deployment whose Bundle went before its removal could be ordered: the reason for that order.
     pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
     /// On every deployed object: `names::set_id` of its BundleDeployment.
     pub const SET_ID: &str = "objectset.rio.cattle.io/id";

@@ -15,7 +15,7 @@ api_type! {
         pub auto_partition_size: Option<IntOrString>,
         /// From how many clusters on partitions are made automatically. Defaults to 200; 0 turns them off.
         pub auto_partition_threshold: Option<i64>,
-        /// How many BundleDeployments are created in one step. Defaults to 50.
+        /// How many BundleDeployments are created in one step. Defaults to 50, or a quarter of the clusters.
         pub max_new: Option<i64>,
         /// Groups of clusters, in the order in which they get a change. A cluster in none of them gets nothing.
         pub partitions: Vec<Partition>,

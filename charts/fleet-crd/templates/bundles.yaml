@@ -413,7 +413,7 @@ spec:
                     format: int64
                     type: integer
                   maxNew:
-                    description: How many BundleDeployments are created in one step. Defaults to 50.
+                    description: How many BundleDeployments are created in one step. Defaults to 50, or a quarter of the clusters.
                     format: int64
                     type: integer
                   maxUnavailable:

@@ -207,9 +207,14 @@ pub async fn connect(kubeconfig: &Path) -> Result<Client> {
     Ok(Client::try_from(config)?)
 }
 
+/// The one variable that a control plane inherits: it trades memory for processor time.
+fn go_tuning() -> Option<(&'static str, std::ffi::OsString)> {
+    Some(("GOGC", std::env::var_os("GOGC")?))
+}
+
 fn api_server_command(site: &Site, port: &Port) -> Result<Command> {
     let mut command = Command::new(programs::find(&programs::API_SERVER)?);
-    command.current_dir(site.supervisor.folder()).env_clear().args([
+    command.current_dir(site.supervisor.folder()).env_clear().envs(go_tuning()).args([
         format!("--etcd-servers={ETCD_URL}"),
         format!("--etcd-prefix=/{}", site.name),
         format!("--cert-dir={}", site.folder.display()),
@@ -243,7 +248,7 @@ fn api_server_command(site: &Site, port: &Port) -> Result<Command> {
 
 fn controller_manager_command(site: &Site) -> Result<Command> {
     let mut command = Command::new(programs::find(&programs::CONTROLLER_MANAGER)?);
-    command.env_clear().args([
+    command.env_clear().envs(go_tuning()).args([
         format!("--kubeconfig={}", site.admin_kubeconfig().display()),
         format!("--controllers={CONTROLLERS}"),
         format!("--service-account-private-key-file={}", site.key().display()),
