@@ -78,8 +78,13 @@ fn the_hub_keeps_what_fleet_made_and_serves_its_agent() {
         Some(cluster.deployment("app")["spec"]["deploymentID"].take()).filter(|next| *next != id)
     });
     cluster.hub.patch_status("BundleDeployment", "app", json!({"appliedDeploymentID": next, "observedGeneration": 1}));
-    check_in_as_fleets_agent(&workspace, "shop", 2);
-    app.until_ready();
+    // The hub may hear of a check-in before the report that preceded it.
+    let mut minutes = (2..60).cycle();
+    let mut check_in = || check_in_as_fleets_agent(&workspace, "shop", minutes.next().unwrap());
+    until("its report counts", || {
+        check_in();
+        app.is_ready()
+    });
 
     // That agent would deploy something else, so it does not get a bundle with files from outside its folder.
     app.commit(
@@ -92,9 +97,8 @@ fn the_hub_keeps_what_fleet_made_and_serves_its_agent() {
     app.delete();
     app.until_gone();
     until("the deployment is gone", || cluster.deployments().is_empty());
-    let mut minutes = (3..60).cycle();
     until("the order is closed", || {
-        check_in_as_fleets_agent(&workspace, "shop", minutes.next().unwrap());
+        check_in();
         !cluster.hub.exists("BundleRemoval", "app")
     });
 }
@@ -145,6 +149,13 @@ fn the_agent_carries_on_a_release_that_fleet_applied_client_side() {
     }});
     let path = format!("/api/v1/namespaces/{name}/configmaps?fieldManager=fleetagent");
     let live = target.try_request("POST", &path, merged(serde_yaml::from_str(&stored).unwrap(), &helms_marks)).unwrap();
+
+    // A real agent finds the record when it starts. This one has heard of it once it has seen a later record deleted.
+    let later = world().app("after-fleets-release");
+    later.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
+    later.until_ready();
+    later.one.delete("Secret", "sh.helm.release.v1.after-fleets-release.v1");
+    until_eq("the record is back", || later.one.revision(&later.name).0, 1);
 
     // The agent leaves a deployment without an ID alone, so the status can be put there first.
     hub.create("BundleDeployment", name, json!({"spec": {"options": {"defaultNamespace": name}}}));
