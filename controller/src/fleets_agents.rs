@@ -67,7 +67,7 @@ async fn clear_reports(hub: &Hub, namespace: &str, deployments: &Deployments) ->
     let patch = Patch::Merge(json!({"status": {"observedGeneration": null, "warnings": null, "completedJobs": null}}));
     for compact in deployments.in_namespace(namespace) {
         let deployment = &compact.common;
-        let is_ours = labels::get(&**deployment, labels::SHARD).unwrap_or_default() == hub.shard;
+        let is_ours = hub.is_of_this_shard(&**deployment);
         if is_ours && deployment.status.observed_generation != 0 {
             let written = api.patch_status(&deployment.name_any(), &PatchParams::default(), &patch).await;
             deployments.remember(written.map_err(plain).context("cannot clear the earlier agent's report")?);

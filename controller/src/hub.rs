@@ -9,12 +9,13 @@
 
 use std::sync::Arc;
 
+use fleet_bundle::policy::Rules;
 use fleet_crds::{Bundle, Cluster, ClusterGroup, Condition, GitRepo, GitRepoRestriction, HelmOp, Key, Policy, labels};
 use fleet_runtime::Cache;
 use k8s_openapi::api::core::v1::Secret;
-use kube::Client;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
+use kube::{Client, Resource};
 
 use crate::brake::Brake;
 use crate::metrics::Activity;
@@ -86,6 +87,14 @@ impl Hub {
 
     pub fn is_default_shard(&self) -> bool {
         self.shard.is_empty()
+    }
+
+    pub fn is_of_this_shard(&self, object: &impl Resource) -> bool {
+        labels::get(object, labels::SHARD).unwrap_or_default() == self.shard
+    }
+
+    pub fn rules(&self, namespace: &str) -> Rules {
+        Rules::new(&self.policies.in_namespace(namespace), &self.restrictions.in_namespace(namespace))
     }
 
     /// Tells the roll-up what was read. Report a new version as in progress before writing any of its Bundles.

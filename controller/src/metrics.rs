@@ -209,7 +209,7 @@ impl Collector for Objects {
         states(encoder, "bundle", &bundles, &all_states)?;
 
         let deployments = self.deployments.list().into_iter().map(|compact| compact.whole());
-        let own = deployments.filter(|each| labels::get(each, labels::SHARD).unwrap_or_default() == hub.shard);
+        let own = deployments.filter(|each| hub.is_of_this_shard(each));
         let samples = own.map(|each| {
             let names = [
                 ("cluster_name", labels::CLUSTER),

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use fleet_bundle::targeting::{self, ClusterFacts};
+use fleet_bundle::targeting::{self, ClusterFacts, KnownGroup};
 use fleet_crds::labels::annotation;
-use fleet_crds::{Cluster, ClusterGroup, ClusterMatcher, Key, StringMap, names};
+use fleet_crds::{Cluster, ClusterGroup, ClusterMatcher, Key, names};
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 
@@ -28,14 +28,6 @@ pub struct Member {
     pub force_sync: i64,
     pub uninstalling: bool,
     pub standing: Arc<Standing>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct KnownGroup {
-    pub name: String,
-    pub labels: StringMap,
-    /// Its selector is invalid.
-    pub is_broken: bool,
 }
 
 /// The present effect of one Schedule.
@@ -150,13 +142,6 @@ impl Member {
 
     pub fn is_off_schedule(&self) -> bool {
         self.window_open == Some(false)
-    }
-}
-
-impl KnownGroup {
-    pub fn of(group: &ClusterGroup) -> Self {
-        let is_broken = group.spec.selector.as_ref().is_some_and(|selector| selector.validate().is_err());
-        Self { name: group.name_any(), labels: group.labels().clone(), is_broken }
     }
 }
 

@@ -138,7 +138,7 @@ impl Deployer {
             return Ok(None);
         }
         let mut deployments: Vec<_> = beside.iter().map(|each| Arc::new(each.whole())).collect();
-        deployments.retain(|each| each.metadata.deletion_timestamp.is_none() && self.is_of_this_shard(each));
+        deployments.retain(|each| each.metadata.deletion_timestamp.is_none() && self.hub.is_of_this_shard(&**each));
         let askers: BTreeMap<_, _> = (deployments.iter().filter(|each| each.asks_for_a_mark()))
             .filter_map(|each| Some((source_of(&**each)?, each)))
             .collect();
@@ -249,7 +249,7 @@ impl Deployer {
         let mut others: Vec<_> = dependants.map(|other| Arc::new(other.whole())).collect();
         others.retain(|other| {
             other.metadata.deletion_timestamp.is_none()
-                && self.is_of_this_shard(other)
+                && self.hub.is_of_this_shard(&**other)
                 && is_leaving(other) == Some(true)
         });
         others
@@ -262,10 +262,6 @@ impl Deployer {
     fn is_being_deleted(&self, source: &SourceKey) -> bool {
         let git_repo = self.hub.git_repos.get(&source.key).filter(|_| source.kind == SourceKind::GitRepo);
         git_repo.is_some_and(|git_repo| git_repo.metadata.deletion_timestamp.is_some())
-    }
-
-    pub(super) fn is_of_this_shard(&self, deployment: &BundleDeployment) -> bool {
-        labels::get(deployment, labels::SHARD).unwrap_or_default() == self.hub.shard
     }
 }
 

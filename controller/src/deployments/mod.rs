@@ -14,7 +14,6 @@ mod prepare;
 mod reach;
 mod removal;
 mod restores;
-mod rollout;
 mod siblings;
 mod targets;
 mod triggers;
@@ -42,7 +41,6 @@ use crate::compact::{self, Deployments};
 use crate::hub::{Hub, shard_config};
 use crate::roster::Roster;
 use crate::schedules::Schedules;
-use crate::sources::policy::Rules;
 use crate::status::RollUp;
 use crate::sync_report::SourceKey;
 
@@ -127,10 +125,6 @@ impl Deployer {
             self.memories.lock().insert(key, memory);
         }
         outcome
-    }
-
-    fn rules(&self, namespace: &str) -> Rules {
-        Rules::new(&self.hub.policies.in_namespace(namespace), &self.hub.restrictions.in_namespace(namespace))
     }
 
     fn wake_on_health(&self, bundle: &Key, wanted: bool) {

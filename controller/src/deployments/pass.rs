@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fleet_bundle::targeting;
+use fleet_bundle::rollout;
+use fleet_bundle::targeting::{self, KnownGroup};
 use fleet_crds::condition::reason;
 use fleet_crds::labels::finalizer;
 use fleet_crds::{Bundle, BundleDeployment, Key, Problem};
@@ -20,9 +21,8 @@ use super::prepare::warnings;
 use super::removal::{self, REMOVAL_DUE};
 use super::targets::{self, Prepared, Target, Targets};
 use super::writes::Order;
-use super::{Deployer, copies, restores, rollout};
+use super::{Deployer, copies, restores};
 use crate::ledger::{Desire, Hold, Subject, Targeting};
-use crate::roster::KnownGroup;
 use crate::sync_report::SourceKey;
 use crate::{brake, finalizers};
 
@@ -139,7 +139,7 @@ impl<'a> Pass<'a> {
             Ok(prepared) => prepared,
             Err(problem) => return Ok(Err(problem)),
         };
-        let (spec, rules) = (&prepared.spec, deployer.rules(&key.namespace));
+        let (spec, rules) = (&prepared.spec, deployer.hub.rules(&key.namespace));
         if let Err(violation) = rules.check_bundle(spec) {
             return Ok(Err(problem(reason::DISALLOWED, violation.to_string())));
         }
@@ -214,7 +214,7 @@ impl<'a> Pass<'a> {
         let (deployer, key) = (self.deployer, self.key);
         for (cluster, deployment) in deployer.roll_up.ledger(|ledger| ledger.deployments_of(key)) {
             let deployment = Arc::new(deployment.whole());
-            if deployer.is_of_this_shard(&deployment)
+            if deployer.hub.is_of_this_shard(&*deployment)
                 && (deployment.metadata.deletion_timestamp.is_some()
                     || deployment.annotations().contains_key(REMOVAL_DUE))
             {
@@ -257,7 +257,7 @@ impl<'a> Pass<'a> {
             return;
         };
         let doubt = bundle.filter(|_| !member.uninstalling).and_then(|bundle| {
-            removal::doubt_about_groups(&bundle.spec, &member.groups)
+            targeting::doubt_about_groups(&bundle.spec, &member.groups)
                 .or_else(|| deployer.reach.doubt(bundle, &cluster.namespace))
                 .or_else(|| restores::doubt_about_removal(&deployment, &member))
         });

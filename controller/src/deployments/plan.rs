@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fleet_bundle::rollout::{self, Layout, Seat, Step};
 use fleet_bundle::targeting::is_bookkeeping;
 use fleet_crds::condition::{DEPLOYED, reason};
 use fleet_crds::labels::{self, annotation};
@@ -11,7 +12,6 @@ use kube::ResourceExt;
 
 use super::removal::REMOVAL_DUE;
 use super::restores;
-use super::rollout::{self, Layout, Seat, Step};
 use super::targets::{Change, Prepared, Target};
 use crate::ledger::{Desire, Hold, Rollout};
 use crate::roster::Member;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fleet_bundle::targeting::{self, KnownGroup};
 use fleet_bundle::{content, values};
 use fleet_crds::condition::reason;
 use fleet_crds::{Bundle, BundleSpec, Key, Problem, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
+use super::Deployer;
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
-use super::{Deployer, removal};
 use crate::fleets_agents;
-use crate::roster::{KnownGroup, force_sync};
+use crate::roster::force_sync;
 
 impl Deployer {
     /// A problem leaves every deployment of the Bundle as it is.
@@ -84,7 +85,7 @@ impl Deployer {
 /// What in a spec has no effect. `groups` are those of its clusters' namespace, if they are all in the Bundle's own.
 pub fn warnings(spec: &BundleSpec, groups: Option<&[KnownGroup]>) -> Vec<String> {
     let faults = spec.targets.iter().filter_map(|target| {
-        let fault = removal::fault_of_groups(&target.matcher, groups?)?;
+        let fault = targeting::fault_of_groups(&target.matcher, groups?)?;
         Some(format!("the target {:?} may miss clusters: {fault}", target.matcher.name))
     });
     let mut options = spec.targets.iter().map(|target| &target.options).chain([&spec.options]);

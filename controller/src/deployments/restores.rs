@@ -3,11 +3,11 @@
 //! A restore of single objects gives each a new UID. So a deployment or an order that names another UID than its
 //! Cluster's came out of a backup, and what was to go with it, such as a ClusterGroup, may not be back yet.
 
+use fleet_bundle::targeting;
 use fleet_crds::labels::annotation::{CLUSTER_UID, DOUBT};
 use fleet_crds::{BundleDeployment, BundleSpec};
 use kube::{Resource, ResourceExt};
 
-use super::removal;
 use crate::roster::Member;
 
 pub fn is_restored(object: &impl Resource, member: &Member) -> bool {
@@ -34,7 +34,7 @@ pub fn annotate(
     member: &Member,
 ) {
     let missing_group =
-        || spec.targets.iter().find_map(|target| removal::fault_of_groups(&target.matcher, &member.groups));
+        || spec.targets.iter().find_map(|target| targeting::fault_of_groups(&target.matcher, &member.groups));
     let doubt = match existing.filter(|existing| !is_restored(*existing, member)) {
         None => missing_group(),
         Some(existing) if !existing.annotations().contains_key(DOUBT) => None,
@@ -56,7 +56,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::roster::KnownGroup;
 
     const MISSING: &str = "the ClusterGroup \"shops\" does not exist";
 
@@ -80,7 +79,7 @@ mod tests {
         #[case] has_group: bool,
         #[case] expected: Value,
     ) {
-        let group = KnownGroup { name: "shops".into(), labels: Default::default(), is_broken: false };
+        let group = targeting::KnownGroup { name: "shops".into(), labels: Default::default(), is_broken: false };
         let member =
             Member { uid: "now".into(), groups: Vec::from_iter(has_group.then_some(group)), ..Member::default() };
         let spec = serde_json::from_value(json!({"targets": [{"clusterGroup": "shops"}]})).unwrap();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_bundle::options;
+use fleet_bundle::policy::Rules;
 use fleet_bundle::targeting::{self, Selection};
 use fleet_crds::condition::reason;
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
@@ -11,7 +12,6 @@ use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
 use crate::fleets_agents;
 use crate::ledger::Hold;
 use crate::roster::Member;
-use crate::sources::policy::Rules;
 
 const NEEDS_OUR_AGENT: &str = "the bundle is larger than one object and so is stored in parts, which this cluster's \
                                agent cannot read; it needs the current agent of fleet-rs";

@@ -102,7 +102,7 @@ impl Deployer {
         let restore_note = |each: &BundleDeployment| each.annotations().get(labels::annotation::CLUSTER_UID).cloned();
         let edited = old.map(identity) != new.map(identity) || old.map(restore_note) != new.map(restore_note);
         new.into_iter().for_each(|deployment| self.marks.witness(&deployment.metadata));
-        let is_ours = old.into_iter().chain(new).any(|each| self.is_of_this_shard(each));
+        let is_ours = old.into_iter().chain(new).any(|each| self.hub.is_of_this_shard(each));
         for (bundle, cluster) in old_place.into_iter().chain(new_place).filter(|_| is_ours) {
             self.marks.on_deployment(&cluster, new);
             if edited {

@@ -10,7 +10,6 @@ mod bundles;
 mod git_repo;
 mod helm_op;
 mod life_cycle;
-pub mod policy;
 mod polling;
 mod secrets;
 mod turns;
@@ -32,7 +31,6 @@ use kube::runtime::watcher;
 use crate::deployments::Contents;
 use crate::hub::Hub;
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
-use policy::Rules;
 use polling::Poller;
 use secrets::Secrets;
 use turns::Turns;
@@ -159,10 +157,6 @@ impl Sources {
             git_repos.iter().for_each(|git_repo| add_git_repo(Key::of(&**git_repo)));
             helm_ops.iter().for_each(|helm_op| add_helm_op(Key::of(&**helm_op)));
         }
-    }
-
-    fn rules(&self, namespace: &str) -> Rules {
-        Rules::new(&self.hub.policies.in_namespace(namespace), &self.hub.restrictions.in_namespace(namespace))
     }
 
     fn known_hosts(&self) -> String {

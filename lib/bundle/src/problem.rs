@@ -59,3 +59,12 @@ pub(crate) fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'
         .map(|(_, candidate)| format!("; did you mean {candidate:?}?"))
         .unwrap_or_default()
 }
+
+/// A URL without the user and password that may be written into it, and without a query, which may hold a token.
+pub fn without_credentials(url: &str) -> String {
+    let url = match url.split_once("://") {
+        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
+        None => url.to_owned(),
+    };
+    url.split('?').next().unwrap_or_default().to_owned()
+}

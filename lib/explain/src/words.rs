@@ -1,5 +1,6 @@
 //! Small pieces of wording that the command line and the dashboard share.
 
+pub use fleet_bundle::without_credentials;
 use fleet_crds::Key;
 use jiff::Timestamp;
 
@@ -54,15 +55,6 @@ pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Optio
 pub fn command(words: &[&str]) -> String {
     // Only a NUL cannot be quoted, and no name that Kubernetes accepts has one.
     shlex::try_join(words.iter().copied()).unwrap_or_default()
-}
-
-/// A URL without the user and password that may be written into it, and without a query, which may hold a token.
-pub fn without_credentials(url: &str) -> String {
-    let url = match url.split_once("://") {
-        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
-        None => url.to_owned(),
-    };
-    url.split('?').next().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

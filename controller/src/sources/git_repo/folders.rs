@@ -77,7 +77,7 @@ impl Pass<'_> {
     }
 
     async fn survey(&self, snapshot: &Snapshot, git_repo: &Arc<GitRepo>) -> Result<Survey, Fault> {
-        let rules = self.sources.rules(&self.source.key.namespace);
+        let rules = self.sources.hub.rules(&self.source.key.namespace);
         let mut intact = BTreeMap::new();
         for (name, bundle) in self.owner.bundles() {
             if rules.check_git_bundle(&bundle.spec).is_ok() && self.owner.is_intact(&bundle).await? {
@@ -140,7 +140,7 @@ impl Pass<'_> {
         let outcome = async {
             let read = read.map_err(|problem| fault(READ_FAILED, path, &problem))?;
             let Some(ReadBundle { mut bundle, values, warnings, .. }) = read else { return Ok(None) };
-            let rules = self.sources.rules(&self.source.key.namespace);
+            let rules = self.sources.hub.rules(&self.source.key.namespace);
             rules.check_git_bundle(&bundle.spec).map_err(|violation| at_folder(Fault::new(DISALLOWED, violation)))?;
             vanished.values().for_each(|pruned| fleet_bundle::overwrites::add(&mut bundle, pruned));
             self.owner.write(&bundle, values).await.map_err(at_folder)?;

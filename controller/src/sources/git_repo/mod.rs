@@ -55,7 +55,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         sources.poller.forget(&source.key);
         return life_cycle::finalize(&sources.hub, &*git_repo, &owner).await.map(|()| None);
     }
-    let admitted = sources.rules(&source.key.namespace).admit_git_repo(spec);
+    let admitted = sources.hub.rules(&source.key.namespace).admit_git_repo(spec);
     let defaults = admitted.as_ref().unwrap_or(spec);
     let fields = [
         ("serviceAccount", &*spec.service_account, &*defaults.service_account),

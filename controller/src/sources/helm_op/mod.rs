@@ -41,7 +41,7 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
     if helm_op.metadata.deletion_timestamp.is_some() {
         return life_cycle::finalize(&sources.hub, &*helm_op, &owner).await.map(|()| None);
     }
-    let admitted = sources.rules(&source.key.namespace).admit_helm_op(spec);
+    let admitted = sources.hub.rules(&source.key.namespace).admit_helm_op(spec);
     let defaults = admitted.as_ref().unwrap_or(spec);
     let fields = [
         ("serviceAccount", &*options.service_account, &*defaults.bundle.options.service_account),

@@ -1,7 +1,9 @@
 //! Which clusters get a Bundle, and with which of its customizations.
 
+mod groups;
 mod reasoning;
 
+pub use groups::{KnownGroup, doubt_about_groups, fault_of_groups};
 pub use reasoning::{EXAMPLE, example};
 pub(crate) use reasoning::{covers, impossibility};
 use std::collections::{BTreeMap, BTreeSet};

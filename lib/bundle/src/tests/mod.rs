@@ -8,6 +8,7 @@ mod fleet_yaml;
 mod inputs;
 mod options;
 mod properties;
+mod rollout;
 mod targeting;
 
 use std::cell::RefCell;

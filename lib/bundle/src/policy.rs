@@ -7,8 +7,9 @@ use fleet_crds::{
     BundleDeploymentOptions, BundleSpec, GitRepoPolicy, GitRepoRestriction, GitRepoSpec, HelmOpPolicy, HelmOpSpec,
     Policy,
 };
-use fleet_http::redact;
 use regex::Regex;
+
+use crate::without_credentials;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
@@ -214,7 +215,7 @@ fn matches_one<'a>(
             return Ok(());
         }
     }
-    let shown = if value.contains("://") { redact(value) } else { value.to_owned() };
+    let shown = if value.contains("://") { without_credentials(value) } else { value.to_owned() };
     Err(Violation::NotAllowed {
         field,
         value: shown,

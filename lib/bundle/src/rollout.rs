@@ -1,8 +1,9 @@
 //! Which clusters get a change now, and which wait for what. Pure.
 
-use fleet_bundle::targeting::{self, ClusterFacts};
 use fleet_crds::RolloutStrategy;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::targeting::{self, ClusterFacts};
 
 const AUTO_PARTITION_THRESHOLD: i64 = 200;
 const MAX_NEW: usize = 50;
@@ -217,7 +218,3 @@ fn warnings(layout: &Layout) -> Vec<String> {
     }
     warnings
 }
-
-#[cfg(test)]
-#[path = "rollout_tests.rs"]
-mod tests;

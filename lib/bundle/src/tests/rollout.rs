@@ -2,7 +2,8 @@ use proptest::prelude::*;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::*;
+use crate::rollout::*;
+use crate::targeting::ClusterFacts;
 
 /// Clusters are named 0, 1, ...; the first is a canary.
 fn layout_of(strategy: Value, count: usize) -> Result<Layout, String> {
