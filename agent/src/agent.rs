@@ -70,6 +70,7 @@ pub struct Conclusion {
     pub outcome: Result<Option<Settled>>,
     /// Another pass is due once the objects are ready.
     pub wants_readiness: bool,
+    pub time: Instant,
 }
 
 impl Agent {

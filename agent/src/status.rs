@@ -78,6 +78,13 @@ pub fn compose(
     reported.status
 }
 
+/// Whether a status says no more than that a new revision is applied, and its objects are on their way.
+pub fn is_just_starting(stored: &BundleDeploymentStatus, new: &BundleDeploymentStatus) -> bool {
+    stored.applied_deployment_id != new.applied_deployment_id
+        && !new.ready
+        && new.non_ready_status.iter().all(|object| !object.summary.error)
+}
+
 pub fn reason_of(halt: &Halt) -> &'static str {
     match (halt.severity, halt.topic) {
         (_, Topic::Unsupported) => reason::UNSUPPORTED,

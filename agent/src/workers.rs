@@ -38,6 +38,8 @@ use crate::{brake, reconcile, removal};
 
 const PASS_WORKERS: usize = 24;
 const REPORT_WORKERS: usize = 8;
+/// Objects that are ready this soon after a deploy cost the hub one report instead of two.
+const SETTLING: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_SLOW_RETRY: Duration = Duration::from_secs(600);
 /// A slow backoff starts where the usual one is after this many failures.
@@ -203,7 +205,8 @@ impl Workers {
         let outcome = work(&mut pass, deployment).instrument(info_span!("bundle", name)).await;
 
         let mut memory = pass.memory;
-        let conclusion = Conclusion { about, outcome, wants_readiness: std::mem::take(&mut memory.wants_readiness) };
+        let wants_readiness = std::mem::take(&mut memory.wants_readiness);
+        let conclusion = Conclusion { about, outcome, wants_readiness, time: Instant::now() };
         let previous = self.agent.conclusions.lock().insert(name.clone(), conclusion.clone());
         log_news(&name, previous.as_ref(), &conclusion);
         let is_repeat =
@@ -232,16 +235,15 @@ impl Workers {
 
     async fn report(self: Arc<Self>, name: String) -> anyhow::Result<Option<Duration>> {
         match (self.agent.deployment(&name), self.agent.order(&name)) {
-            (Some(deployment), _) => self.report_deployment(&deployment).await?,
-            (None, Some(order)) => self.report_order(&order).await?,
-            (None, None) => {}
+            (Some(deployment), _) => self.report_deployment(&deployment).await,
+            (None, Some(order)) => self.report_order(&order).await.map(|()| None),
+            (None, None) => Ok(None),
         }
-        Ok(None)
     }
 
-    async fn report_deployment(&self, deployment: &BundleDeployment) -> anyhow::Result<()> {
+    async fn report_deployment(&self, deployment: &BundleDeployment) -> anyhow::Result<Option<Duration>> {
         let (agent, name) = (&self.agent, deployment.name());
-        let Some(outcome) = agent.outcome(deployment) else { return Ok(()) };
+        let Some(outcome) = agent.outcome(deployment) else { return Ok(None) };
         let health = match agent.monitor.observation(name) {
             Some(observation) => Health::Observed(Box::new(brake::shown_to_fleet(agent, &outcome, observation))),
             None if outcome.is_ok() || agent.monitor.is_tracking(name) => Health::Pending,
@@ -259,9 +261,15 @@ impl Workers {
         let reported = restored.as_ref().unwrap_or(deployment);
         let status = status::compose(reported, &outcome, &health, Timestamp::now());
         if status == reported.status {
-            return Ok(());
+            return Ok(None);
         }
-        let Some(written) = agent.hub.write_status(deployment, &status).await? else { return Ok(()) };
+        if outcome.is_ok() && status::is_just_starting(&reported.status, &status) {
+            let settled_at = agent.conclusions.lock().get(name).map(|last| last.time + SETTLING);
+            if let Some(left) = settled_at.and_then(|time| time.checked_duration_since(Instant::now())) {
+                return Ok(Some(left));
+            }
+        }
+        let Some(written) = agent.hub.write_status(deployment, &status).await? else { return Ok(None) };
         match PrunedReport::new(status, &written.status) {
             Some(report) => self.pruned_reports.lock().insert(name.to_owned(), report),
             None => self.pruned_reports.lock().remove(name),
@@ -272,7 +280,7 @@ impl Workers {
         {
             agent.caches.deployments.remember(written);
         }
-        Ok(())
+        Ok(None)
     }
 
     async fn report_order(&self, order: &BundleRemoval) -> anyhow::Result<()> {

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
+use fleet_crds::change::Mark;
 use fleet_crds::labels::{self, annotation};
-use fleet_crds::{BundleDeployment, StringMap};
+use fleet_crds::{BundleDeployment, Key, StringMap};
 use fleet_runtime::Cache;
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
@@ -24,7 +25,7 @@ pub struct Compact {
     namespace: Text,
     resource_version: Text,
     cluster: Text,
-    cluster_uid: Text,
+    pub cluster_uid: Text,
     mark: Text,
 }
 
@@ -44,7 +45,8 @@ pub fn watch(client: &Client, config: watcher::Config) -> Deployments {
 impl Compact {
     /// Shares nothing, so `common` is whole.
     pub fn alone(deployment: Arc<BundleDeployment>) -> Self {
-        Self { uid: deployment.uid().map(Into::into), common: deployment, ..Self::default() }
+        let cluster_uid = deployment.annotations().get(annotation::CLUSTER_UID).map(|uid| uid.as_str().into());
+        Self { uid: deployment.uid().map(Into::into), cluster_uid, common: deployment, ..Self::default() }
     }
 
     fn new(mut deployment: BundleDeployment, pool: &mut Pool) -> Self {
@@ -68,6 +70,17 @@ impl Compact {
             mark: take(&mut metadata.annotations, annotation::CHANGE),
             common: pool.share(deployment),
         }
+    }
+
+    /// Its Bundle and its Cluster.
+    pub fn place(&self) -> Option<(Key, Key)> {
+        let common = &*self.common;
+        let cluster = self.cluster.as_deref().or_else(|| labels::get(common, labels::CLUSTER))?;
+        Some((common.bundle()?, Key::new(labels::get(common, labels::CLUSTER_NAMESPACE)?, cluster)))
+    }
+
+    pub fn mark(&self) -> Option<Mark<'_>> {
+        self.mark.as_deref().map_or_else(|| Mark::of(&self.common.metadata), Mark::parse)
     }
 
     pub fn whole(&self) -> BundleDeployment {

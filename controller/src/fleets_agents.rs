@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fleet_crds::{BundleDeployment, BundleRemoval, BundleResource, Cluster, Key, carried, labels, names};
+use fleet_crds::{BundleDeployment, BundleRemoval, BundleResource, Cluster, Key, carried, names};
 use fleet_install::objects::{delete, plain};
 use fleet_runtime::{Cache, Queue};
 use kube::api::{Patch, PatchParams};

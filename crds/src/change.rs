@@ -41,7 +41,11 @@ pub enum State {
 
 impl<'a> Mark<'a> {
     pub fn of(metadata: &'a ObjectMeta) -> Option<Self> {
-        let mut words = metadata.annotations.as_ref()?.get(annotation::CHANGE)?.splitn(4, ' ');
+        Self::parse(metadata.annotations.as_ref()?.get(annotation::CHANGE)?)
+    }
+
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let mut words = text.splitn(4, ' ');
         let stamp = words.next()?.parse().ok()?;
         let state = match words.next()? {
             "complete" => State::Complete,

@@ -77,8 +77,9 @@ pub fn all() -> Vec<Value> {
 }
 
 fn define<K: k8s_openapi::Resource<Scope: 'static> + JsonSchema>(columns: &[Column]) -> Value {
-    let mut version =
-        json!({"name": VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema::<K>()}});
+    let mut schema = schema::<K>();
+    own_whole(K::KIND, &mut schema);
+    let mut version = json!({"name": VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
     if K::KIND != "Policy" {
         version["subresources"] = json!({"status": {}});
     }
@@ -124,6 +125,19 @@ fn schema<K: JsonSchema>() -> Value {
         mode["default"] = json!(TargetCustomizationMode::default());
     }
     schema
+}
+
+/// The API server notes who wrote each field, which can double an object's size and the cost of writing it. Where
+/// one program writes a whole structure, one note is enough.
+fn own_whole(kind: &str, schema: &mut Value) {
+    let mark = |field: &mut Value| {
+        if field["type"] == "object" {
+            field["x-kubernetes-map-type"] = json!("atomic");
+        }
+    };
+    let fields = if kind == "BundleDeployment" { "/properties" } else { "/properties/status/properties" };
+    let fields = schema.pointer_mut(fields).and_then(Value::as_object_mut).into_iter().flatten();
+    fields.filter(|(name, _)| *name != "metadata").for_each(|(_, field)| mark(field));
 }
 
 /// Without `nullable`, the API server accepts a null and drops it. A default would be written into every object.

@@ -18,6 +18,7 @@ use super::{HubConnection, is_refusal, renew, within_patience};
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 /// A half-restored hub makes every release unclaimed, and a check-in must stay small.
 const UNCLAIMED_LIMIT: usize = 20;
+const FIRST_OFFER: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Checks in until the connection has to be made anew, because the hub refuses the credential or it was replaced.
@@ -27,7 +28,7 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
     let mut hub = hub.clone();
     let clusters = Api::<Cluster>::namespaced(hub.client.clone(), &hub.cluster_namespace);
     let interval = interval(std::env::var("CHECKIN_INTERVAL").ok(), hub.settings.agent_checkin_interval);
-    let mut failures = 0;
+    let (mut failures, mut is_first) = (0, true);
     let mut kubernetes = KubernetesVersion::default();
     loop {
         let patch = Patch::Merge(report(&process.namespace, &hub, interval, kubernetes.of(&process.client).await));
@@ -57,8 +58,11 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
                 Err(error) => warn!("failed to renew the credential, so the present one stays in use: {error:#}"),
             }
         }
+        // The hub makes its first offer in answer to the first check-in. Taking it up now ends the joining.
+        let awaits_first_offer = std::mem::take(&mut is_first) && hub.credential.offer.is_empty();
+        let pause = if awaits_first_offer { interval.min(FIRST_OFFER) } else { interval };
         // The spread keeps agents that started together from checking in together.
-        sleep(interval.mul_f64(rand::random_range(0.9..1.0))).await;
+        sleep(pause.mul_f64(rand::random_range(0.9..1.0))).await;
     }
 }
 

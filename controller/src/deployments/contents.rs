@@ -16,8 +16,9 @@ use serde_json::json;
 
 use crate::hub::Hub;
 
-/// Counts change in bursts, and are only informative.
 const COUNT_DELAY: Duration = Duration::from_secs(3);
+/// Counts change in bursts and are only informative, so one is written when it has stood for this long.
+const COUNT_AT_REST: Duration = Duration::from_secs(10);
 /// A Content is created before its first deployment, perhaps by another shard.
 const UNUSED_FOR: Duration = Duration::from_secs(20);
 /// Parts without a head are left by a crash if no further one has come for this long.
@@ -41,7 +42,8 @@ pub struct Stored {
 }
 
 enum Use {
-    By(i64),
+    /// With the time of the last change.
+    By(i64, Instant),
     NoneSince(Instant),
 }
 
@@ -110,7 +112,7 @@ impl Contents {
     }
 
     pub fn is_used(&self, name: &str) -> bool {
-        matches!(self.uses.lock().get(name), Some(Use::By(_)))
+        matches!(self.uses.lock().get(name), Some(Use::By(..)))
     }
 
     /// A held deployment keeps both the Content that it runs and the one that it waits for.
@@ -151,10 +153,10 @@ impl Contents {
 
     fn count(&self, name: &str, difference: i64) {
         let mut uses = self.uses.lock();
-        let before = if let Some(Use::By(count)) = uses.get(name) { *count } else { 0 };
+        let before = if let Some(Use::By(count, _)) = uses.get(name) { *count } else { 0 };
         match before + difference {
             0 => uses.remove(name),
-            count => uses.insert(name.into(), Use::By(count)),
+            count => uses.insert(name.into(), Use::By(count, Instant::now())),
         };
         self.queue.add_after(name.into(), COUNT_DELAY);
     }
@@ -175,7 +177,10 @@ impl Contents {
                 return Ok(Some(UNUSED_FOR.saturating_sub(since.elapsed())));
             }
             Use::NoneSince(_) => 0,
-            Use::By(count) => *count,
+            Use::By(_, changed) if changed.elapsed() < COUNT_AT_REST => {
+                return Ok(Some(COUNT_AT_REST.saturating_sub(changed.elapsed())));
+            }
+            Use::By(count, _) => *count,
         };
         if count == 0 {
             self.delete(&name, &stored).await?;

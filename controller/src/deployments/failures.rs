@@ -54,6 +54,10 @@ impl Failures {
         self.0.len() < before
     }
 
+    pub fn clusters(&self) -> impl Iterator<Item = Key> {
+        self.0.keys().cloned()
+    }
+
     pub fn next_retry(&self, now: Instant) -> Option<Duration> {
         self.0.values().map(|failure| failure.retry_at.saturating_duration_since(now)).min()
     }

@@ -13,7 +13,7 @@ use fleet_crds::change::{Mark, State};
 use fleet_crds::labels::{self, annotation};
 use fleet_crds::{BundleDeployment, Key};
 use fleet_runtime::Queue;
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -47,8 +47,8 @@ impl Marks {
     }
 
     /// Keeps the stamps growing under a leader whose clock is behind its predecessor's.
-    pub fn witness(&self, metadata: &ObjectMeta) {
-        self.highest_stamp.fetch_max(Mark::of(metadata).map_or(0, |mark| mark.stamp), Ordering::SeqCst);
+    pub fn witness(&self, mark: Option<Mark>) {
+        self.highest_stamp.fetch_max(mark.map_or(0, |mark| mark.stamp), Ordering::SeqCst);
     }
 
     pub fn on_deployment(&self, cluster: &Key, deployment: Option<&BundleDeployment>) {

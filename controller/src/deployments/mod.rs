@@ -1,12 +1,13 @@
 //! Keeps one BundleDeployment for each cluster that a Bundle targets, and orders the removal of the others.
 //!
-//! `pass` is the reconciler. `targets`, `rollout`, `plan`, `removal`, `siblings` and `restores` decide; `writes` and its
-//! helpers act. `marks` tells agents when they may delete.
+//! `pass` is the reconciler, and `news` says which clusters it must look at. `targets`, `seating`, `plan`, `removal`,
+//! `siblings` and `restores` decide; `writes` and its helpers act. `marks` tells agents when they may delete.
 
 mod contents;
 mod copies;
 mod failures;
 mod marks;
+mod news;
 mod owners;
 mod pass;
 mod plan;
@@ -14,6 +15,7 @@ mod prepare;
 mod reach;
 mod removal;
 mod restores;
+mod seating;
 mod siblings;
 mod targets;
 mod triggers;
@@ -35,6 +37,7 @@ use tokio::sync::Semaphore;
 
 pub use self::contents::Contents;
 use self::marks::Marks;
+use self::news::News;
 use self::pass::{Memory, Pass};
 use self::reach::Reach;
 use crate::compact::{self, Deployments};
@@ -59,6 +62,7 @@ pub struct Deployer {
     pub orders: Cache<PartialObjectMeta<BundleRemoval>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     queue: Queue<Key>,
+    news: News,
     marks: Marks,
     /// Handed out in turn, so that a small Bundle's writes do not queue behind all of a large one's.
     write_turns: Semaphore,
@@ -91,6 +95,7 @@ impl Deployer {
             config_maps: Cache::start(client, None, watcher::Config::default()),
             reach: Reach::start(client).await,
             queue: Queue::with_groups("bundle", WORKERS_PER_SOURCE, source_of),
+            news: News::default(),
             marks: Marks::new(),
             write_turns: Semaphore::new(WRITES_IN_FLIGHT),
             memories: Mutex::default(),

@@ -1,9 +1,8 @@
-//! From a Bundle's targets and its existing deployments to the writes that are due. Pure.
+//! From one cluster's target and deployment to its seat in the rollout, and the write that is due. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_bundle::rollout::{self, Layout, Seat, Step};
+use fleet_bundle::rollout::{Seat, Step};
 use fleet_bundle::targeting::is_bookkeeping;
 use fleet_crds::condition::{DEPLOYED, reason};
 use fleet_crds::labels::{self, annotation};
@@ -13,10 +12,8 @@ use kube::ResourceExt;
 use super::removal::REMOVAL_DUE;
 use super::restores;
 use super::targets::{Change, Prepared, Target};
-use crate::ledger::{Desire, Hold, Rollout};
+use crate::ledger::{Desire, Hold};
 use crate::roster::Member;
-
-const LISTED_WARNINGS: usize = 10;
 
 /// One targeted cluster, with all that is known of its deployment.
 pub struct Observed {
@@ -36,18 +33,6 @@ pub struct FailedWrite {
     pub hold: Option<Hold>,
     pub was_a_release: bool,
     pub retry_is_due: bool,
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub desires: BTreeMap<Key, Desire>,
-    pub writes: Vec<Write>,
-    pub rollout: Rollout,
-    pub warnings: Vec<String>,
-    /// Another step is due as soon as these writes are made.
-    pub unfinished: bool,
-    /// A change in some cluster's health may let the rollout go on.
-    pub waits_for_health: bool,
 }
 
 pub struct Write {
@@ -72,57 +57,6 @@ impl Write {
     pub fn is_a_release(&self) -> bool {
         self.existing.as_ref().map_or("", |existing| &existing.spec.deployment_id) != self.wanted.spec.deployment_id
     }
-}
-
-pub fn plan(bundle: &Bundle, prepared: &Prepared, layout: &Layout, observed: &[Observed]) -> Plan {
-    let seats: Vec<_> = observed.iter().map(|each| each.seat(bundle)).collect();
-    let steps = rollout::plan(layout, &seats);
-    let held = Hold::new(reason::ROLLOUT_HELD, format!("the rollout is held because {}", steps.limit));
-    let mut plan = Plan {
-        rollout: Rollout {
-            max_unavailable: layout.max_unavailable,
-            max_unavailable_partitions: layout.max_unavailable_partitions,
-            partitions: layout.partitions.iter().map(|each| (each.name.clone(), each.max_unavailable)).collect(),
-            newly_created: steps.created,
-            blockers: steps.blockers.iter().map(|index| observed[*index].target.member.key.clone()).collect(),
-        },
-        unfinished: steps.steps.contains(&Step::Deferred),
-        waits_for_health: !steps.limit.is_empty(),
-        ..Plan::default()
-    };
-    let (mut warnings, mut uncovered) = (BTreeSet::new(), 0);
-    for ((each, seat), step) in observed.iter().zip(&seats).zip(&steps.steps) {
-        let member = &each.target.member;
-        let waiting = match step {
-            Step::WaitForOthers | Step::WaitForPartition => Some(held.clone()),
-            Step::Uncovered => {
-                Some(Hold::new(reason::NO_PARTITION, "no partition of rolloutStrategy covers this cluster"))
-            }
-            Step::Stage if seat.offline => {
-                Some(Hold::new(reason::OFFLINE, "the rollout passes it by until it returns"))
-            }
-            Step::Stage | Step::Release | Step::Deferred => None,
-        };
-        let shown_failure = each.failed.as_ref().and_then(|failed| failed.hold.clone());
-        let hold = each.obstacle().or(shown_failure).or(pause(bundle.spec.paused, member)).or(waiting);
-        let computed = each.target.outcome.as_ref().ok().map(|change| &change.deployment_id);
-        let shared = |id: &str| computed.filter(|computed| ***computed == *id).cloned().unwrap_or_else(|| id.into());
-        let deployment_id = each.staged().map(|(id, _)| shared(id));
-        plan.desires.insert(member.key.clone(), Desire { deployment_id, hold, partitions: Vec::new() });
-        plan.writes.extend(each.write(bundle, prepared, *step, seat.current));
-        warnings.extend(each.target.outcome.iter().flat_map(|change| &change.warnings));
-        uncovered += usize::from(*step == Step::Uncovered);
-    }
-    for (index, partition) in layout.partitions.iter().enumerate() {
-        for seat in &partition.seats {
-            plan.desires.entry(observed[*seat].target.member.key.clone()).or_default().partitions.push(index);
-        }
-    }
-    plan.warnings = layout.warnings.iter().chain(warnings).take(LISTED_WARNINGS).cloned().collect();
-    if uncovered > 0 {
-        plan.warnings.push(format!("no partition covers {uncovered} of the targeted clusters, so they get no changes"));
-    }
-    plan
 }
 
 /// What freezes a cluster on purpose. It holds removals too.
@@ -151,9 +85,8 @@ pub fn is_healthy(deployment: &BundleDeployment) -> bool {
 }
 
 impl Observed {
-    fn seat(&self, bundle: &Bundle) -> Seat {
-        let (member, existing) = (&self.target.member, self.existing.as_deref());
-        let current = existing.zip(self.staged()).is_some_and(|(existing, (id, _))| existing.spec.deployment_id == id);
+    pub fn seat(&self, bundle: &Bundle) -> Seat {
+        let (member, existing, current) = (&self.target.member, self.existing.as_deref(), self.is_current());
         let unchecked =
             member.standing.lacks_health_rules && existing.is_some_and(|each| !each.spec.options.health.is_empty());
         let in_doubt = !current && self.failed.as_ref().is_some_and(|failed| failed.was_a_release);
@@ -168,6 +101,30 @@ impl Observed {
                 || self.must_wait_to_retry(),
             offline: member.standing.silent_since.is_some(),
         }
+    }
+
+    /// `held` says why the rollout keeps clusters waiting.
+    pub fn desire(&self, bundle: &Bundle, step: Step, held: &Hold, partitions: Vec<usize>) -> Desire {
+        let member = &self.target.member;
+        let waiting = match step {
+            Step::WaitForOthers | Step::WaitForPartition => Some(held.clone()),
+            Step::Uncovered => {
+                Some(Hold::new(reason::NO_PARTITION, "no partition of rolloutStrategy covers this cluster"))
+            }
+            Step::Stage if member.standing.silent_since.is_some() => {
+                Some(Hold::new(reason::OFFLINE, "the rollout passes it by until it returns"))
+            }
+            Step::Stage | Step::Release | Step::Deferred => None,
+        };
+        let shown_failure = self.failed.as_ref().and_then(|failed| failed.hold.clone());
+        let hold = self.obstacle().or(shown_failure).or(pause(bundle.spec.paused, member)).or(waiting);
+        let computed = self.target.outcome.as_ref().ok().map(|change| &change.deployment_id);
+        let shared = |id: &str| computed.filter(|computed| ***computed == *id).cloned().unwrap_or_else(|| id.into());
+        Desire { deployment_id: self.staged().map(|(id, _)| shared(id)), hold, partitions }
+    }
+
+    fn is_current(&self) -> bool {
+        self.existing.as_ref().zip(self.staged()).is_some_and(|(existing, (id, _))| existing.spec.deployment_id == id)
     }
 
     fn obstacle(&self) -> Option<Hold> {
@@ -196,8 +153,8 @@ impl Observed {
         })
     }
 
-    fn write(&self, bundle: &Bundle, prepared: &Prepared, step: Step, current: bool) -> Option<Write> {
-        let (member, existing) = (&self.target.member, self.existing.as_deref());
+    pub fn write(&self, bundle: &Bundle, prepared: &Prepared, step: Step) -> Option<Write> {
+        let (member, existing, current) = (&self.target.member, self.existing.as_deref(), self.is_current());
         let staging = matches!(step, Step::Release | Step::Stage | Step::WaitForOthers) || current;
         let staged = self.staged().filter(|_| staging && self.obstacle().is_none());
         if self.must_wait_to_retry() || (existing.is_none() && staged.is_none()) {

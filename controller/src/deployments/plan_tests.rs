@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::deployments::seating::{Plan, Seating};
 
 /// One Bundle on one cluster, whose writes are made at once.
 struct Bench {
@@ -26,9 +27,14 @@ impl Bench {
         let outcome = id.map(|id| Arc::new(Change { deployment_id: id.into(), ..Default::default() }));
         let target = Target { member: Arc::new(self.member.clone()), inputs: inputs.into(), outcome };
         let (existing, copies) = (self.stored.clone().map(Arc::new), Ok(self.copies.clone()));
-        let observed = Observed { target, existing, values_intact: true, copies, failed: None };
-        let layout = rollout::layout(&Default::default(), &[&self.member.facts]).unwrap();
-        let plan = plan(&self.bundle, &Prepared { name: "app".into(), ..Default::default() }, &layout, &[observed]);
+        let mut seating = Seating::default();
+        seating.set_all(vec![target]);
+        let layout = fleet_bundle::rollout::layout(&Default::default(), &seating.facts()).unwrap();
+        let prepared = Prepared { name: "app".into(), ..Default::default() };
+        let plan = seating.plan(&self.bundle, &prepared, &layout, |target| {
+            let (target, existing, copies) = (target.clone(), existing.clone(), Result::clone(&copies));
+            Observed { target, existing, values_intact: true, copies, failed: None }
+        });
         self.stored = plan.writes.first().map(|write| write.wanted.clone()).or(self.stored.take());
         plan
     }

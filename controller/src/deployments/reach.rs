@@ -25,10 +25,14 @@ impl Reach {
         reach
     }
 
+    /// Whether it reaches no namespace but its own.
+    pub fn is_local(&self, bundle: &Bundle) -> bool {
+        self.mappings.in_namespace(&bundle.namespace().unwrap_or_default()).is_empty()
+    }
+
     pub fn candidates(&self, bundle: &Bundle, roster: &Roster) -> Vec<Arc<Member>> {
-        let own = bundle.namespace().unwrap_or_default();
-        if self.mappings.in_namespace(&own).is_empty() {
-            return roster.in_namespace(&own);
+        if self.is_local(bundle) {
+            return roster.in_namespace(&bundle.namespace().unwrap_or_default());
         }
         roster.all().into_iter().filter(|member| self.reaches(bundle, &member.key.namespace)).collect()
     }

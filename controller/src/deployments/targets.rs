@@ -1,4 +1,4 @@
-//! What each cluster should get of one Bundle. It is worked out again only for clusters that have changed.
+//! What each cluster should get of one Bundle. Templates run again only if their inputs have changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use fleet_bundle::options;
 use fleet_bundle::policy::Rules;
 use fleet_bundle::targeting::{self, Selection};
 use fleet_crds::condition::reason;
-use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, names};
 
 use crate::fleets_agents;
 use crate::ledger::Hold;
@@ -51,50 +51,13 @@ pub struct Change {
     pub warnings: Vec<String>,
 }
 
-#[derive(Default)]
-pub struct Targets {
-    /// Every candidate as it was last seen, with its target if it has one.
-    by_cluster: BTreeMap<Key, (Arc<Member>, Option<Target>)>,
-    seen: Option<(Arc<Prepared>, BundleDeploymentOptions)>,
-}
-
-impl Targets {
-    /// Gives the targeted clusters, ordered by name.
-    pub fn update(&mut self, bundle: &Arc<Prepared>, rules: &Rules, candidates: Vec<Arc<Member>>) -> Vec<Target> {
-        let mut constraints = BundleDeploymentOptions::default();
-        rules.constrain(&mut constraints);
-        let unchanged = self.seen.as_ref().is_some_and(|(seen, old)| Arc::ptr_eq(seen, bundle) && *old == constraints);
-        self.seen = Some((bundle.clone(), constraints));
-
-        let mut before = std::mem::take(&mut self.by_cluster);
-        let mut resolver = Resolver { bundle, rules, merged: BTreeMap::new(), latest: None };
-        for member in candidates {
-            let target = match before.remove(&member.key) {
-                Some((seen, target)) if unchanged && Arc::ptr_eq(&seen, &member) => target,
-                earlier => resolver.target(&member, earlier.and_then(|(_, target)| target)),
-            };
-            self.by_cluster.insert(member.key.clone(), (member, target));
-        }
-        let mut targets: Vec<_> = self.by_cluster.values().filter_map(|(_, target)| target.clone()).collect();
-        for target in targets.iter_mut().filter(|target| bundle.is_split && target.member.standing.lacks_split_content)
-        {
-            target.outcome = Err(Hold::new(reason::AGENT_OUTDATED, NEEDS_OUR_AGENT));
-        }
-        targets.sort_by(|left, right| left.member.key.name.cmp(&right.member.key.name));
-        for target in targets.iter_mut().filter(|target| bundle.is_beyond_fleet && target.member.standing.is_fleets) {
-            target.outcome = Err(Hold::new(reason::AGENT_OUTDATED, fleets_agents::WOULD_MISS_FILES));
-        }
-        targets
-    }
-}
-
 /// What a cluster within the Bundle's reach gets of it. One that is being uninstalled keeps only its agent.
 pub fn selection(name: &str, spec: &BundleSpec, member: &Member) -> Option<Selection> {
     let is_wanted = !member.uninstalling || name.starts_with(names::AGENT_BUNDLE_PREFIX);
     targeting::select(spec, &member.facts).filter(|_| is_wanted)
 }
 
-struct Resolver<'a> {
+pub struct Resolver<'a> {
     bundle: &'a Prepared,
     rules: &'a Rules,
     merged: BTreeMap<Selection, BundleDeploymentOptions>,
@@ -102,8 +65,20 @@ struct Resolver<'a> {
     latest: Option<Arc<Change>>,
 }
 
-impl Resolver<'_> {
-    fn target(&mut self, member: &Arc<Member>, earlier: Option<Target>) -> Option<Target> {
+impl<'a> Resolver<'a> {
+    pub fn new(bundle: &'a Prepared, rules: &'a Rules) -> Self {
+        Self { bundle, rules, merged: BTreeMap::new(), latest: None }
+    }
+
+    /// Whether there are Helm values, in which templates may stand.
+    pub fn has_values(&self) -> bool {
+        let spec = &self.bundle.spec;
+        let options = spec.targets.iter().map(|target| &target.options).chain([&spec.options]);
+        options.flat_map(|options| &options.helm).any(|helm| helm.values.is_some() || !helm.template_values.is_empty())
+    }
+
+    /// `None` if the cluster is not targeted.
+    pub fn target(&mut self, member: &Arc<Member>, earlier: Option<&Target>) -> Option<Target> {
         let Prepared { name, spec, content_name, force_sync, .. } = self.bundle;
         let merged = self.merged.entry(selection(name, spec, member)?).or_insert_with_key(|selection| {
             let mut merged = options::merged(spec, selection);
@@ -115,12 +90,19 @@ impl Resolver<'_> {
             merged.force_sync_generation.wrapping_add(*force_sync).wrapping_add(member.force_sync);
 
         let inputs = options::inputs(spec, content_name, &merged, &member.facts);
-        if let Some(earlier) = earlier.filter(|earlier| *earlier.inputs == inputs) {
-            return Some(Target { member: member.clone(), ..earlier });
-        }
-        let outcome = match options::resolve(spec, content_name, merged, &member.facts) {
-            Ok(resolved) => Ok(self.change(resolved)),
-            Err(error) => Err(Hold::new(reason::TEMPLATE_ERROR, error.to_string())),
+        let outcome = match earlier.filter(|earlier| *earlier.inputs == inputs).map(|earlier| &earlier.outcome) {
+            _ if self.bundle.is_beyond_fleet && member.standing.is_fleets => {
+                Err(Hold::new(reason::AGENT_OUTDATED, fleets_agents::WOULD_MISS_FILES))
+            }
+            _ if self.bundle.is_split && member.standing.lacks_split_content => {
+                Err(Hold::new(reason::AGENT_OUTDATED, NEEDS_OUR_AGENT))
+            }
+            Some(Ok(change)) => Ok(change.clone()),
+            Some(Err(hold)) if hold.reason == reason::TEMPLATE_ERROR => Err(hold.clone()),
+            _ => match options::resolve(spec, content_name, merged, &member.facts) {
+                Ok(resolved) => Ok(self.change(resolved)),
+                Err(error) => Err(Hold::new(reason::TEMPLATE_ERROR, error.to_string())),
+            },
         };
         Some(Target { member: member.clone(), inputs: inputs.into(), outcome })
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fleet_crds::change::Mark;
 use fleet_crds::{Bundle, BundleDeployment, BundleRemoval, ClusterGroup, GitRepo, Key, labels};
 use fleet_runtime::Change;
 use kube::core::PartialObjectMeta;
@@ -14,6 +15,9 @@ use crate::roster::{self, Member};
 use crate::schedules::Schedules;
 use crate::sync_report::{SourceKey, SourceKind};
 
+/// Reports that wake nothing are taken in so many at a time, so that they do not pile up for the next pass.
+const UNSEEN_REPORTS: usize = 64;
+
 impl Deployer {
     /// Also tells the ledger and the roster of everything that exists already.
     pub(super) fn subscribe(self: &Arc<Self>, schedules: Arc<Schedules>) {
@@ -25,7 +29,7 @@ impl Deployer {
         self.deployments.subscribe(self.calling(Self::on_deployment));
         self.orders.subscribe(self.calling(|this, change: &Change<PartialObjectMeta<BundleRemoval>>| {
             for order in change.old.iter().chain(&change.new) {
-                this.marks.witness(&order.metadata);
+                this.marks.witness(Mark::of(&order.metadata));
                 let cluster = labels::key(&**order, labels::CLUSTER_NAMESPACE, labels::CLUSTER);
                 cluster.into_iter().for_each(|cluster| this.marks.queue.add(cluster));
             }
@@ -52,7 +56,7 @@ impl Deployer {
         self.hub.cluster_groups.subscribe(self.calling(|this, change: &Change<ClusterGroup>| {
             // Where there are no clusters the roster has nothing to tell, yet a missing group is warned of.
             if change.old.as_ref().map(|group| &group.spec) != change.new.as_ref().map(|group| &group.spec) {
-                this.wake_all_that_reach(&change.key.namespace);
+                this.all_that_reach(&change.key.namespace).into_iter().for_each(|bundle| this.wake(bundle));
             }
         }));
         self.reach.namespaces.subscribe(self.calling(|this, change| {
@@ -76,39 +80,45 @@ impl Deployer {
 
     fn on_member(&self, cluster: &Key, member: Option<&Member>) {
         // Stale first, or a cluster that comes online could make a Bundle Ready before it is targeted again.
-        self.wake_all_that_reach(&cluster.namespace);
+        for bundle in self.all_that_reach(&cluster.namespace) {
+            self.news.note(&bundle, cluster);
+            self.begin_round(bundle);
+        }
         self.roll_up.ledger(|ledger| ledger.set_standing(cluster, member.map(|member| member.standing.clone())));
-        self.roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Paced);
+        self.roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Now);
         self.marks.queue.add(cluster.clone());
         self.orphans.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
     }
 
     fn on_deployment(&self, change: &Change<Compact>) {
-        let [old, new] = [&change.old, &change.new].map(|side| side.as_deref().map(Compact::whole));
-        let (old, new) = (old.as_ref(), new.as_ref());
-        self.contents.recount(old, new);
-        let place =
-            |deployment: Option<&BundleDeployment>| deployment.and_then(|each| each.bundle().zip(each.cluster()));
-        let (old_place, new_place) = (place(old), place(new));
+        let (old, new) = (change.old.as_deref(), change.new.as_deref());
+        let [old_common, new_common] = [old, new].map(|side| side.map(|each| &*each.common));
+        self.contents.recount(old_common, new_common);
+        let (old_place, new_place) = (old.and_then(Compact::place), new.and_then(Compact::place));
+        let old_place = old_place.filter(|place| Some(place) != new_place.as_ref());
         self.roll_up.ledger(|ledger| {
-            if let Some((bundle, cluster)) = old_place.as_ref().filter(|_| old_place != new_place) {
+            if let Some((bundle, cluster)) = &old_place {
                 ledger.set_deployment(bundle, cluster, None);
             }
             if let Some((bundle, cluster)) = &new_place {
                 ledger.set_deployment(bundle, cluster, change.new.clone());
             }
         });
+        fn version(each: &Compact) -> impl PartialEq {
+            (identity(&*each.common), &each.uid, &each.cluster_uid)
+        }
+        let edited = old_place.is_some() || old.map(version) != new.map(version);
         let health = |deployment: &BundleDeployment| (plan::is_healthy(deployment), deployment.report_is_current());
-        let restore_note = |each: &BundleDeployment| each.annotations().get(labels::annotation::CLUSTER_UID).cloned();
-        let edited = old.map(identity) != new.map(identity) || old.map(restore_note) != new.map(restore_note);
-        new.into_iter().for_each(|deployment| self.marks.witness(&deployment.metadata));
-        let is_ours = old.into_iter().chain(new).any(|each| self.hub.is_of_this_shard(each));
+        let has_other_health = old_common.map(health) != new_common.map(health);
+        self.marks.witness(new.and_then(Compact::mark));
+        let is_ours = old_common.into_iter().chain(new_common).any(|each| self.hub.is_of_this_shard(each));
         for (bundle, cluster) in old_place.into_iter().chain(new_place).filter(|_| is_ours) {
-            self.marks.on_deployment(&cluster, new);
+            let is_piling_up = self.news.note(&bundle, &cluster) >= UNSEEN_REPORTS;
+            self.marks.on_deployment(&cluster, new_common);
             if edited {
                 self.wake_waiters(&Subject::Bundle(bundle.clone()), Some(&cluster));
             }
-            if edited || (old.map(health) != new.map(health) && self.waiting_for_health.lock().contains(&bundle)) {
+            if edited || is_piling_up || (has_other_health && self.waiting_for_health.lock().contains(&bundle)) {
                 self.queue.add(bundle);
             }
         }
@@ -125,13 +135,11 @@ impl Deployer {
         if self.hub.bundles.get(secret).is_some() {
             self.queue.add(secret.clone());
         }
-        if let Some(deployment) = self
-            .deployments
-            .get(secret)
-            .map(|each| each.whole())
-            .filter(|deployment| !self.values_are_intact(deployment))
-        {
-            deployment.bundle().into_iter().for_each(|bundle| self.queue.add(bundle));
+        let Some(deployment) = self.deployments.get(secret) else { return };
+        let Some((bundle, cluster)) = deployment.place() else { return };
+        self.news.note(&bundle, &cluster);
+        if !self.values_are_intact(&deployment.whole()) {
+            self.queue.add(bundle);
         }
     }
 
@@ -147,10 +155,11 @@ impl Deployer {
         self.wake_namespace(&change.key.namespace);
     }
 
-    fn wake_all_that_reach(&self, namespace: &str) {
+    fn all_that_reach(&self, namespace: &str) -> Vec<Key> {
         let mut namespaces = self.reach.mapped_namespaces();
         namespaces.insert(namespace.into());
-        namespaces.iter().for_each(|namespace| self.wake_namespace(namespace));
+        let bundles = namespaces.iter().flat_map(|namespace| self.hub.bundles.in_namespace(namespace));
+        bundles.map(|bundle| Key::of(&*bundle)).collect()
     }
 
     fn wake_namespace(&self, namespace: &str) {
@@ -159,6 +168,13 @@ impl Deployer {
 
     /// For a change to what the Bundle's clusters should get.
     fn wake(&self, bundle: Key) {
+        self.news.note_everything(&bundle);
+        self.roll_up.ledger(|ledger| ledger.note_change_for_all(&bundle));
+        self.begin_round(bundle);
+    }
+
+    /// The news must be noted first: a pass that sees the new round vouches for it.
+    fn begin_round(&self, bundle: Key) {
         self.roll_up.ledger(|ledger| ledger.mark_stale(&bundle));
         self.queue.add(bundle);
     }

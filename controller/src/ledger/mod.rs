@@ -31,11 +31,11 @@ pub enum Subject {
     Group(Key),
 }
 
-/// How soon a change must be written.
+/// How soon a status must be looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Paced,
-    /// Ready may have changed.
+    /// Ready may have changed, or whether anything has failed.
     Now,
 }
 
@@ -46,6 +46,8 @@ pub struct Ledger {
     bundles_by_cluster: BTreeMap<Key, BTreeSet<Key>>,
     /// Bundles that are known but were never passed over.
     untargeted: BTreeSet<Key>,
+    /// Bundles that have changed for all their clusters, and wait for a pass.
+    awaiting_pass: BTreeSet<Key>,
     /// Every Bundle that was there at the start has been passed over.
     warm: bool,
     pub bundles: BTreeMap<Key, BundleBook>,
@@ -95,18 +97,39 @@ impl Ledger {
         }
     }
 
+    pub fn note_change_for_all(&mut self, bundle: &Key) {
+        self.awaiting_pass.insert(bundle.clone());
+    }
+
+    pub fn awaits_passes_in(&self, namespace: &str) -> bool {
+        self.awaiting_pass.range(Key::new(namespace, "")..).next().is_some_and(|next| &*next.namespace == namespace)
+    }
+
     pub fn round(&self, bundle: &Key) -> u64 {
         self.inputs.get(bundle).map_or(0, |inputs| inputs.round)
     }
 
-    pub fn set_targeting(&mut self, bundle: &Key, targeting: Targeting, desires: BTreeMap<Key, Desire>) {
+    /// Answers whether any desire has changed.
+    pub fn set_targeting(&mut self, bundle: &Key, targeting: Targeting, desires: BTreeMap<Key, Desire>) -> bool {
+        let clusters = self.desired_on(bundle).chain(desires.keys().cloned()).collect();
+        self.amend_targeting(bundle, targeting, &clusters, desires)
+    }
+
+    /// The same for a pass that looked only at these clusters.
+    pub fn amend_targeting(
+        &mut self,
+        bundle: &Key,
+        targeting: Targeting,
+        clusters: &BTreeSet<Key>,
+        desires: BTreeMap<Key, Desire>,
+    ) -> bool {
         self.untargeted.remove(bundle);
-        self.retarget(bundle, Some(targeting), desires);
+        self.retarget(bundle, Some(targeting), clusters, desires)
     }
 
     /// The Bundle is gone, as seen by a pass that began in that round.
     pub fn forget_targeting(&mut self, bundle: &Key, round: u64) {
-        self.retarget(bundle, None, BTreeMap::new());
+        self.retarget(bundle, None, &self.desired_on(bundle).collect(), BTreeMap::new());
         if self.round(bundle) == round {
             self.untargeted.remove(bundle);
             self.drop_if_unused(bundle);
@@ -132,8 +155,8 @@ impl Ledger {
         self.inputs.get(bundle).map(|inputs| inputs.deployments.clone()).unwrap_or_default()
     }
 
-    pub fn deployment(&self, bundle: &Key, cluster: &Key) -> Option<&Compact> {
-        self.inputs.get(bundle)?.deployments.get(cluster).map(|deployment| &**deployment)
+    pub fn deployment(&self, bundle: &Key, cluster: &Key) -> Option<&Arc<Compact>> {
+        self.inputs.get(bundle)?.deployments.get(cluster)
     }
 
     pub fn placement(&self, bundle: &Key, cluster: &Key) -> Option<&Placement> {
@@ -145,19 +168,39 @@ impl Ledger {
         std::mem::take(&mut self.touched)
     }
 
-    fn retarget(&mut self, bundle: &Key, targeting: Option<Targeting>, desires: BTreeMap<Key, Desire>) {
+    fn desired_on(&self, bundle: &Key) -> impl Iterator<Item = Key> {
+        self.inputs.get(bundle).into_iter().flat_map(|inputs| inputs.desires.keys().cloned())
+    }
+
+    fn retarget(
+        &mut self,
+        bundle: &Key,
+        targeting: Option<Targeting>,
+        clusters: &BTreeSet<Key>,
+        mut desires: BTreeMap<Key, Desire>,
+    ) -> bool {
+        self.awaiting_pass.remove(bundle);
         let inputs = self.inputs.entry(bundle.clone()).or_default();
         let old = std::mem::replace(&mut inputs.targeting, targeting.clone());
-        let old_desires = std::mem::replace(&mut inputs.desires, desires);
-        let sources = [&old, &targeting].map(|targeting| targeting.as_ref().and_then(|each| each.source.clone()));
-        let clusters = old_desires.keys().chain(inputs.desires.keys()).chain(inputs.deployments.keys());
-        let changed =
-            |cluster: &&Key| sources[0] != sources[1] || old_desires.get(cluster) != inputs.desires.get(cluster);
-        for cluster in clusters.filter(changed).cloned().collect::<BTreeSet<_>>() {
-            self.place(bundle, &cluster);
+        let mut changed = BTreeSet::new();
+        for cluster in clusters {
+            let desire = desires.remove(cluster);
+            if inputs.desires.get(cluster) != desire.as_ref() {
+                changed.insert(cluster.clone());
+                match desire {
+                    Some(desire) => inputs.desires.insert(cluster.clone(), desire),
+                    None => inputs.desires.remove(cluster),
+                };
+            }
         }
+        let has_new_desires = !changed.is_empty();
+        let sources = [&old, &targeting].map(|targeting| targeting.as_ref().and_then(|each| each.source.clone()));
+        if sources[0] != sources[1] {
+            changed.extend(inputs.desires.keys().chain(inputs.deployments.keys()).cloned());
+        }
+        changed.iter().for_each(|cluster| self.place(bundle, cluster));
         if old == targeting {
-            return;
+            return has_new_desires;
         }
         // With a deployment unready, no change in the pass's own progress can change Ready.
         let all_ready = self.bundles.get(bundle).is_none_or(|book| book.tally.all_ready());
@@ -169,6 +212,7 @@ impl Ledger {
         for source in sources.into_iter().flatten() {
             touch(&mut self.touched, Subject::Source(source), urgency);
         }
+        has_new_desires
     }
 
     fn place(&mut self, bundle: &Key, cluster: &Key) {
@@ -219,16 +263,18 @@ fn recount<K: Clone + Ord, B: Book>(
     old: Option<&Arc<Placement>>,
     new: Option<&Arc<Placement>>,
 ) {
-    let all_ready = |books: &BTreeMap<K, B>, key| books.get(key).is_none_or(|book| book.tally().all_ready());
+    let gist = |books: &BTreeMap<K, B>, key| {
+        books.get(key).map(B::tally).map_or((true, false), |tally| (tally.all_ready(), tally.failed > 0))
+    };
     let steps = [(old, Sign::Minus), (new, Sign::Plus)].map(|(placement, sign)| {
         let key = key_of(placement?)?;
-        Some((placement?, sign, key, all_ready(books, key)))
+        Some((placement?, sign, key, gist(books, key)))
     });
     for (placement, sign, key, _) in steps.iter().flatten() {
         books.entry((*key).clone()).or_default().count(placement, *sign);
     }
-    for (_, _, key, was_ready) in steps.into_iter().flatten() {
-        let urgency = if was_ready == all_ready(books, key) { Urgency::Paced } else { Urgency::Now };
+    for (_, _, key, before) in steps.into_iter().flatten() {
+        let urgency = if before == gist(books, key) { Urgency::Paced } else { Urgency::Now };
         touch(touched, subject(key.clone()), urgency);
         if books.get(key).is_some_and(|book| book.tally().is_empty()) {
             books.remove(key);

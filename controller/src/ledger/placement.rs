@@ -86,6 +86,15 @@ impl Placement {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        let mut objects = self.report().into_iter().flat_map(|report| &report.status.non_ready_status);
+        match self.state() {
+            BundleState::ErrApplied => true,
+            BundleState::NotReady => objects.any(|object| object.summary.error),
+            _ => false,
+        }
+    }
+
     /// The cluster has not been given what the hub wants.
     pub fn is_outdated(&self) -> bool {
         let given = self.released().map(|deployment| deployment.spec.deployment_id.as_str());

@@ -22,6 +22,8 @@ pub struct Tally {
     pub resources: ResourceCounts,
     /// How many deployments are updating or unhealthy, as a rollout counts them.
     pub unavailable: i64,
+    /// How many could not be applied, or have an object that has failed.
+    pub failed: i64,
     /// Worst first, then by cluster and bundle.
     unready: BTreeMap<(Reverse<BundleState>, Key, Key), Arc<Placement>>,
 }
@@ -32,6 +34,7 @@ impl Tally {
         self.resources.add(&placement.resource_counts(), sign as i64);
         let unavailable = placement.deployment.as_ref().is_some_and(|deployment| deployment.is_unavailable());
         self.unavailable += sign as i64 * i64::from(unavailable);
+        self.failed += sign as i64 * i64::from(placement.has_failed());
         if state != BundleState::Ready {
             let key = (Reverse(state), placement.cluster.clone(), placement.bundle.clone());
             match sign {

@@ -70,6 +70,7 @@ struct Sources {
     secrets: Secrets,
     known_hosts: Cache<ConfigMap>,
     readers: Turns,
+    vetted: bundles::Vetted,
     versions: helm_op::Versions,
 }
 
@@ -89,6 +90,7 @@ pub async fn run(hub: Arc<Hub>, contents: Arc<Contents>, options: Options) -> Re
         secrets: Secrets::start(hub.clone(), queue.clone()),
         known_hosts: Cache::start(&hub.client, Some(&hub.namespace), only_known_hosts),
         readers: Turns::new(READERS),
+        vetted: bundles::Vetted::new(&hub.bundles),
         versions: helm_op::Versions::new(charts.clone()),
         charts,
         contents,

@@ -96,6 +96,14 @@ pub fn status(cluster: &Cluster, known: &Circumstances, ledger: &Ledger, now: Ti
     status
 }
 
+pub fn is_same_apart_from_bundles(left: &ClusterStatus, right: &ClusterStatus) -> bool {
+    fn own(status: &ClusterStatus) -> impl PartialEq {
+        let conditions: Vec<_> = status.conditions.0.iter().filter(|condition| condition.r#type != READY).collect();
+        (conditions, status.is_offline(), status.observed_generation, status.scheduled, status.active_schedule)
+    }
+    own(left) == own(right)
+}
+
 /// A group is summed from its members' statuses, which come in order of their names.
 pub fn group_status<'a>(
     group: &ClusterGroup,

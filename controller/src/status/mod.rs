@@ -35,6 +35,7 @@ use crate::roster::Roster;
 use crate::sync_report::{SourceKey, SourceKind};
 
 const WORKERS: usize = 4;
+const LULL: Duration = Duration::from_secs(1);
 const WARMING_UP: Duration = Duration::from_millis(100);
 
 pub struct RollUp {
@@ -105,8 +106,7 @@ impl RollUp {
         let roll_up = this();
         hub.brake.follow_orders(move |source| roll_up.touch(Subject::Source(source), Urgency::Paced));
         let roll_up = this();
-        hub.cluster_conditions
-            .on_change(move |cluster| roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Paced));
+        hub.cluster_conditions.on_change(move |cluster| roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Now));
     }
 
     /// A new spec is answered at once. Any other change is checked too, which mends a status that someone else wrote.
@@ -125,8 +125,7 @@ impl RollUp {
             Some(new) => self.liveness.lock().observe(old, new, Instant::now(), Timestamp::now()),
             None => self.liveness.lock().forget(&change.key),
         }
-        let returned = new.is_some_and(|new| new.status.is_offline());
-        self.touch(Subject::Cluster(change.key.clone()), if returned { Urgency::Now } else { Urgency::Paced });
+        self.touch(Subject::Cluster(change.key.clone()), Urgency::Now);
 
         fn seen_by_groups(cluster: &Cluster) -> impl PartialEq {
             (cluster.labels(), &cluster.status.summary, &cluster.status.resource_counts, &cluster.status.conditions)
@@ -232,6 +231,12 @@ impl RollUp {
         let cache = &self.hub.bundles;
         let Some(bundle) = cache.get(key) else { return Ok(Written::Gone) };
         let Some(status) = self.ledger(|ledger| bundle::status(&bundle, ledger, now())) else { return Ok(Written::No) };
+        let (stored, is_first) = (&bundle.status, bundle.status.conditions.0.is_empty());
+        let is_routine = (is_first || stored.observed_generation == status.observed_generation)
+            && summary::gist(&stored.conditions, &stored.summary) == summary::gist(&status.conditions, &status.summary);
+        if is_routine && *stored != status && self.puts_off(Subject::Bundle(key.clone()), is_first) {
+            return Ok(Written::No);
+        }
         Ok(patch::write(&self.hub.client, cache, &bundle, (&bundle.status, &status), |_| true).await?.into())
     }
 
@@ -249,6 +254,15 @@ impl RollUp {
         let window_open = self.roster.get(key).and_then(|member| member.window_open);
         let known = Circumstances { offline: contact == Contact::Offline, window_open, conditions: &noted };
         let status = self.ledger(|ledger| cluster::status(&cluster, &known, ledger, now()));
+        let [before, after] = [&cluster.status, &status].map(|each| summary::gist(&each.conditions, &each.summary));
+        // A commit's Bundles are passed on a few at a time, and between them a cluster only seems to be done.
+        let is_a_lull = after.is_ready && self.ledger(|ledger| ledger.awaits_passes_in(&key.namespace));
+        let is_routine =
+            (before == after || is_a_lull) && cluster::is_same_apart_from_bundles(&cluster.status, &status);
+        if is_routine && cluster.status != status && self.puts_off(Subject::Cluster(key.clone()), false) {
+            *again = is_a_lull.then_some(LULL).or(*again);
+            return Ok(Written::No);
+        }
         let own = |field: &str| cluster::OWN_FIELDS.contains(&field);
         let wrote = patch::write(&self.hub.client, cache, &cluster, (&cluster.status, &status), own).await?;
         self.publish(
@@ -265,6 +279,15 @@ impl RollUp {
         let members = clusters.iter().map(|cluster| &**cluster).filter(|cluster| is_member(&group, cluster));
         let status = cluster::group_status(&group, members, now());
         Ok(patch::write(&self.hub.client, cache, &group, (&group.status, &status), |_| true).await?.into())
+    }
+
+    /// Whether a routine change is to wait for its turn.
+    fn puts_off(&self, subject: Subject, is_first: bool) -> bool {
+        let is_early = self.pacer.lock().is_early(&subject, is_first, Instant::now());
+        if is_early {
+            self.touch(subject, Urgency::Paced);
+        }
+        is_early
     }
 
     /// Events are a courtesy: the next status does not wait for them, and a lost one is not sent again.

@@ -1,7 +1,7 @@
 //! Summaries and Ready messages, made from a tally in time that does not grow with it.
 
-use fleet_crds::condition::{reason, shortened};
-use fleet_crds::{BundleState, BundleSummary, Key, NonReadyResource};
+use fleet_crds::condition::{READY, reason, shortened};
+use fleet_crds::{BundleState, BundleSummary, Conditions, Key, NonReadyResource};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -17,6 +17,19 @@ const TEXT_BYTES: usize = 1024;
 pub enum Naming {
     Cluster,
     Bundle,
+}
+
+/// What must not wait when it changes.
+#[derive(PartialEq)]
+pub struct Gist {
+    pub is_ready: bool,
+    has_failures: bool,
+}
+
+pub fn gist(conditions: &Conditions, summary: &BundleSummary) -> Gist {
+    let mut objects = summary.non_ready_resources.iter().flat_map(|entry| &entry.non_ready_status);
+    let has_failures = summary.err_applied > 0 || objects.any(|object| object.summary.error);
+    Gist { is_ready: conditions.is_true(READY), has_failures }
 }
 
 /// The counters and the worst deployments: one of each state first, so that no state goes unexplained.

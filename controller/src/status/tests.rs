@@ -226,7 +226,7 @@ impl Model {
             ledger.set_deployment(&bundle(*of), &cluster(*on), Some(Compact::alone(each.clone()).into()))
         });
         self.passes.iter().for_each(|(index, (targeting, desires))| {
-            ledger.set_targeting(&bundle(*index), targeting.clone(), desires.clone())
+            ledger.set_targeting(&bundle(*index), targeting.clone(), desires.clone());
         });
         self.standings
             .iter()

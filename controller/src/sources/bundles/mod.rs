@@ -2,6 +2,7 @@
 
 mod inheritance;
 mod plan;
+mod vetted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use super::secrets::SecretData;
 use super::{Fault, Findings, Sources};
 use crate::sync_report::SourceKey;
 use plan::Terms;
+pub use vetted::Vetted;
 
 /// A Bundle's status is written often, so a lost race is routine.
 const ATTEMPTS: usize = 5;
@@ -63,7 +65,7 @@ impl<'a> Owner<'a> {
                 !probe.values_hash.is_empty() && fleet_bundle::values::restore(&mut probe, &data).is_ok()
             }
         };
-        Ok(has_values && self.sources.contents.has_files_of(bundle) && plan::is_intact(bundle))
+        Ok(has_values && self.sources.contents.has_files_of(bundle) && self.sources.vetted.is_intact(bundle))
     }
 
     /// Stores a freshly read Bundle, if it differs.

@@ -12,7 +12,7 @@ use crate::sources::Fault;
 use crate::sync_report::{SourceKey, SourceKind};
 
 /// The digest of the spec and labels as they were written, by which an edit by hand is noticed.
-const WRITTEN: &str = "fleet.cattle.io/written";
+pub const WRITTEN: &str = "fleet.cattle.io/written";
 
 /// What a source imposes on all its Bundles, also on those that it cannot read at present.
 #[derive(Clone)]

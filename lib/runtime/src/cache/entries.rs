@@ -69,6 +69,15 @@ impl<V> Entries<V> {
         self.from(&Key::default()).map(addition).collect()
     }
 
+    /// If it holds this very version, the watch counts as having delivered it.
+    pub fn has_seen(&mut self, key: &Key, version: u64) -> bool {
+        let is_held = self.current.get(key).is_some_and(|entry| entry.version == version);
+        if is_held {
+            self.watched_version = self.watched_version.max(version);
+        }
+        is_held
+    }
+
     pub fn watched(&mut self, key: Key, entry: Entry<V>) -> Option<Change<V>> {
         self.watched_version = self.watched_version.max(entry.version);
         self.replace_if_newer(key, entry)

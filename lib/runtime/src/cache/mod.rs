@@ -197,6 +197,8 @@ where
                 self.change(Entries::end_list);
                 self.phase.send_replace(Phase::Listed);
             }
+            // The echo of our own write needs no second view.
+            Event::Apply(object) if self.entries.write().has_seen(&Key::of(&object), version_of(&object)) => {}
             Event::Apply(object) => {
                 let (key, entry) = self.entry(object);
                 self.change(|entries| entries.watched(key, entry));

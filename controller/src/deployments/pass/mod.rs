@@ -1,30 +1,33 @@
 //! One pass over a Bundle: observe from memory, decide, tell the ledger, then write.
 
-use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+mod leaving;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use fleet_bundle::policy::Rules;
 use fleet_bundle::rollout;
 use fleet_bundle::targeting::{self, KnownGroup};
 use fleet_crds::condition::reason;
 use fleet_crds::labels::finalizer;
-use fleet_crds::{Bundle, BundleDeployment, Key, Problem};
+use fleet_crds::{Bundle, BundleDeployment, Key, Problem, StringMap};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::failures::{Failures, in_words};
+use super::news::Scope;
 use super::owners::Stray;
-use super::plan::{self, Observed, Plan, Write};
+use super::plan::{Observed, Write};
 use super::prepare::warnings;
-use super::removal::{self, REMOVAL_DUE};
-use super::targets::{self, Prepared, Target, Targets};
+use super::seating::{Plan, Seating};
+use super::targets::{Prepared, Resolver, Target};
 use super::writes::Order;
-use super::{Deployer, copies, restores};
-use crate::ledger::{Desire, Hold, Subject, Targeting};
+use super::{Deployer, copies};
+use crate::finalizers;
+use crate::ledger::{Desire, Subject, Targeting};
 use crate::sync_report::SourceKey;
-use crate::{brake, finalizers};
 
 const CONCURRENT_WRITES: usize = 8;
 /// A pass makes this many writes whatever happens, so that a stream of changes cannot starve it. It goes on only while
@@ -37,12 +40,19 @@ const DELETED: &str = "its Bundle was deleted";
 pub struct Memory {
     /// With the UID, generation and forced updates that it was made for.
     pub prepared: Option<((String, i64, i64), Arc<Prepared>)>,
-    targets: Targets,
+    seating: Seating,
+    /// What the last pass seated the clusters by. If that differs, or the pass failed, all are looked at again.
+    basis: Option<Basis>,
+    /// The clusters on which the last pass had something to write or to remove.
+    unsettled: BTreeSet<Key>,
     originals: copies::Originals,
     failures: Failures,
-    /// A digest of what the ledger was last told, as far as other Bundles may wait for it.
-    published: u64,
+    /// The round, generation and problem that the ledger was last told of. Other Bundles may wait for these.
+    published: (u64, i64, Option<String>),
 }
+
+/// The prepared spec, the Bundle's labels, and the rules of its namespace.
+type Basis = (Arc<Prepared>, StringMap, Rules);
 
 enum Action {
     Write(Box<Write>),
@@ -59,6 +69,8 @@ pub struct Pass<'a> {
     key: &'a Key,
     began: Instant,
     targeting: Targeting,
+    /// The clusters that `desires` speaks for.
+    scope: Scope,
     desires: BTreeMap<Key, Desire>,
     actions: Vec<(Key, Action)>,
     again: Option<Duration>,
@@ -70,7 +82,12 @@ impl<'a> Pass<'a> {
         let targeting =
             Targeting { round: deployer.roll_up.ledger(|ledger| ledger.round(key)), ..Targeting::default() };
         let (began, desires, actions) = (Instant::now(), BTreeMap::new(), Vec::new());
-        let mut pass = Self { deployer, memory, key, began, targeting, desires, actions, again: None };
+        // Reports that arrive from here on must wake the Bundle, in case this pass decides to wait for them.
+        deployer.wake_on_health(key, true);
+        let (mut news, basis) = (deployer.news.take(key), memory.basis.take());
+        news.add(std::mem::take(&mut memory.unsettled).into_iter().chain(memory.failures.clusters()));
+        let scope = Scope::Everything;
+        let mut pass = Self { deployer, memory, key, began, targeting, scope, desires, actions, again: None };
         let Some(bundle) = deployer.hub.bundles.get(key) else {
             pass.finish_postponed_removals().await;
             return Ok(pass.again);
@@ -79,7 +96,7 @@ impl<'a> Pass<'a> {
         pass.targeting.generation = bundle.metadata.generation.unwrap_or_default();
         pass.targeting.source = SourceKey::of(&*bundle, &key.namespace);
         let deleted = bundle.metadata.deletion_timestamp.is_some();
-        let outcome = if deleted { pass.retire(&bundle).await } else { pass.roll_out(&bundle).await };
+        let outcome = if deleted { pass.retire(&bundle).await } else { pass.roll_out(&bundle, news, basis).await };
         // A failed pass belongs in the status too, unless it only lost a race.
         if let Err(error) = &outcome {
             let lost_race = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict());
@@ -87,24 +104,24 @@ impl<'a> Pass<'a> {
                 true => problem(reason::PROGRESSING, "it has just changed, and is looked at again"),
                 false => problem(reason::WRITE_FAILED, in_words(error)),
             });
-            pass.targeting.settled = false;
+            (pass.targeting.settled, pass.memory.basis) = (false, None);
         }
         pass.publish();
         outcome.map(|()| pass.again)
     }
 
-    async fn roll_out(&mut self, bundle: &Bundle) -> Result<()> {
+    async fn roll_out(&mut self, bundle: &Bundle, news: Scope, basis: Option<Basis>) -> Result<()> {
         let (deployer, key) = (self.deployer, self.key);
-        let plan = match self.decide(bundle).await? {
+        let plan = match self.decide(bundle, news, basis).await? {
             Ok(plan) => plan,
             Err(problem) => {
+                deployer.wake_on_health(key, false);
                 (self.targeting.problem, self.targeting.settled) = (Some(problem), true);
                 return Ok(());
             }
         };
         let Some((_, prepared)) = self.memory.prepared.clone() else { return Ok(()) };
-        let needs_content =
-            !prepared.content_name.is_empty() && plan.desires.values().any(|desire| desire.deployment_id.is_some());
+        let needs_content = !prepared.content_name.is_empty() && self.memory.seating.changes().next().is_some();
         deployer.wake_on_health(key, plan.waits_for_health);
         (self.targeting.rollout, self.desires) = (plan.rollout, plan.desires);
         self.targeting.warnings.extend(plan.warnings);
@@ -112,6 +129,7 @@ impl<'a> Pass<'a> {
         self.actions
             .extend(plan.writes.into_iter().map(|write| (write.member.key.clone(), Action::Write(Box::new(write)))));
         self.plan_removals(Some(bundle));
+        self.memory.unsettled.extend(self.actions.iter().map(|(cluster, _)| cluster.clone()));
 
         // Until the writes are made, status must not say Ready.
         self.targeting.settled = self.actions.is_empty() && !plan.unfinished;
@@ -133,7 +151,7 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    async fn decide(&mut self, bundle: &Bundle) -> Result<Result<Plan, Problem>> {
+    async fn decide(&mut self, bundle: &Bundle, news: Scope, earlier: Option<Basis>) -> Result<Result<Plan, Problem>> {
         let (deployer, key) = (self.deployer, self.key);
         let prepared = match deployer.prepare(bundle, self.memory).await? {
             Ok(prepared) => prepared,
@@ -143,10 +161,12 @@ impl<'a> Pass<'a> {
         if let Err(violation) = rules.check_bundle(spec) {
             return Ok(Err(problem(reason::DISALLOWED, violation.to_string())));
         }
-        let candidates = deployer.reach.candidates(bundle, &deployer.roster);
-        // Templates are the users' own, and may take long.
-        let targets = tokio::task::block_in_place(|| self.memory.targets.update(&prepared, &rules, candidates));
-        let facts: Vec<_> = targets.iter().map(|target| &target.member.facts).collect();
+        let is_same_basis = earlier.is_some_and(|(old, labels, old_rules)| {
+            Arc::ptr_eq(&old, &prepared) && labels == *bundle.labels() && old_rules == rules
+        });
+        let mut scope = if is_same_basis { news } else { Scope::Everything };
+        self.retarget(bundle, Resolver::new(&prepared, &rules), &scope);
+        let facts = self.memory.seating.facts();
         let layout = targeting::validate(spec)
             .and_then(|()| rollout::layout(&spec.rollout_strategy.clone().unwrap_or_default(), &facts));
         let layout = match layout {
@@ -155,21 +175,20 @@ impl<'a> Pass<'a> {
         };
         let groups = deployer.hub.cluster_groups.in_namespace(&key.namespace);
         let groups: Vec<_> = groups.iter().map(|group| KnownGroup::of(group)).collect();
-        let is_local = targets.iter().all(|target| target.member.key.namespace == key.namespace);
+        let is_local =
+            deployer.reach.is_local(bundle) || facts.iter().all(|cluster| *cluster.namespace == *key.namespace);
         self.targeting.warnings = warnings(spec, Some(&groups[..]).filter(|_| is_local));
-        let changes = targets.iter().flat_map(|target| &target.outcome);
+        let changes = self.memory.seating.changes();
         let wanted = changes.flat_map(|change| copies::wanted(spec, &change.options)).collect();
         deployer
             .read_originals(&mut self.memory.originals, &key.namespace, wanted)
             .await
             .context("failed to read an object to copy")?;
 
-        // Reports that arrive from here on must wake the Bundle, in case this pass decides to wait for them.
-        deployer.wake_on_health(key, true);
-        let mut existing = deployer.roll_up.ledger(|ledger| ledger.deployments_of(key));
-        let observe = |target: Target| {
+        let observe = |target: &Target| {
             let cluster = &target.member.key;
-            let existing = existing.remove(cluster).map(|each| Arc::new(each.whole()));
+            let existing = deployer.roll_up.ledger(|ledger| ledger.deployment(key, cluster).cloned());
+            let existing = existing.map(|each| Arc::new(each.whole()));
             if let Some(order) = deployer.orders.get(&Key::new(&target.member.hub_namespace, &key.name))
                 && existing.is_some()
             {
@@ -189,120 +208,35 @@ impl<'a> Pass<'a> {
                     .digest(target.outcome.iter().flat_map(|change| copies::wanted(spec, &change.options))),
                 failed: self.memory.failures.get(cluster, self.began),
                 existing,
-                target,
+                target: target.clone(),
             }
         };
-        let observed: Vec<_> = targets.into_iter().map(observe).collect();
-        Ok(Ok(plan::plan(bundle, &prepared, &layout, &observed)))
+        let plan = self.memory.seating.plan(bundle, &prepared, &layout, observe);
+        scope.add(plan.desires.keys().cloned());
+        (self.scope, self.memory.basis) = (scope, Some((prepared.clone(), bundle.labels().clone(), rules)));
+        Ok(Ok(plan))
     }
 
-    /// Deleting a Bundle is deliberate, so its own pause does not hold it. Its finalizer waits for no cluster.
-    async fn retire(&mut self, bundle: &Bundle) -> Result<()> {
-        self.plan_removals(None);
-        self.publish();
-        self.act().await;
-        let left = self.deployer.roll_up.ledger(|ledger| ledger.deployments_of(self.key));
-        if left.values().all(|deployment| deployment.common.annotations().contains_key(REMOVAL_DUE)) {
-            let hub = &self.deployer.hub;
-            finalizers::remove(&hub.client, &hub.bundles, bundle, finalizer::BUNDLE).await?;
-        }
-        Ok(())
-    }
-
-    /// A deployment whose Bundle is merely absent is left alone: the hub may be half restored.
-    async fn finish_postponed_removals(&mut self) {
-        let (deployer, key) = (self.deployer, self.key);
-        for (cluster, deployment) in deployer.roll_up.ledger(|ledger| ledger.deployments_of(key)) {
-            let deployment = Arc::new(deployment.whole());
-            if deployer.hub.is_of_this_shard(&*deployment)
-                && (deployment.metadata.deletion_timestamp.is_some()
-                    || deployment.annotations().contains_key(REMOVAL_DUE))
-            {
-                self.targeting.source = SourceKey::of(&*deployment, &key.namespace);
-                self.plan_removal(None, cluster, deployment);
+    fn retarget(&mut self, bundle: &Bundle, mut resolver: Resolver<'_>, scope: &Scope) {
+        let (Deployer { reach, roster, .. }, seating) = (self.deployer, &mut self.memory.seating);
+        let may_be_slow = resolver.has_values();
+        let mut work = || match scope {
+            Scope::Everything => {
+                let candidates = reach.candidates(bundle, roster);
+                let targets = candidates.iter().filter_map(|each| resolver.target(each, seating.target(&each.key)));
+                let targets = targets.collect();
+                seating.set_all(targets);
             }
-        }
-        deployer.wake_on_health(key, false);
-        self.memory.prepared = None;
-        if self.desires.is_empty() {
-            deployer.roll_up.ledger(|ledger| ledger.forget_targeting(key, self.targeting.round));
-            deployer.wake_waiters(&Subject::Bundle(key.clone()), None);
-        } else {
-            self.publish();
-        }
-        deployer.note_orphans(key, !self.desires.is_empty());
-        self.act().await;
-    }
-
-    /// `bundle` is None once it is deleted.
-    fn plan_removals(&mut self, bundle: Option<&Bundle>) {
-        for (cluster, deployment) in self.deployer.roll_up.ledger(|ledger| ledger.deployments_of(self.key)) {
-            if deployment.common.metadata.deletion_timestamp.is_some() || !self.desires.contains_key(&cluster) {
-                self.plan_removal(bundle, cluster, Arc::new(deployment.whole()));
-            }
-        }
-    }
-
-    fn plan_removal(&mut self, bundle: Option<&Bundle>, cluster: Key, deployment: Arc<BundleDeployment>) {
-        let deployer = self.deployer;
-        if deployment.metadata.deletion_timestamp.is_some() {
-            if deployment.finalizers().iter().any(|name| name == finalizer::BUNDLE_DEPLOYMENT) {
-                self.actions.push((cluster, Action::Release(deployment)));
-            }
-            return;
-        }
-        // A deleted Cluster keeps its workloads, and its deployments go with its namespace.
-        let Some(member) = deployer.roster.get(&cluster) else {
-            self.actions.extend(bundle.is_none().then_some((cluster, Action::Remove(deployment, None))));
-            return;
-        };
-        let doubt = bundle.filter(|_| !member.uninstalling).and_then(|bundle| {
-            targeting::doubt_about_groups(&bundle.spec, &member.groups)
-                .or_else(|| deployer.reach.doubt(bundle, &cluster.namespace))
-                .or_else(|| restores::doubt_about_removal(&deployment, &member))
-        });
-        // The cluster may have changed since this pass targeted it. That change has queued the next pass.
-        let is_wanted_after_all = |bundle: &Bundle| {
-            deployer.reach.reaches(bundle, &cluster.namespace)
-                && targets::selection(&self.key.name, &bundle.spec, &member).is_some()
-        };
-        if bundle.is_some_and(is_wanted_after_all) {
-            return;
-        }
-        let is_for_the_brake = bundle.is_some() && doubt.is_none() && !member.uninstalling;
-        let braking = is_for_the_brake.then(|| brake::ask(&deployer.hub, &mut self.targeting, &cluster, &deployment));
-        let failed = self.memory.failures.get(&cluster, self.began);
-        let can_postpone = bundle.is_none() && !deployment.annotations().contains_key(REMOVAL_DUE);
-        let hold = if let Some(pause) = plan::pause(bundle.is_some_and(|bundle| bundle.spec.paused), &member) {
-            if can_postpone {
-                self.actions.push((cluster.clone(), Action::Postpone(deployment)));
-            }
-            Some(removal::held(pause))
-        } else if let Some(doubt) = doubt {
-            Some(removal::held(Hold::new(reason::REMOVAL_HELD, doubt)))
-        } else if let Some(hold) = braking.flatten() {
-            Some(hold)
-        } else {
-            // Objects may be moving to a sibling, which must reach the cluster first.
-            match deployer.mark_of_a_removal(self.key, &cluster, &deployment) {
-                Err(wait) => {
-                    // A deleted Bundle that lingers would be in the way of a revert.
-                    if wait.is_lasting() && can_postpone {
-                        self.actions.push((cluster.clone(), Action::Postpone(deployment)));
-                    }
-                    Some(wait.hold_of_a_removal())
-                }
-                Ok(mark) => {
-                    let reason = bundle.map_or(DELETED.into(), |bundle| removal::reason_for(&bundle.spec, &member));
-                    if failed.as_ref().is_none_or(|failed| failed.retry_is_due) {
-                        let order = Order { reason, mark, cluster_uid: member.uid.clone() };
-                        self.actions.push((cluster.clone(), Action::Remove(deployment, Some(order))));
-                    }
-                    failed.and_then(|failed| failed.hold)
+            Scope::Clusters(clusters) => {
+                for cluster in clusters {
+                    let member = roster.get(cluster).filter(|_| reach.reaches(bundle, &cluster.namespace));
+                    let target = member.and_then(|member| resolver.target(&member, seating.target(cluster)));
+                    seating.set(cluster, target);
                 }
             }
         };
-        self.desires.insert(cluster, Desire::removal(hold));
+        // Templates are the users' own, and may take long.
+        if may_be_slow { tokio::task::block_in_place(work) } else { work() }
     }
 
     /// Answers whether nothing is left to do.
@@ -348,16 +282,15 @@ impl<'a> Pass<'a> {
     }
 
     fn publish(&mut self) {
-        self.deployer
-            .roll_up
-            .ledger(|ledger| ledger.set_targeting(self.key, self.targeting.clone(), self.desires.clone()));
+        let (targeting, desires) = (self.targeting.clone(), self.desires.clone());
+        let has_new_desires = self.deployer.roll_up.ledger(|ledger| match &self.scope {
+            Scope::Everything => ledger.set_targeting(self.key, targeting, desires),
+            Scope::Clusters(clusters) => ledger.amend_targeting(self.key, targeting, clusters, desires),
+        });
         // Only news wakes them, or two Bundles that wait for each other, on different clusters, would never rest.
-        let (mut hasher, Targeting { round, generation, problem, .. }) = (DefaultHasher::new(), &self.targeting);
-        (round, generation, problem.as_ref().map(|problem| &problem.reason)).hash(&mut hasher);
-        for (cluster, desire) in &self.desires {
-            (cluster, &desire.deployment_id, desire.hold.as_ref().map(|hold| &hold.message)).hash(&mut hasher);
-        }
-        if std::mem::replace(&mut self.memory.published, hasher.finish()) != self.memory.published {
+        let Targeting { round, generation, problem, .. } = &self.targeting;
+        let told = (*round, *generation, problem.as_ref().map(|problem| problem.reason.clone()));
+        if std::mem::replace(&mut self.memory.published, told) != self.memory.published || has_new_desires {
             self.deployer.wake_waiters(&Subject::Bundle(self.key.clone()), None);
         }
     }
