@@ -19,8 +19,6 @@ use crate::operation::prune;
 use crate::pass::{Pass, Settled};
 use crate::release::{Release, ReleaseKey};
 
-const DEFINITIONS: &str = "apiextensions.k8s.io";
-
 /// An object that has left its bundle and is not deleted yet. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -86,12 +84,7 @@ impl Gate<'_> {
 }
 
 pub fn may_be_precious(reference: &ObjectRef) -> bool {
-    matches!(
-        (reference.group(), reference.kind.as_str()),
-        ("", "Namespace" | "PersistentVolumeClaim")
-            | (DEFINITIONS, DEFINITION)
-            | (fleet_crds::GROUP, "GitRepo" | "HelmOp" | "Cluster")
-    )
+    HeldRemoval::may_hold(reference.group(), &reference.kind)
 }
 
 fn is_bound(claim: &Value) -> bool {

@@ -2,14 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use fleet_render::Object;
 use serde_json::Value;
 
 use crate::api::{self, Api};
 use crate::halt::{Halt, Result, Topic};
-use crate::object::{self, ObjectRef, text};
+use crate::object::{ObjectRef, text};
 use crate::ownership;
 use crate::release::{Release, ReleaseKey};
 
@@ -92,17 +90,8 @@ impl<'a> Placer<'a> {
         let forced = self.mode == Mode::Vet { forced: true };
         fleet_render::place_in_namespace(&mut object, &self.namespace, forced, namespaced)
             .map_err(|error| Halt::failed(Topic::Render, error.to_string()))?;
-        let mut item = Item { reference: ObjectRef::of(&object.value), body: object.value };
-        if item.reference.is("", "Secret") {
-            fold_string_data(&mut item.body);
-        }
-        // Left over from `kubectl get -o yaml`; an apply would take them for preconditions or refuse them.
-        if let Some(metadata) = item.body.get_mut("metadata").and_then(Value::as_object_mut) {
-            for exported in ["resourceVersion", "uid", "managedFields", "creationTimestamp", "generation", "selfLink"] {
-                metadata.remove(exported);
-            }
-        }
-        Ok(item)
+        fleet_render::tidy_for_sending(&mut object.value);
+        Ok(Item { reference: ObjectRef::of(&object.value), body: object.value })
     }
 
     async fn is_namespaced(&self, object: &Object) -> std::result::Result<bool, api::Error> {
@@ -126,33 +115,4 @@ fn without_repeats(mut items: Vec<Item>) -> Vec<Item> {
     items.retain(|item| seen.insert(item.reference.identity()));
     items.reverse();
     items
-}
-
-/// The API server never stores `stringData`, so a key that was sent there could not be removed or compared later.
-fn fold_string_data(secret: &mut Value) {
-    let Some(Value::Object(mut strings)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData")) else {
-        return;
-    };
-    strings.retain(|key, value| {
-        let plain = if value.is_null() { Some("") } else { value.as_str() };
-        plain.inspect(|plain| object::set(secret, &["data", key], BASE64_STANDARD.encode(plain))).is_none()
-    });
-    // What is no string is the API server's to refuse.
-    if !strings.is_empty() {
-        object::set(secret, &["stringData"], strings);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn string_data_is_sent_as_data_and_wins() {
-        let mut secret = json!({"data": {"a": "b2xk", "b": "Yg=="}, "stringData": {"a": "new", "pin": 1234}});
-        fold_string_data(&mut secret);
-        assert_eq!(secret, json!({"data": {"a": "bmV3", "b": "Yg=="}, "stringData": {"pin": 1234}}));
-    }
 }

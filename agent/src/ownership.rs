@@ -1,5 +1,6 @@
 //! Whose a live object is, and so whether a release may take it over or delete it.
 
+pub use fleet_render::is_kept;
 use serde_json::Value;
 
 use crate::object::{self, annotation};
@@ -8,7 +9,6 @@ use crate::release::ReleaseKey;
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
-const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 const SET_ID: &str = "objectset.rio.cattle.io/id";
 
 /// Adds the keys by which Helm knows an object as part of a release.
@@ -25,10 +25,6 @@ pub fn release_of(live: &Value) -> Option<ReleaseKey> {
 /// Names the bundle that applied the object last; empty if none did.
 pub fn set_id(live: &Value) -> &str {
     annotation(live, SET_ID).unwrap_or_default()
-}
-
-pub fn is_kept(object: &Value) -> bool {
-    annotation(object, RESOURCE_POLICY).is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
 
 /// Why an install without `takeOwnership` must leave this object alone, if it must.
@@ -72,7 +68,7 @@ mod tests {
     #[case::of_the_helm_command("other", json!({}), false, false)]
     #[case::of_another_bundle("other", json!({SET_ID: "default-other"}), true, false)]
     #[case::of_another_controller("", json!({SET_ID: "default-thing"}), false, false)]
-    #[case::kept("shop", json!({RESOURCE_POLICY: " Keep"}), true, false)]
+    #[case::kept("shop", json!({"helm.sh/resource-policy": " Keep"}), true, false)]
     fn who_may_adopt_and_delete(
         #[case] release: &str,
         #[case] annotations: Value,

@@ -35,6 +35,11 @@ impl Standing {
             lacks_split_content: lacking.contains(&capability::SPLIT_CONTENT),
         }
     }
+
+    /// It is offline, or has never checked in.
+    pub fn is_absent(&self) -> bool {
+        !self.checked_in || self.silent_since.is_some()
+    }
 }
 
 /// How the agent differs from this controller, if it does.

@@ -18,6 +18,7 @@ use kube::runtime::watcher;
 use kube::{Client, Resource};
 
 use crate::brake::Brake;
+use crate::history::History;
 use crate::metrics::Activity;
 use crate::notes::Notes;
 use crate::settings;
@@ -41,6 +42,7 @@ pub struct Hub {
     /// The metadata of all Secrets but Helm's release records: enough to know when to read one again.
     pub secrets: Cache<PartialObjectMeta<Secret>>,
     pub brake: Brake,
+    pub history: History,
     pub activity: Activity,
     pub sync_reports: Notes<SourceKey, SyncReport>,
     pub written: Notes<SourceKey, Written>,
@@ -56,12 +58,13 @@ impl Hub {
             helm_ops: Cache::start(&client, None, own()),
             // Bundles hold their files, so a page of them can be large.
             bundles: Cache::start(&client, None, own().page_size(50)),
-            clusters: Cache::start(&client, None, all()),
+            clusters: Cache::start_with_view(&client, None, all(), without_apis),
             cluster_groups: Cache::start(&client, None, all()),
             policies: Cache::start(&client, None, all()),
             restrictions: Cache::start(&client, None, all()),
             secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
             brake: Brake::start(&client, &shard),
+            history: History::default(),
             activity: Activity::default(),
             sync_reports: Notes::default(),
             written: Notes::default(),
@@ -93,6 +96,10 @@ impl Hub {
         labels::get(object, labels::SHARD).unwrap_or_default() == self.shard
     }
 
+    pub fn is_rolling_back(&self, source: &SourceKey) -> bool {
+        self.sync_reports.get(source).is_some_and(|report| report.rollback.is_some())
+    }
+
     pub fn rules(&self, namespace: &str) -> Rules {
         Rules::new(&self.policies.in_namespace(namespace), &self.restrictions.in_namespace(namespace))
     }
@@ -111,6 +118,12 @@ impl Hub {
             }
         });
     }
+}
+
+/// Only `fleetctl plan` reads that list, and it is most of a Cluster.
+fn without_apis(mut cluster: Cluster) -> Cluster {
+    cluster.status.agent.apis = Vec::new();
+    cluster
 }
 
 /// Watches the objects that belong to a shard.

@@ -7,6 +7,7 @@ mod compact;
 mod deployments;
 mod finalizers;
 mod fleets_agents;
+mod history;
 mod hub;
 mod image_scans;
 mod ledger;
@@ -94,6 +95,7 @@ async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoi
     parts.spawn(sources::run(hub.clone(), deployer.contents.clone(), arguments.sources));
     parts.spawn(deployer.run());
     parts.spawn(schedules.run());
+    parts.spawn(history::notifier::run(hub.clone()));
     parts.spawn(image_scans::run(hub.clone()));
 
     if hub.is_default_shard() {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use fleet_bundle::targeting::{self, ClusterFacts, KnownGroup};
-use fleet_crds::labels::annotation;
+use fleet_crds::labels::{self, annotation};
 use fleet_crds::{Cluster, ClusterGroup, ClusterMatcher, Key, names};
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use crate::agent_standing::Standing;
@@ -131,7 +131,7 @@ impl Member {
             hub_namespace_exists: !cluster.status.namespace.is_empty(),
             paused: cluster.spec.paused,
             window_open: windows.filter(|window| window.covers(&facts)).map(|window| window.open).max(),
-            force_sync: force_sync(cluster),
+            force_sync: labels::force_sync(cluster),
             uninstalling: cluster.annotations().get(annotation::UNINSTALL).is_some_and(|value| value == "true"),
             standing: Arc::new(Standing::of(&cluster.status)),
             groups: groups.iter().map(|group| KnownGroup::of(group)).collect(),
@@ -150,9 +150,4 @@ impl Window {
     pub fn covers(&self, cluster: &ClusterFacts) -> bool {
         self.clusters.iter().any(|matcher| matcher.validate().is_err() || targeting::matches(matcher, cluster))
     }
-}
-
-/// How often an update of this Cluster or Bundle alone has been forced.
-pub fn force_sync(object: &impl Resource) -> i64 {
-    object.annotations().get(annotation::FORCE_SYNC).and_then(|count| count.parse().ok()).unwrap_or_default()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use fleet_crds::{CommitDetails, Key, Problem, labels};
+use fleet_crds::{CommitDetails, Key, Problem, Rollback, labels};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SourceKind {
@@ -51,6 +51,8 @@ pub struct SyncReport {
     /// The commit or chart version. Empty if none is known, which leaves the one in status.
     pub version: String,
     pub commit_details: Option<CommitDetails>,
+    /// Set if git is at a barred commit, and `version` is to be an earlier one.
+    pub rollback: Option<Rollback>,
     /// That version is still being fetched or read, or its Bundles written.
     pub in_progress: bool,
     /// A policy or an invalid spec stops the source as a whole.

@@ -83,6 +83,16 @@ impl HeldRemoval {
     /// The most that `items` names.
     pub const LISTED: usize = 20;
 
+    /// Whether the deletion of an object of this kind can need approval.
+    pub fn may_hold(group: &str, kind: &str) -> bool {
+        matches!(
+            (group, kind),
+            ("", "Namespace" | "PersistentVolumeClaim")
+                | ("apiextensions.k8s.io", "CustomResourceDefinition")
+                | (crate::GROUP, "GitRepo" | "HelmOp" | "Cluster")
+        )
+    }
+
     /// Equal only for the same things held on the same occasion, so that an approval never fits a later hold.
     pub fn id_of<'a>(occasion: &str, things: impl IntoIterator<Item = &'a str>) -> String {
         let mut things: Vec<_> = things.into_iter().collect();

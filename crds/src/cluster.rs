@@ -222,6 +222,8 @@ api_type! {
         pub connection_hash: String,
         /// The cluster's Kubernetes version.
         pub kubernetes_version: String,
+        /// What the cluster serves: each API version and its kinds, such as `v1 Pod /Node`. `/` marks cluster scope.
+        pub apis: Vec<String>,
         /// Releases with neither a BundleDeployment nor a BundleRemoval. They are left running.
         pub unclaimed_releases: Vec<String>,
     }
@@ -280,6 +282,23 @@ api_type! {
         pub ready_bundles: String,
         /// The worst state of any deployment. Empty when all are Ready.
         pub state: String,
+    }
+}
+
+impl AgentStatus {
+    /// An entry of `apis`, from kinds that each say whether they are namespaced.
+    pub fn api<'a>(api_version: &str, kinds: impl Iterator<Item = (&'a str, bool)>) -> String {
+        let word = |(kind, is_namespaced)| format!(" {}{kind}", if is_namespaced { "" } else { "/" });
+        api_version.to_owned() + &kinds.map(word).collect::<String>()
+    }
+
+    /// Reads such an entry.
+    pub fn kinds_of(api: &str) -> (&str, impl Iterator<Item = (&str, bool)>) {
+        let (api_version, kinds) = api.split_once(' ').unwrap_or((api, ""));
+        (
+            api_version,
+            kinds.split_whitespace().map(|word| word.strip_prefix('/').map_or((word, true), |kind| (kind, false))),
+        )
     }
 }
 

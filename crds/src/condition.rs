@@ -53,6 +53,8 @@ pub mod reason {
     pub const REMOVAL_HELD: &str = "RemovalHeld";
     /// The deletion brake holds a removal until a person approves it.
     pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+    /// An earlier commit is deployed in place of the one that git is at.
+    pub const ROLLED_BACK: &str = "RolledBack";
     pub const OFFLINE: &str = "Offline";
     /// The cluster's agent has never checked in.
     pub const WAIT_CHECK_IN: &str = "WaitCheckIn";

@@ -2,7 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Bytes, ClusterMatcher, CorrectDrift, DeletionBrake, SourceStatus};
+use crate::{
+    AutoRollback, Bytes, ClusterMatcher, CorrectDrift, DeletionBrake, HistoryEntry, Notification, Notifications,
+    Rollback, SourceStatus,
+};
 
 api_kind! {
     /// A GitRepo deploys the folders of a git repository to the clusters that it targets, and follows new commits.
@@ -62,6 +65,10 @@ api_type! {
         pub delete_namespace: bool,
         /// Which removals wait for approval. By default, a mass removal and the pruning of objects that hold data do.
         pub deletion_brake: Option<DeletionBrake>,
+        /// Whether and when the hub returns to the last good commit by itself.
+        pub auto_rollback: Option<AutoRollback>,
+        /// Where to send a message when a commit is Ready, fails, is held or is rolled back.
+        pub notifications: Option<Notifications>,
         /// Whether and how changes made in the clusters are undone.
         pub correct_drift: Option<CorrectDrift>,
         /// How often image scans are committed. Unsupported, and reported in status when set.
@@ -116,6 +123,12 @@ api_type! {
         pub git_job_status: String,
         /// The `forceSyncGeneration` that was last acted on.
         pub update_generation: i64,
+        /// The latest commits, newest first, and what became of each.
+        pub history: Vec<HistoryEntry>,
+        /// Set while an earlier commit is deployed in place of the one that git is at.
+        pub rollback: Option<Rollback>,
+        /// The notifications that their receiver has yet to accept, oldest first.
+        pub pending_notifications: Vec<Notification>,
         /// Never set: image scans are unsupported.
         pub last_synced_image_scan_time: Option<Time>,
     }

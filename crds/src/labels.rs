@@ -48,6 +48,14 @@ pub mod annotation {
     pub const DOUBT: &str = "fleet.cattle.io/doubt";
     /// On a deployment whose Bundle went before its removal could be ordered: the reason for that order.
     pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
+    /// On a GitRepo, as `FROM..TO`: while git is at the first commit, the second is deployed.
+    pub const ROLLBACK: &str = "fleet.cattle.io/rollback";
+    /// On a Secret with a part of a retained commit: the digest of the whole.
+    pub const RETAINED: &str = "fleet.cattle.io/retained";
+    /// On the same: the Contents that it needs, with commas between.
+    pub const RETAINED_CONTENTS: &str = "fleet.cattle.io/retained-contents";
+    /// Set to `true` on a deployed object, it allows deleting it when a change cannot be made in place.
+    pub const RECREATE: &str = "fleet.cattle.io/recreate-on-immutable-change";
     /// On every deployed object: `names::set_id` of its BundleDeployment.
     pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 }
@@ -66,6 +74,7 @@ pub mod secret_type {
     /// Has the JSON keys `values` and `stagedValues`.
     pub const BUNDLE_DEPLOYMENT_VALUES: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
     pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
+    pub const RETAINED_COMMIT: &str = "fleet.cattle.io/retained-commit/v1alpha1";
     pub const AGENT_CREDENTIAL: &str = "fleet.cattle.io/agent-credential";
 }
 
@@ -76,4 +85,9 @@ pub fn get<'a>(object: &'a impl Resource, label: &str) -> Option<&'a str> {
 /// The object that a pair of labels points to.
 pub fn key(object: &impl Resource, namespace_label: &str, name_label: &str) -> Option<Key> {
     Some(Key::new(get(object, namespace_label)?, get(object, name_label)?))
+}
+
+/// How often an update of this Cluster or Bundle alone has been forced.
+pub fn force_sync(object: &impl Resource) -> i64 {
+    object.annotations().get(annotation::FORCE_SYNC).and_then(|count| count.parse().ok()).unwrap_or_default()
 }

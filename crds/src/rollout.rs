@@ -21,6 +21,8 @@ api_type! {
         pub partitions: Vec<Partition>,
         /// Lets the rollout pass offline clusters by. They catch up when they return.
         pub skip_offline: bool,
+        /// How long a partition must stay healthy before the next starts, such as `10m`.
+        pub soak_time: String,
     }
 }
 
@@ -29,6 +31,8 @@ api_type! {
     pub struct Partition {
         /// How many of its clusters may be updating or unready while the rollout goes on. Defaults to the strategy's.
         pub max_unavailable: Option<IntOrString>,
+        /// How long it must stay healthy before the next starts. Defaults to the strategy's; `0s` is not at all.
+        pub soak_time: String,
     }
     plain {
         #[serde(flatten)]

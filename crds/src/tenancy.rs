@@ -77,3 +77,11 @@ api_type! {
         pub allowed_chart_patterns: Vec<String>,
     }
 }
+
+impl BundleNamespaceMapping {
+    /// Whether it leads a Bundle with the first labels to a namespace with the second.
+    pub fn leads(&self, bundle: &crate::StringMap, namespace: &crate::StringMap) -> bool {
+        let selectors = [(&self.bundle_selector, bundle), (&self.namespace_selector, namespace)];
+        selectors.into_iter().all(|(selector, labels)| selector.as_ref().is_some_and(|each| each.matches(labels)))
+    }
+}

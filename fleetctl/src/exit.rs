@@ -11,6 +11,7 @@ Exit codes:
   2  The command line is wrong
   3  What was asked about is not Ready
   4  The timeout passed
+`plan` exits as diff does: 1 if something would change, 2 on any trouble.
 
 Run `fleetctl COMMAND --help` for examples.";
 

@@ -1,6 +1,7 @@
 //! Reading Fleet's objects from the hub.
 
 use anyhow::{Context, Result, bail};
+use fleet_crds::GitRepo;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -37,6 +38,14 @@ pub async fn find<K: Kind>(client: &Client, global: &Global, name: &str) -> Resu
         }
         _ => bail!("several namespaces have a {kind} named {name:?}; choose one with -n"),
     }
+}
+
+/// Given as NAME or gitrepo/NAME.
+pub async fn find_git_repo(client: &Client, global: &Global, typed: &str) -> Result<GitRepo> {
+    let subject =
+        fleet_access::resolve(client, global.scope().as_deref(), &[fleet_explain::Kind::GitRepo], typed).await?;
+    let found = Api::namespaced(client.clone(), &subject.key.namespace).get(&subject.key.name).await;
+    found.with_context(|| format!("cannot read {subject}"))
 }
 
 /// The end of a message about an unknown name: the nearest known one, if any is near.

@@ -7,6 +7,7 @@ mod commands;
 mod exit;
 mod global;
 mod hub;
+mod plan;
 mod repository;
 mod selection;
 mod targets;

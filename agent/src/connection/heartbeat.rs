@@ -1,18 +1,19 @@
 //! The check-in: one small patch, whose answer also says whether the hub offers a new credential.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fleet_crds::{Cluster, capability, duration};
 use fleet_install::{Offer, Revision, account_of};
 use fleet_runtime::{backoff, describe, process::Process};
 use kube::{
-    Api, Client,
+    Api,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::warn;
 
+use super::abilities::Abilities;
 use super::{HubConnection, is_refusal, renew, within_patience};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
@@ -29,9 +30,10 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
     let clusters = Api::<Cluster>::namespaced(hub.client.clone(), &hub.cluster_namespace);
     let interval = interval(std::env::var("CHECKIN_INTERVAL").ok(), hub.settings.agent_checkin_interval);
     let (mut failures, mut is_first) = (0, true);
-    let mut kubernetes = KubernetesVersion::default();
+    let mut abilities = Abilities::default();
     loop {
-        let patch = Patch::Merge(report(&process.namespace, &hub, interval, kubernetes.of(&process.client).await));
+        abilities.refresh(&process.client).await;
+        let patch = Patch::Merge(report(&process.namespace, &hub, interval, &abilities));
         let cluster =
             match within_patience(clusters.patch_status(&hub.cluster_name, &PatchParams::default(), &patch)).await {
                 Ok(cluster) => cluster,
@@ -49,6 +51,7 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
             };
         failures = 0;
         hub.keeps_our_fields.send_replace(!cluster.status.agent.version.is_empty());
+        abilities.note_stored(&cluster.status.agent);
         let offered = cluster.status.agent_connection_hash;
         if !offered.is_empty() && offered != hub.credential.offer {
             match renew::run(process, &hub).await {
@@ -67,37 +70,23 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
 }
 
 /// A merge patch, in which null clears what an earlier agent reported.
-fn report(namespace: &str, hub: &HubConnection, interval: Duration, kubernetes_version: Option<&str>) -> Value {
+fn report(namespace: &str, hub: &HubConnection, interval: Duration, abilities: &Abilities) -> Value {
     let credential = &hub.credential;
     let unclaimed: Vec<String> =
         hub.unclaimed_releases.lock().values().flatten().take(UNCLAIMED_LIMIT).cloned().collect();
-    json!({"status": {"agent": {
+    let mut agent = json!({
         "lastSeen": format!("{:.0}", k8s_openapi::jiff::Timestamp::now()),
         "namespace": namespace,
         "version": env!("CARGO_PKG_VERSION"),
         "capabilities": capability::ALL,
         "checkinInterval": kube::core::Duration::from(interval).to_string(),
-        "kubernetesVersion": kubernetes_version,
         "unclaimedReleases": (!unclaimed.is_empty()).then_some(unclaimed),
         "revision": std::env::var(Revision::VARIABLE).ok(),
         "registration": account_of(&credential.grant.token).as_deref().map(Offer::fingerprint),
         "connectionHash": (!credential.offer.is_empty()).then_some(&credential.offer),
-    }}})
-}
-
-/// The version of this cluster, which changes too seldom to ask for it at every check-in.
-#[derive(Default)]
-struct KubernetesVersion(Option<(String, Instant)>);
-
-impl KubernetesVersion {
-    async fn of(&mut self, client: &Client) -> Option<&str> {
-        if self.0.as_ref().is_none_or(|(_, read)| read.elapsed() > Duration::from_secs(3600))
-            && let Ok(version) = within_patience(client.apiserver_version()).await
-        {
-            self.0 = Some((version.git_version, Instant::now()));
-        }
-        self.0.as_ref().map(|(version, _)| version.as_str())
-    }
+    });
+    abilities.add_to(&mut agent);
+    json!({"status": {"agent": agent}})
 }
 
 /// The environment wins over the ConfigMap, because the hub sets it.

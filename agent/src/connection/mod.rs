@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches a workload. Without a link the agent only waits, and says what for.
 
+mod abilities;
 mod heartbeat;
 mod register;
 mod renew;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
+use fleet_crds::labels::annotation::RECREATE;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -18,9 +19,6 @@ use crate::monitor::Repair;
 use crate::object::{self, ObjectRef};
 use crate::pass::{PARALLEL_REQUESTS, Pass};
 use crate::release::{Action, Release};
-
-/// Set to `"true"` on an object, this allows deleting it when a change to it cannot be made in place.
-const RECREATE: &str = "fleet.cattle.io/recreate-on-immutable-change";
 
 /// How the API server's validation words that a field cannot be changed.
 const IMMUTABLE: [&str; 7] = [

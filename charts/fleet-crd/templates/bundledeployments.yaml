@@ -740,6 +740,7 @@ spec:
                 description: The Secret with the Helm values is not written yet, so the agent changes nothing.
                 type: boolean
             type: object
+            x-kubernetes-map-type: atomic
           status:
             description: What the agent last saw.
             properties:
@@ -1017,6 +1018,7 @@ spec:
                   type: string
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         type: object
     served: true
     storage: true

@@ -499,11 +499,17 @@ spec:
                         name:
                           description: A name for this entry, used in messages.
                           type: string
+                        soakTime:
+                          description: How long it must stay healthy before the next starts. Defaults to the strategy's; `0s` is not at all.
+                          type: string
                       type: object
                     type: array
                   skipOffline:
                     description: Lets the rollout pass offline clusters by. They catch up when they return.
                     type: boolean
+                  soakTime:
+                    description: How long a partition must stay healthy before the next starts, such as `10m`.
+                    type: string
                 type: object
               serviceAccount:
                 description: The service account, in the agent's namespace, whose rights are used to deploy.
@@ -1022,6 +1028,7 @@ spec:
                     description: The worst state of any deployment. Empty when all are Ready.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               holds:
                 description: What the hub is holding back, and why. Clusters with one cause share an entry.
                 items:
@@ -1445,6 +1452,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               unavailable:
                 description: How many clusters have a change that is not yet applied and ready.
                 format: int64

@@ -119,6 +119,7 @@ spec:
                     description: The worst state of any deployment. Empty when all are Ready.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               nonReadyClusterCount:
                 description: How many of them are not Ready.
                 format: int64
@@ -168,6 +169,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               summary:
                 description: The members' deployments by state.
                 properties:
@@ -335,6 +337,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         type: object
     served: true

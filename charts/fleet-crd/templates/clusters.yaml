@@ -602,6 +602,11 @@ spec:
               agent:
                 description: What the agent says of itself.
                 properties:
+                  apis:
+                    description: 'What the cluster serves: each API version and its kinds, such as `v1 Pod /Node`. `/` marks cluster scope.'
+                    items:
+                      type: string
+                    type: array
                   capabilities:
                     description: What it can do beyond Fleet's agents.
                     items:
@@ -638,6 +643,7 @@ spec:
                     description: Its version. Empty for Fleet's agents.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               agentAffinityHash:
                 description: A digest of the affinity that the agent was installed with.
                 type: string
@@ -736,6 +742,7 @@ spec:
                     description: WaitCheckIn, Offline, or the worst state of any deployment. Empty when all is well.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               garbageCollectionInterval:
                 description: Fleet's record of an agent setting. Kept as it is.
                 type: string
@@ -790,6 +797,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               scheduled:
                 description: A Schedule covers this cluster.
                 type: boolean
@@ -960,6 +968,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         type: object
     served: true

@@ -43,6 +43,27 @@ spec:
           spec:
             description: Which repository to deploy, and where.
             properties:
+              autoRollback:
+                description: Whether and when the hub returns to the last good commit by itself.
+                properties:
+                  deadline:
+                    description: How long a cluster may take to become ready once it has the commit. Defaults to 10m; `0s` is no limit.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  enabled:
+                    description: Turns it on.
+                    type: boolean
+                  failureGrace:
+                    description: How long a failure must last to count, such as `2m`. Defaults to 30s.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  maxFailedPercent:
+                    description: A commit is rolled back if it is bad on more than this share of the clusters it has reached. Defaults to 25.
+                    format: int64
+                    maximum: 99
+                    minimum: 0
+                    type: integer
+                type: object
               branch:
                 description: The branch to follow. Defaults to `master` if there is one, else to the repository's default branch.
                 type: string
@@ -149,6 +170,21 @@ spec:
               keepResources:
                 description: Leaves the objects in the clusters when a bundle is removed.
                 type: boolean
+              notifications:
+                description: Where to send a message when a commit is Ready, fails, is held or is rolled back.
+                properties:
+                  format:
+                    description: 'The form of each message: `json`, the default, or `slack`.'
+                    enum:
+                    - json
+                    - slack
+                    type: string
+                  secretName:
+                    description: A Secret whose key `url` is the address. It may also have a bearer `token`, and `cacerts` to trust.
+                    type: string
+                required:
+                - secretName
+                type: object
               ociRegistrySecret:
                 description: The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
                 type: string
@@ -277,6 +313,7 @@ spec:
                     format: date-time
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               conditions:
                 description: Ready is True when the current version is applied and healthy on every targeted cluster.
                 items:
@@ -345,6 +382,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               desiredReadyClusters:
                 description: How many clusters get at least one bundle.
                 format: int64
@@ -365,6 +403,7 @@ spec:
                     description: The worst state of any deployment. Empty when all are Ready.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               gitJobStatus:
                 description: Current once the commit is read, InProgress until then, Failed if it could not be.
                 type: string
@@ -397,6 +436,44 @@ spec:
                       type: string
                   type: object
                 type: array
+              history:
+                description: The latest commits, newest first, and what became of each.
+                items:
+                  description: One commit that was deployed.
+                  properties:
+                    author:
+                      description: Its author's name.
+                      type: string
+                    commit:
+                      description: Its full hash.
+                      type: string
+                    message:
+                      description: Why it is held, failed or was rolled back.
+                      type: string
+                    notified:
+                      description: The outcomes for which a notification was made.
+                      items:
+                        type: string
+                      type: array
+                    outcome:
+                      description: Deploying, Ready, Held, Failed, Superseded, or RolledBack, which bars it.
+                      type: string
+                    readyAt:
+                      description: When it became Ready on every online cluster, if it did.
+                      format: date-time
+                      type: string
+                    retained:
+                      description: The digest of the copy of its bundles that the hub keeps, if it keeps one.
+                      type: string
+                    startedAt:
+                      description: When the hub began to deploy it.
+                      format: date-time
+                      type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                  type: object
+                type: array
               incompleteState:
                 description: The lists here name only what is not ready, or were cut, to keep the status small. Counts are exact.
                 type: boolean
@@ -416,6 +493,26 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              pendingNotifications:
+                description: The notifications that their receiver has yet to accept, oldest first.
+                items:
+                  description: A message that its receiver has yet to accept.
+                  properties:
+                    commit:
+                      description: The commit that it is about.
+                      type: string
+                    event:
+                      description: Ready, Failed, Held or RolledBack.
+                      type: string
+                    message:
+                      description: The details, in words.
+                      type: string
+                    time:
+                      description: When it happened.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               perClusterResourceCounts:
                 additionalProperties:
                   description: Objects by state.
@@ -455,6 +552,7 @@ spec:
                   type: object
                 description: The deployed objects by state, for each cluster.
                 type: object
+                x-kubernetes-map-type: atomic
               pollingCommit:
                 description: The commit that the latest poll found.
                 type: string
@@ -514,6 +612,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               resources:
                 description: The deployed objects, each with its state on every cluster.
                 items:
@@ -600,6 +699,28 @@ spec:
                   - perClusterState
                   type: object
                 type: array
+              rollback:
+                description: Set while an earlier commit is deployed in place of the one that git is at.
+                properties:
+                  completedAt:
+                    description: When that commit was Ready again on every online cluster.
+                    format: date-time
+                    type: string
+                  from:
+                    description: The barred commit that git is at.
+                    type: string
+                  reason:
+                    description: What went wrong, or that a person asked for it.
+                    type: string
+                  since:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  to:
+                    description: The commit that is deployed in its place.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
               summary:
                 description: Its deployments by state.
                 properties:
@@ -767,6 +888,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               updateGeneration:
                 description: The `forceSyncGeneration` that was last acted on.
                 format: int64

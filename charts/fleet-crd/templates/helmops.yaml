@@ -553,11 +553,17 @@ spec:
                         name:
                           description: A name for this entry, used in messages.
                           type: string
+                        soakTime:
+                          description: How long it must stay healthy before the next starts. Defaults to the strategy's; `0s` is not at all.
+                          type: string
                       type: object
                     type: array
                   skipOffline:
                     description: Lets the rollout pass offline clusters by. They catch up when they return.
                     type: boolean
+                  soakTime:
+                    description: How long a partition must stay healthy before the next starts, such as `10m`.
+                    type: string
                 type: object
               serviceAccount:
                 description: The service account, in the agent's namespace, whose rights are used to deploy.
@@ -1106,6 +1112,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               desiredReadyClusters:
                 description: How many clusters get at least one bundle.
                 format: int64
@@ -1126,6 +1133,7 @@ spec:
                     description: The worst state of any deployment. Empty when all are Ready.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               heldRemovals:
                 description: The removals that wait for approval.
                 items:
@@ -1205,6 +1213,7 @@ spec:
                   type: object
                 description: The deployed objects by state, for each cluster.
                 type: object
+                x-kubernetes-map-type: atomic
               problems:
                 description: What could not be read or written. Whatever it had deployed stays as it is.
                 items:
@@ -1261,6 +1270,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               resources:
                 description: The deployed objects, each with its state on every cluster.
                 items:
@@ -1514,6 +1524,7 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-map-type: atomic
               version:
                 description: The chart version that the conditions and counts describe.
                 type: string

@@ -1,4 +1,5 @@
-//! Keeps each Content in existence exactly while deployments, or Bundles too large for their files, refer to it.
+//! Keeps each Content in existence exactly while deployments, retained commits, or Bundles too large for their files
+//! refer to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +9,9 @@ use anyhow::{Context, Result};
 use fleet_bundle::content::Split;
 use fleet_crds::{Bundle, BundleDeployment, BundleResource, Content, Key, labels, names};
 use fleet_runtime::{Cache, Change, Queue};
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
@@ -89,6 +92,12 @@ impl Contents {
         Ok(())
     }
 
+    /// The files of a Content that is in one piece.
+    pub async fn read(&self, name: &str) -> Result<Vec<BundleResource>> {
+        let content = self.api.get(name).await?;
+        Ok(tokio::task::block_in_place(|| content.resources())?)
+    }
+
     pub fn is_complete(&self, name: &str) -> bool {
         self.get(name).is_some_and(|head| head.parts.iter().all(|part| self.get(part).is_some()))
     }
@@ -132,6 +141,7 @@ impl Contents {
         others.ready().await;
         others.subscribe(self.counter(Option::clone));
         hub.bundles.subscribe(self.counter(referred_to));
+        hub.secrets.subscribe(self.counter(retained_by));
         let queue = self.queue.clone();
         self.cache.subscribe(move |change| {
             let parts = change.old.iter().flat_map(|old| &old.parts).cloned();
@@ -140,14 +150,15 @@ impl Contents {
         self.queue.run(2, |name| self.clone().reconcile(name)).await
     }
 
-    fn counter<V>(self: &Arc<Self>, reference: fn(&V) -> Option<String>) -> impl Fn(&Change<V>) + use<V> {
+    fn counter<V, R>(self: &Arc<Self>, references: fn(&V) -> R) -> impl Fn(&Change<V>) + use<V, R>
+    where
+        R: IntoIterator<Item = String>,
+    {
         let this = self.clone();
         move |change| {
-            let [old, new] = [&change.old, &change.new].map(|bundle| bundle.as_deref().and_then(reference));
-            if old != new {
-                old.iter().for_each(|name| this.count(name, -1));
-                new.iter().for_each(|name| this.count(name, 1));
-            }
+            let [old, new] = [&change.old, &change.new]
+                .map(|side| side.as_deref().into_iter().flat_map(references).collect::<BTreeSet<_>>());
+            old.symmetric_difference(&new).for_each(|name| this.count(name, if new.contains(name) { 1 } else { -1 }));
         }
     }
 
@@ -239,4 +250,9 @@ impl Contents {
 
 fn referred_to(bundle: &Bundle) -> Option<String> {
     bundle.spec.split_content().map(names::content_name)
+}
+
+fn retained_by(secret: &PartialObjectMeta<Secret>) -> Vec<String> {
+    let listed = secret.annotations().get(labels::annotation::RETAINED_CONTENTS);
+    listed.into_iter().flat_map(|listed| listed.split_terminator(',')).map(str::to_owned).collect()
 }

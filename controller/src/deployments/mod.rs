@@ -36,10 +36,12 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use self::contents::Contents;
+pub use self::failures::in_words;
 use self::marks::Marks;
 use self::news::News;
 use self::pass::{Memory, Pass};
 use self::reach::Reach;
+pub use self::writes::unless_gone;
 use crate::compact::{self, Deployments};
 use crate::hub::{Hub, shard_config};
 use crate::roster::Roster;

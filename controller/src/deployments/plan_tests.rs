@@ -31,7 +31,7 @@ impl Bench {
         seating.set_all(vec![target]);
         let layout = fleet_bundle::rollout::layout(&Default::default(), &seating.facts()).unwrap();
         let prepared = Prepared { name: "app".into(), ..Default::default() };
-        let plan = seating.plan(&self.bundle, &prepared, &layout, |target| {
+        let plan = seating.plan(&self.bundle, &prepared, &layout, jiff::Timestamp::UNIX_EPOCH, |target| {
             let (target, existing, copies) = (target.clone(), existing.clone(), Result::clone(&copies));
             Observed { target, existing, values_intact: true, copies, failed: None }
         });

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use fleet_bundle::targeting::{self, KnownGroup};
 use fleet_bundle::{content, values};
 use fleet_crds::condition::reason;
+use fleet_crds::labels::force_sync;
 use fleet_crds::{Bundle, BundleSpec, Key, Problem, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
@@ -14,7 +15,6 @@ use super::Deployer;
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
 use crate::fleets_agents;
-use crate::roster::force_sync;
 
 impl Deployer {
     /// A problem leaves every deployment of the Bundle as it is.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fleet_crds::{Bundle, BundleNamespaceMapping, Key, LabelSelector, StringMap};
+use fleet_crds::{Bundle, BundleNamespaceMapping, Key, LabelSelector};
 use fleet_runtime::Cache;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
@@ -39,15 +39,12 @@ impl Reach {
 
     pub fn reaches(&self, bundle: &Bundle, namespace: &str) -> bool {
         let own = bundle.namespace().unwrap_or_default();
-        let selects = |selector: &Option<LabelSelector>, labels: &StringMap| {
-            selector.as_ref().is_some_and(|each| each.matches(labels))
-        };
         own == namespace
             || self.namespaces.get(&Key::new("", namespace)).is_some_and(|namespace| {
-                self.mappings.in_namespace(&own).iter().any(|mapping| {
-                    selects(&mapping.bundle_selector, bundle.labels())
-                        && selects(&mapping.namespace_selector, namespace.labels())
-                })
+                self.mappings
+                    .in_namespace(&own)
+                    .iter()
+                    .any(|mapping| mapping.leads(bundle.labels(), namespace.labels()))
             })
     }
 

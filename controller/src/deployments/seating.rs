@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_bundle::rollout::{self, Layout, Seat, Step};
+use fleet_bundle::rollout::{self, Layout, Seat, Soaks, Step};
 use fleet_bundle::targeting::ClusterFacts;
 use fleet_crds::condition::reason;
 use fleet_crds::{Bundle, Key};
+use jiff::Timestamp;
 
 use super::plan::{Observed, Write};
 use super::targets::{Change, Prepared, Target};
@@ -23,6 +24,7 @@ pub struct Seating {
     rows: Vec<Row>,
     /// The limit that held seats back in the last plan.
     limit: String,
+    soaks: Soaks,
 }
 
 struct Row {
@@ -44,6 +46,7 @@ pub struct Plan {
     pub unfinished: bool,
     /// A change in some cluster's health may let the rollout go on.
     pub waits_for_health: bool,
+    pub soak_ends: Option<Timestamp>,
 }
 
 impl Seating {
@@ -82,13 +85,14 @@ impl Seating {
         bundle: &Bundle,
         prepared: &Prepared,
         layout: &Layout,
+        now: Timestamp,
         mut observe: impl FnMut(&Target) -> Observed,
     ) -> Plan {
         let (mut observed, mut seats) = (BTreeMap::new(), Vec::with_capacity(self.rows.len()));
         for (index, Row { target, seat, .. }) in self.rows.iter_mut().enumerate() {
             seats.push(*seat.get_or_insert_with(|| observed.entry(index).or_insert(observe(target)).seat(bundle)));
         }
-        let steps = rollout::plan(layout, &seats);
+        let steps = rollout::plan(layout, &seats, &mut self.soaks, now);
         let held = Hold::new(reason::ROLLOUT_HELD, format!("the rollout is held because {}", steps.limit));
         let has_another_limit = std::mem::replace(&mut self.limit, steps.limit.clone()) != steps.limit;
         let mut plan = self.outline(layout, &steps);
@@ -132,6 +136,7 @@ impl Seating {
             },
             unfinished: steps.steps.contains(&Step::Deferred),
             waits_for_health: !steps.limit.is_empty(),
+            soak_ends: steps.soak_ends,
             warnings,
             ..Plan::default()
         }
@@ -196,7 +201,7 @@ mod tests {
 
         fn plan(&mut self, seating: &mut Seating, strategy: &serde_json::Value) -> Plan {
             let layout = rollout::layout(&serde_json::from_value(strategy.clone()).unwrap(), &seating.facts()).unwrap();
-            seating.plan(&Bundle::default(), &Prepared::default(), &layout, |target| {
+            seating.plan(&Bundle::default(), &Prepared::default(), &layout, Timestamp::UNIX_EPOCH, |target| {
                 self.looks += 1;
                 let existing = self.deployments.get(&target.member.key).cloned().map(Arc::new);
                 let (target, copies) = (target.clone(), Ok(String::new()));

@@ -11,7 +11,7 @@ use kube::{Resource, ResourceExt};
 use super::{Deployer, copies, plan};
 use crate::compact::Compact;
 use crate::ledger::{Subject, Urgency};
-use crate::roster::{self, Member};
+use crate::roster::Member;
 use crate::schedules::Schedules;
 use crate::sync_report::{SourceKey, SourceKind};
 
@@ -125,7 +125,7 @@ impl Deployer {
     }
 
     fn on_bundle(&self, change: &Change<Bundle>) {
-        let version = |bundle| (identity(bundle), roster::force_sync(bundle));
+        let version = |bundle| (identity(bundle), labels::force_sync(bundle));
         if change.old.as_deref().map(version) != change.new.as_deref().map(version) {
             self.wake(change.key.clone());
         }

@@ -24,6 +24,8 @@ pub struct Tally {
     pub unavailable: i64,
     /// How many could not be applied, or have an object that has failed.
     pub failed: i64,
+    /// How many are unready for no other known cause than that their agent is away.
+    pub absent: i64,
     /// Worst first, then by cluster and bundle.
     unready: BTreeMap<(Reverse<BundleState>, Key, Key), Arc<Placement>>,
 }
@@ -36,6 +38,7 @@ impl Tally {
         self.unavailable += sign as i64 * i64::from(unavailable);
         self.failed += sign as i64 * i64::from(placement.has_failed());
         if state != BundleState::Ready {
+            self.absent += sign as i64 * i64::from(placement.standing.is_absent() && !placement.has_failed());
             let key = (Reverse(state), placement.cluster.clone(), placement.bundle.clone());
             match sign {
                 Sign::Plus => self.unready.insert(key, placement.clone()),

@@ -111,13 +111,13 @@ impl Sources {
         }
     }
 
-    /// Status changes all the time, and wakes nothing here but for a webhook's mark.
+    /// Status changes all the time, and wakes nothing here but for a webhook's mark and a commit's verdict.
     fn subscribe(&self) {
         let Self { hub, queue, .. } = self;
         let add = enqueue(queue, SourceKind::GitRepo);
         hub.git_repos.subscribe(move |change| {
-            let webhook = |git_repo: &Arc<GitRepo>| git_repo::announcement(git_repo);
-            if is_edit(change) || change.old.as_ref().map(webhook) != change.new.as_ref().map(webhook) {
+            let news = |git_repo: &Arc<GitRepo>| (git_repo::announcement(git_repo), git_repo::verdicts(git_repo));
+            if is_edit(change) || change.old.as_ref().map(news) != change.new.as_ref().map(news) {
                 add(change.key.clone());
             }
         });

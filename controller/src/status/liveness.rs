@@ -35,6 +35,10 @@ impl Liveness {
         self.heard.insert(Key::of(new), heard.then_some(now));
     }
 
+    pub fn last_heard(&self, cluster: &Key) -> Option<Instant> {
+        *self.heard.get(cluster)?
+    }
+
     pub fn forget(&mut self, cluster: &Key) {
         self.heard.remove(cluster);
     }

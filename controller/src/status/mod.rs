@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fleet_crds::{Cluster, ClusterGroup, Key};
+use fleet_crds::{Cluster, ClusterGroup, GitRepo, GitRepoStatus, HeldRemoval, Key};
 use fleet_runtime::{Change, Queue};
 use jiff::Timestamp;
 use kube::runtime::events::{Event, Recorder};
@@ -29,6 +29,7 @@ use self::cluster::Circumstances;
 use self::liveness::{Contact, Liveness};
 use self::pacer::Pacer;
 use crate::brake::{Braked, Review};
+use crate::history::Evidence;
 use crate::hub::Hub;
 use crate::ledger::{Ledger, Subject, Urgency};
 use crate::roster::Roster;
@@ -104,6 +105,10 @@ impl RollUp {
         let roll_up = this();
         hub.sync_reports.on_change(move |source| roll_up.touch(Subject::Source(source.clone()), Urgency::Now));
         let roll_up = this();
+        hub.history.retained.on_change(move |source| roll_up.touch(Subject::Source(source.clone()), Urgency::Now));
+        let roll_up = this();
+        hub.history.deliveries.on_change(move |source| roll_up.touch(Subject::Source(source.clone()), Urgency::Now));
+        let roll_up = this();
         hub.brake.follow_orders(move |source| roll_up.touch(Subject::Source(source), Urgency::Paced));
         let roll_up = this();
         hub.cluster_conditions.on_change(move |cluster| roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Now));
@@ -167,23 +172,42 @@ impl RollUp {
         let (hub, cache) = (&self.hub, &self.hub.git_repos);
         let Some(git_repo) = cache.get(&key.key) else {
             hub.activity.forget(&key.key);
+            hub.history.forget(key);
             return Ok(self.forget_source(key));
         };
         let (stored, settings) = (&git_repo.status, git_repo.spec.deletion_brake.clone().unwrap_or_default());
         let braked = Braked { key, metadata: &git_repo.metadata, settings, stored: &stored.common };
         let review = Review::of(hub, self, &braked, now());
-        let status = self.ledger(|ledger| {
-            source::of_git_repo(&git_repo, hub.sync_reports.get(key).as_deref(), &review.holds, ledger, now())
-        });
-        let Some(mut status) = status else { return self.enact_unwritten(review, &braked, again).await };
+        let status = self.ledger(|ledger| self.git_repo_status(key, &git_repo, &review.holds, ledger));
+        let Some((mut status, next_hearing)) = status else {
+            return self.enact_unwritten(review, &braked, again).await;
+        };
         status.common.deletion_brake = review.record.clone();
         let own = |field: &str| !matches!(field, "webhookCommit" | "lastWebhookTime");
         let wrote = patch::write(&hub.client, cache, &git_repo, (stored, &status), own).await?;
         let commit = format!("commit {:.12}", status.commit);
         let readiness = events::of_readiness(&stored.common.conditions, &status.common.conditions, &commit);
         self.publish(&*git_repo, [events::of_version(&stored.commit, &status.commit, "Commit"), readiness]);
-        *again = review.enact(hub, key).await?;
+        *again = review.enact(hub, key).await?.into_iter().chain(next_hearing).min();
         Ok(wrote.into())
+    }
+
+    /// With the time after which it may change by itself.
+    fn git_repo_status(
+        &self,
+        key: &SourceKey,
+        git_repo: &GitRepo,
+        holds: &[HeldRemoval],
+        ledger: &Ledger,
+    ) -> Option<(GitRepoStatus, Option<Duration>)> {
+        let report = self.hub.sync_reports.get(key);
+        let report = report.as_deref().filter(|report| Some(&report.uid) == git_repo.metadata.uid.as_ref());
+        let mut status = source::of_git_repo(git_repo, report, holds, ledger, now())?;
+        let is_passed_on = source::is_passed_on(git_repo, report, holds, ledger);
+        let heard = &|cluster: &Key| self.liveness.lock().last_heard(cluster);
+        let evidence = Evidence { key, git_repo, report, ledger, is_passed_on, heard };
+        let again = self.hub.history.continue_in(&mut status, &evidence, now());
+        Some((status, again))
     }
 
     async fn write_helm_op(&self, key: &SourceKey, again: &mut Option<Duration>) -> Result<Written> {

@@ -2,8 +2,8 @@
 
 use fleet_crds::condition::{ACCEPTED, GIT_POLLING, POLLED, READY, RECONCILING, STALLED, reason, shortened};
 use fleet_crds::{
-    BundleState, Condition, GitRepo, GitRepoStatus, HeldRemoval, HelmOp, HelmOpStatus, Key, Problem, SourceDisplay,
-    SourceStatus,
+    BundleState, Condition, GitRepo, GitRepoStatus, HeldRemoval, HelmOp, HelmOpStatus, Key, Problem, Rollback,
+    SourceDisplay, SourceStatus,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -28,6 +28,7 @@ struct Source<'a> {
     /// None until this process has read the source.
     report: Option<&'a SyncReport>,
     holds: &'a [HeldRemoval],
+    rollback: Option<&'a Rollback>,
 }
 
 /// None if nothing new is known for sure. Whatever settles that will ask again.
@@ -39,7 +40,7 @@ pub fn of_git_repo(
     now: Timestamp,
 ) -> Option<GitRepoStatus> {
     let stored = &git_repo.status;
-    let source = Source::new(SourceKind::GitRepo, git_repo, &stored.common, &stored.commit, report, holds);
+    let source = Source::of_git_repo(git_repo, report, holds);
     let common = source.status(ledger, now)?;
     let mut status = GitRepoStatus { common, commit: source.version().into(), ..stored.clone() };
     if let Some(report) = source.report.filter(|report| !report.version.is_empty()) {
@@ -47,6 +48,9 @@ pub fn of_git_repo(
         if report.commit_details.is_some() || report.version != stored.commit {
             status.commit_details = report.commit_details.clone();
         }
+    }
+    if let Some(rollback) = source.rollback {
+        status.polling_commit.clone_from(&rollback.from);
     }
     if let Some(report) = source.current_report().filter(|report| !report.in_progress) {
         status.update_generation = report.force_sync_generation;
@@ -64,6 +68,20 @@ pub fn of_git_repo(
         status.common.display.state = "GitUpdating".into();
     }
     Some(status)
+}
+
+/// Whether only its deployments can keep a GitRepo's commit from being Ready. A failed poll says nothing about it.
+pub fn is_passed_on(git_repo: &GitRepo, report: Option<&SyncReport>, holds: &[HeldRemoval], ledger: &Ledger) -> bool {
+    let source = Source::of_git_repo(git_repo, report, holds);
+    let is_read = |report: &SyncReport| !report.in_progress && report.rejection.is_none() && report.problems.is_empty();
+    source.current_report().is_some_and(is_read)
+        && holds.is_empty()
+        && !source.has_dropped_bundles()
+        && ledger.sources.get(&source.key).is_none_or(|book| book.holding_objects.is_empty())
+        && source.bundles().all(|(bundle, generation)| {
+            progress(ledger, &bundle, generation) == Progress::Done
+                && ledger.targeting(&bundle).is_some_and(|targeting| targeting.problem.is_none())
+        })
 }
 
 pub fn of_helm_op(
@@ -99,7 +117,22 @@ impl<'a> Source<'a> {
     ) -> Self {
         let metadata = object.meta();
         let report = report.filter(|report| Some(&report.uid) == metadata.uid.as_ref());
-        Self { key: SourceKey { kind, key: Key::of(object) }, metadata, stored, stored_version, report, holds }
+        Self {
+            key: SourceKey { kind, key: Key::of(object) },
+            metadata,
+            stored,
+            stored_version,
+            report,
+            holds,
+            rollback: None,
+        }
+    }
+
+    fn of_git_repo(git_repo: &'a GitRepo, report: Option<&'a SyncReport>, holds: &'a [HeldRemoval]) -> Self {
+        let stored = &git_repo.status;
+        let source = Self::new(SourceKind::GitRepo, git_repo, &stored.common, &stored.commit, report, holds);
+        let telling = source.report.filter(|report| !report.version.is_empty() || report.rollback.is_some());
+        Self { rollback: telling.map_or(&stored.rollback, |report| &report.rollback).as_ref(), ..source }
     }
 
     fn status(&self, ledger: &Ledger, now: Timestamp) -> Option<SourceStatus> {
@@ -130,7 +163,8 @@ impl<'a> Source<'a> {
             ..SourceStatus::default()
         };
         let ready = self.ready(&problems, progress, book, &status);
-        let stalled = problems.iter().any(|problem| !is_a_wait(problem)) || has_given_up(book);
+        let stalled =
+            problems.iter().any(|problem| !is_a_wait(problem)) || has_given_up(book) || self.rollback.is_some();
         status.display = display(&status, &ready, stalled);
         for condition in self.conditions(ready, stalled) {
             status.conditions.set(condition, now);
@@ -165,6 +199,10 @@ impl<'a> Source<'a> {
         let mut causes: Vec<(&str, String)> = Vec::new();
         if self.metadata.deletion_timestamp.is_some() {
             causes.push((reason::PROGRESSING, "removing its bundles".into()));
+        }
+        if let Some(Rollback { from, to, reason, .. }) = self.rollback {
+            let message = format!("behind git: commit {from:.12} is rolled back to {to:.12}, since {reason}");
+            causes.push((reason::ROLLED_BACK, message));
         }
         causes.extend(
             problems

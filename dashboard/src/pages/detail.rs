@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fleet_crds::Key;
-use fleet_explain::{Explanation, Kind, Subject, Targeting};
+use fleet_explain::{Explanation, Kind, Source, Subject, Targeting};
 use maud::{Markup, html};
 
 use crate::parts::frame::{Page, actions, heading};
@@ -49,6 +49,7 @@ fn source(view: &View<'_>, subject: &Subject, explanation: &Explanation) -> (Mar
             }))
         }
         @if !standings.is_empty() { (section("Bundles", Some(standings.len()), tables::bundles_of_source(view, &standings))) }
+        @if let Some(Source::Git(git_repo)) = view.snapshot.source(subject) { (tables::history(view, &git_repo.status)) }
     };
     let facts = html! {
         (tally_facts(explanation))

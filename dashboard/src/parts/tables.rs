@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use fleet_explain::{Kind, ObjectHealth, Placement, Standing, Subject, Verdict};
+use fleet_crds::GitRepoStatus;
+use fleet_explain::{Kind, ObjectHealth, Placement, Standing, Subject, Verdict, history};
 use maud::{Markup, html};
 
 use super::{View, badge, brief, link, progress, section};
@@ -32,6 +33,20 @@ pub fn standings(view: &View<'_>, standings: &[Standing]) -> Markup {
 
 pub fn bundles_of_source(view: &View<'_>, standings: &[Standing]) -> Markup {
     standing_table(view, standings, false)
+}
+
+pub fn history(view: &View<'_>, status: &GitRepoStatus) -> Markup {
+    let rows = html! {
+        @for entry in &status.history {
+            tr {
+                td { code title=(entry.commit) { (format!("{:.7}", entry.commit)) } @if entry.commit == status.commit { " " span.muted { "deployed" } } }
+                td.state { span class={ "badge " (history::verdict(entry).word()) } { (entry.outcome) } }
+                td { @if let Some(started) = &entry.started_at { (view.ago(started.0)) } }
+                td.words { (entry.subject) " " span.muted { (entry.author) } @if !entry.message.is_empty() { br; span.muted { (entry.message) } } }
+            }
+        }
+    };
+    html! { @if !status.history.is_empty() { (section("History", None, table(&["Commit", "Outcome", "Started", "Change"], rows, html! {}))) } }
 }
 
 fn standing_table(view: &View<'_>, standings: &[Standing], with_detail: bool) -> Markup {

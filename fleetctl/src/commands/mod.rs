@@ -9,10 +9,13 @@ mod demo;
 mod doctor;
 mod force_update;
 mod get;
+mod history;
 mod lint;
 mod pause;
+mod plan;
 mod render;
 mod repo;
+mod rollback;
 mod status;
 mod wait;
 mod why;
@@ -25,6 +28,7 @@ pub enum Command {
     Status(status::Args),
     Why(why::Args),
     Get(get::Args),
+    History(history::Args),
     Wait(wait::Args),
     Dashboard(dashboard::Args),
 
@@ -34,8 +38,10 @@ pub enum Command {
     Pause(pause::Pause),
     Resume(pause::Resume),
     Approve(approve::Args),
+    Rollback(rollback::Args),
 
     // Working on a repository.
+    Plan(plan::Args),
     Render(render::Args),
     Lint(lint::Args),
     Apply(apply::Args),
@@ -56,6 +62,7 @@ impl Command {
             Self::Status(args) => status::run(args, global).await,
             Self::Why(args) => why::run(args, global).await,
             Self::Get(args) => get::run(args, global).await,
+            Self::History(args) => history::run(args, global).await,
             Self::Wait(args) => wait::run(args, global).await,
             Self::Dashboard(args) => dashboard::run(args, global).await,
 
@@ -65,8 +72,10 @@ impl Command {
             Self::Pause(args) => pause::pause(args, global).await,
             Self::Resume(args) => pause::resume(args, global).await,
             Self::Approve(args) => approve::run(args, global).await,
+            Self::Rollback(args) => rollback::run(args, global).await,
 
             // Working on a repository.
+            Self::Plan(args) => plan::run(args, global).await,
             Self::Render(args) => render::run(args, global).await,
             Self::Lint(args) => lint::run(args, global).await,
             Self::Apply(args) => apply::run(args, global).await,

@@ -6,7 +6,7 @@ use fleet_explain::Kind;
 
 use crate::global::Global;
 use crate::selection::with_kind_in_front;
-use crate::waiting::{Goal, Limits, until_reached};
+use crate::waiting::{Goal, Limits, parse_commit, until_reached};
 
 /// Wait until a GitRepo or HelmOp is Ready on every cluster, or say why it is not
 ///
@@ -27,15 +27,6 @@ pub struct Args {
 
     #[command(flatten)]
     limits: Limits,
-}
-
-fn parse_commit(text: &str) -> Result<String, &'static str> {
-    let is_hash = (7..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if is_hash {
-        Ok(text.to_owned())
-    } else {
-        Err("give at least 7 digits of a commit hash, such as $(git rev-parse HEAD)")
-    }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {

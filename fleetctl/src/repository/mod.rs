@@ -1,8 +1,9 @@
-//! Bundles from a working tree, read by the code that the controller uses, for `render`, `lint` and `apply`.
+//! Bundles from a working tree, read by the code that the controller uses, for `render`, `lint`, `apply` and `plan`.
 
 mod checkout;
 pub mod cluster;
 pub mod preview;
+pub mod revisions;
 
 use std::path::{Path, PathBuf};
 
@@ -133,13 +134,9 @@ pub fn report(problems: &[Problem], warnings: &[Problem]) -> Result<()> {
 }
 
 /// The one object of a kind among the documents of a file.
-fn read_manifest<K: k8s_openapi::Resource + DeserializeOwned>(file: &Path) -> Result<K> {
-    let name = file.display().to_string();
-    let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
-    let documents = text::decode(&bytes)
-        .and_then(|text| yaml::documents(&text))
-        .map_err(|error| anyhow!("{}", error.in_file(&name)))?;
-    let mut of_kind = documents.into_iter().filter(|document| document.value["kind"] == K::KIND);
+pub fn read_manifest<K: k8s_openapi::Resource + DeserializeOwned>(file: &Path) -> Result<K> {
+    let name = file.display();
+    let mut of_kind = read_documents(file)?.into_iter().filter(|document| document.value["kind"] == K::KIND);
     match (of_kind.next(), of_kind.next()) {
         (Some(document), None) => {
             serde_json::from_value(document.value).with_context(|| format!("{name}:{}", document.line))
@@ -147,4 +144,21 @@ fn read_manifest<K: k8s_openapi::Resource + DeserializeOwned>(file: &Path) -> Re
         (None, _) => bail!("{name} holds no {}", K::KIND),
         (_, Some(second)) => bail!("{name}:{}: a second {}; give a file with just one", second.line, K::KIND),
     }
+}
+
+pub fn read_documents(file: &Path) -> Result<Vec<yaml::Document>> {
+    let name = file.display().to_string();
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
+    text::decode(&bytes).and_then(|text| yaml::documents(&text)).map_err(|error| anyhow!("{}", error.in_file(&name)))
+}
+
+/// For the demo's own repository.
+pub fn commit_all(repository: &git2::Repository, subject: &str) -> Result<(), git2::Error> {
+    let mut index = repository.index()?;
+    index.add_all(["*"], git2::IndexAddOption::FORCE, None)?;
+    index.write()?;
+    let (tree, parent) =
+        (repository.find_tree(index.write_tree()?)?, repository.head().and_then(|head| head.peel_to_commit()));
+    let author = git2::Signature::now("fleetctl demo", "demo@localhost")?;
+    repository.commit(Some("HEAD"), &author, &author, subject, &tree, &Vec::from_iter(&parent)).map(drop)
 }

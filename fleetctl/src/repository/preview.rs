@@ -2,7 +2,7 @@
 
 use fleet_bundle::targeting::{ClusterFacts, Selection};
 use fleet_bundle::{Problem, content, options, path};
-use fleet_crds::{BundleDeploymentOptions, names};
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, names};
 use fleet_render::{Files, Object, Programs, Request};
 use fleet_sandbox::programs;
 
@@ -38,8 +38,7 @@ impl LocalBundle {
             .map_err(|error| self.at_value(selection, &error.path, error.to_string()))?;
         let options = resolved.options;
 
-        let decoded = spec.resources.iter().map(|resource| Ok((resource.name.clone(), resource.bytes()?.into_owned())));
-        let files = decoded.collect::<anyhow::Result<Files>>().map_err(|error| self.in_folder(error))?;
+        let files = files_of(spec).map_err(|error| self.in_folder(error))?;
         let request = Request {
             programs: programs_for(&files, &options).await.map_err(|error| self.in_folder(format!("{error:#}")))?,
             bundle_name: name.clone(),
@@ -75,13 +74,10 @@ impl LocalBundle {
     }
 
     fn place(&self, Preview { options, crds, objects, hooks, .. }: &mut Preview) -> Result<(), Problem> {
-        let specs = crds.iter().chain(objects.iter()).filter(|object| object.kind() == "CustomResourceDefinition");
-        let specs = specs.map(|definition| &definition.value["spec"]).filter(|spec| spec["scope"] == "Cluster");
-        let defined: Vec<_> = specs.map(|spec| (spec["group"].clone(), spec["names"]["kind"].clone())).collect();
+        let all = crds.iter().chain(objects.iter());
+        let definitions: Vec<_> = all.filter(|object| object.kind() == "CustomResourceDefinition").cloned().collect();
         for object in objects.iter_mut().chain(hooks) {
-            let is_built_in = !object.group().contains('.') || object.group().ends_with(".k8s.io");
-            let cluster_scoped = (is_built_in && CLUSTER_SCOPED.split(' ').any(|kind| kind == object.kind()))
-                || defined.iter().any(|(group, kind)| group == object.group() && kind == object.kind());
+            let cluster_scoped = is_cluster_scoped(object, &Vec::from_iter(&definitions));
             fleet_render::place_in_namespace(
                 object,
                 options.release_namespace(),
@@ -153,8 +149,22 @@ impl LocalBundle {
     }
 }
 
+pub fn files_of(spec: &BundleSpec) -> anyhow::Result<Files> {
+    spec.resources.iter().map(|resource| Ok((resource.name.clone(), resource.bytes()?.into_owned()))).collect()
+}
+
+/// As far as that can be told without a cluster.
+pub fn is_cluster_scoped(object: &Object, definitions: &[&Object]) -> bool {
+    let is_built_in = !object.group().contains('.') || object.group().ends_with(".k8s.io");
+    let mut specs = definitions.iter().map(|definition| &definition.value["spec"]);
+    (is_built_in && CLUSTER_SCOPED.split(' ').any(|kind| kind == object.kind()))
+        || specs.any(|spec| {
+            spec["scope"] == "Cluster" && spec["group"] == object.group() && spec["names"]["kind"] == object.kind()
+        })
+}
+
 /// Finds, or else installs, just the programs that these files need.
-async fn programs_for(files: &Files, options: &BundleDeploymentOptions) -> anyhow::Result<Programs> {
+pub async fn programs_for(files: &Files, options: &BundleDeploymentOptions) -> anyhow::Result<Programs> {
     let needs_helm = fleet_render::may_need_cluster(files, options);
     let needs_kustomize = files.keys().any(|name| path::split(name).1 == "kustomization.yaml");
     tokio::task::spawn_blocking(move || {

@@ -1,6 +1,8 @@
 //! A snapshot as text for a terminal. These functions only return lines; commands print them.
 
 pub mod explanation;
+pub mod history;
+pub mod plan;
 pub mod standings;
 #[cfg(test)]
 mod tests;

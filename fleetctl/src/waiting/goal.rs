@@ -68,6 +68,15 @@ impl Goal {
                 return Progress::Moving("waiting for the controller to act on it".into());
             }
             let origin = source.origin();
+            if let Some((rollback, commit)) = source.rollback().zip(self.commit.as_ref()) {
+                if rollback.from.starts_with(commit) {
+                    return Progress::Missed(format!("commit {commit} is rolled back"));
+                } else if rollback.to.starts_with(commit) {
+                    self.commit_was_seen = true;
+                    let words = format!("{} Ready, on the way back to {}", standing.tally, origin.short_version);
+                    return if rollback.completed_at.is_some() { Progress::Reached } else { Progress::Moving(words) };
+                }
+            }
             match &self.commit {
                 Some(commit) if origin.version.starts_with(commit) => self.commit_was_seen = true,
                 Some(commit) if self.commit_was_seen => {
@@ -153,6 +162,8 @@ mod tests {
     #[case::ready_before_the_edit(json!({"observedGeneration": 1}), None, 0, "Moving")]
     #[case::ready_before_the_forced_update(json!({}), None, 3, "Moving")]
     #[case::ready_nowhere(json!({"summary": {}}), None, 0, "Missed")]
+    #[case::rolled_back(json!({"rollback": {"from": "bbb222", "to": "aaa111"}}), Some("bbb"), 0, "Missed")]
+    #[case::on_the_way_back(json!({"rollback": {"from": "bbb222", "to": "aaa111"}}), Some("aaa"), 0, "Moving")]
     #[case::broken(failing("ReadFailed"), None, 0, "Stuck")]
     #[case::broken_at_another_commit(failing("ReadFailed"), Some("bbb"), 0, "Moving")]
     #[case::commit_out_of_reach(failing("FetchFailed"), Some("bbb"), 0, "Stuck")]

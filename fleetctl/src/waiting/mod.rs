@@ -36,6 +36,15 @@ pub fn parse_timeout(text: &str) -> Result<Duration, fleet_crds::duration::Inval
     fleet_crds::duration::parse(text).map(Option::unwrap_or_default)
 }
 
+pub fn parse_commit(text: &str) -> Result<String, &'static str> {
+    let is_hash = (7..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_hash {
+        Ok(text.to_owned())
+    } else {
+        Err("give at least 7 digits of a commit hash, such as $(git rev-parse HEAD)")
+    }
+}
+
 /// Waits until a GitRepo is Ready on every cluster.
 pub async fn until_ready(client: &Client, namespace: &str, name: &str, limits: Limits) -> Result<()> {
     let goal = Goal::ready(Subject { kind: Kind::GitRepo, key: Key::new(namespace, name) });
@@ -123,9 +132,11 @@ impl Wait {
 }
 
 fn success(snapshot: &Snapshot, subject: &Subject) -> String {
+    let words =
+        if snapshot.source(subject).and_then(|source| source.rollback()).is_some() { "is back" } else { "is Ready" };
     let detail = snapshot.source(subject).map(|source| {
-        let clusters = usize::try_from(source.status().desired_ready_clusters).unwrap_or(0);
+        let clusters = usize::try_from(source.status().ready_clusters).unwrap_or(0);
         format!(" at {} on {}", source.origin().short_version, counted(clusters, "cluster"))
     });
-    format!("{} {}{}", clean(subject.to_string()), paint(Tone::Good, "is Ready"), clean(detail.unwrap_or_default()))
+    format!("{} {}{}", clean(subject.to_string()), paint(Tone::Good, words), clean(detail.unwrap_or_default()))
 }

@@ -38,4 +38,5 @@ pub use discovery::{Discovery, Folder, discover};
 pub use inputs::{adopt, folder_of, unchanged};
 pub use problem::{Problem, without_credentials};
 pub use read::{ReadBundle, origin, read};
+pub use syntax::is_label;
 pub use tree::{Entry, EntryKind, MemoryTree, Tree, WorkingFolder};

@@ -1,7 +1,11 @@
 //! Which clusters get a change now, and which wait for what. Pure.
 
-use fleet_crds::RolloutStrategy;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fleet_crds::{RolloutStrategy, duration};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::targeting::{self, ClusterFacts};
 
@@ -28,7 +32,12 @@ pub struct Partition {
     pub name: String,
     pub seats: Vec<usize>,
     pub max_unavailable: usize,
+    pub soak: Option<Duration>,
 }
+
+/// Since when each partition has been healthy, by its place in the order.
+#[derive(Debug, Default)]
+pub struct Soaks(BTreeMap<usize, Timestamp>);
 
 /// A strategy, worked out for a list of clusters.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,15 +72,19 @@ pub struct Plan {
     pub limit: String,
     pub blockers: Vec<usize>,
     pub created: usize,
+    /// When the soak ends that holds seats back.
+    pub soak_ends: Option<Timestamp>,
 }
 
 pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<Layout, String> {
     let percent = |number: u8| IntOrString::String(format!("{number}%"));
     let max_unavailable = strategy.max_unavailable.clone().unwrap_or(percent(100));
     let mut partitions = Vec::new();
-    let mut add = |name, seats: Vec<usize>, own: Option<&IntOrString>| {
+    let mut add = |name, seats: Vec<usize>, own: Option<&IntOrString>, own_soak: &str| {
         let max_unavailable = limit("maxUnavailable", own.unwrap_or(&max_unavailable), seats.len())?;
-        partitions.push(Partition { name, seats, max_unavailable });
+        let soak = duration::parse(if own_soak.is_empty() { &strategy.soak_time } else { own_soak });
+        let soak = soak.map_err(|fault| format!("rolloutStrategy: soakTime {fault}"))?;
+        partitions.push(Partition { name, seats, max_unavailable, soak });
         Ok::<_, String>(())
     };
     let all: Vec<usize> = (0..clusters.len()).collect();
@@ -83,14 +96,14 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
             matcher.validate().map_err(|fault| format!("rolloutStrategy.partitions[{index}]: {fault}"))?;
             let seats = all.iter().copied().filter(|seat| targeting::matches(matcher, clusters[*seat])).collect();
             let name = if matcher.name.is_empty() { format!("Partition {index}") } else { matcher.name.clone() };
-            add(name, seats, partition.max_unavailable.as_ref())?;
+            add(name, seats, partition.max_unavailable.as_ref(), &partition.soak_time)?;
         }
     } else if threshold > 0 && all.len() as i64 >= threshold && size > 0 {
         for (index, seats) in all.chunks(size).enumerate() {
-            add(format!("Partition {} - {}", index * size, index * size + seats.len()), seats.to_vec(), None)?;
+            add(format!("Partition {} - {}", index * size, index * size + seats.len()), seats.to_vec(), None, "")?;
         }
     } else {
-        add("All".into(), all, None)?;
+        add("All".into(), all, None, "")?;
     }
     let tolerated = strategy.max_unavailable_partitions.clone().unwrap_or(IntOrString::Int(0));
     let usual_max_new = MAX_NEW.max(clusters.len().div_ceil(MOST_STEPS));
@@ -106,7 +119,26 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
     Ok(layout)
 }
 
-pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
+impl Partition {
+    /// How many of its clusters may lag when the next partition starts. A soak without a limit asks for all.
+    pub fn tolerance(&self) -> usize {
+        if self.soak.is_some() && self.max_unavailable >= self.seats.len() { 0 } else { self.max_unavailable }
+    }
+}
+
+impl Soaks {
+    /// When the partition's soak ends, if that is still to come.
+    fn end(&mut self, position: usize, soak: Option<Duration>, is_healthy: bool, now: Timestamp) -> Option<Timestamp> {
+        let Some(soak) = soak.filter(|_| is_healthy) else {
+            self.0.remove(&position);
+            return None;
+        };
+        let since = self.0.entry(position).or_insert(now);
+        Some(since.checked_add(soak).unwrap_or(Timestamp::MAX)).filter(|end| *end > now)
+    }
+}
+
+pub fn plan(layout: &Layout, seats: &[Seat], soaks: &mut Soaks, now: Timestamp) -> Plan {
     let passed_by = |seat: &Seat| seat.offline && layout.skip_offline;
     let counts = |seat: &Seat| seat.has_deployment && !passed_by(seat) && (seat.offline || !seat.available);
     let mut seats = seats.to_vec();
@@ -114,7 +146,7 @@ pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
     let mut unavailable = seats.iter().filter(|seat| counts(seat)).count();
     let (mut failing, mut stopped) = (Vec::new(), false);
 
-    for partition in &layout.partitions {
+    for (position, partition) in layout.partitions.iter().enumerate() {
         let mut unavailable_here = partition.seats.iter().filter(|index| counts(&seats[**index])).count();
         for &index in &partition.seats {
             let (seat, counted) = (seats[index], counts(&seats[index]));
@@ -132,6 +164,9 @@ pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
             plan.steps[index] = step;
             match step {
                 Step::Release if !seat.current => {
+                    if seat.has_deployment {
+                        soaks.0.remove(&position);
+                    }
                     seats[index] = Seat { has_deployment: true, current: true, available: false, ..seat }
                 }
                 Step::Stage if !seat.has_deployment => seats[index].has_deployment = true,
@@ -159,7 +194,15 @@ pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
             partition.seats.iter().copied().filter(|index| !done(index) && !passed_by(&seats[*index])).collect();
         // Silent clusters prove nothing about a change.
         let unproven = partition.seats.iter().any(|index| seats[*index].offline) && !partition.seats.iter().any(done);
-        if stopped || !(unproven || lagging.len() > partition.max_unavailable) {
+        let is_failing = unproven || lagging.len() > partition.tolerance();
+        let soak_ends = soaks.end(position, partition.soak, !is_failing && !partition.seats.is_empty(), now);
+        if let Some(end) = soak_ends.filter(|_| !stopped) {
+            (stopped, plan.soak_ends) = (true, soak_ends);
+            if plan.limit.is_empty() {
+                plan.limit = format!("partition {:?} must stay healthy until {end:.0} (soakTime)", partition.name);
+            }
+        }
+        if stopped || !is_failing {
             continue;
         }
         failing.push(partition);
@@ -173,7 +216,7 @@ pub fn plan(layout: &Layout, seats: &[Seat]) -> Plan {
         }
     }
     if !plan.steps.iter().any(|step| matches!(step, Step::WaitForOthers | Step::WaitForPartition)) {
-        (plan.limit, plan.blockers) = Default::default();
+        (plan.limit, plan.blockers, plan.soak_ends) = Default::default();
     }
     plan
 }
@@ -199,9 +242,12 @@ fn limit(field: &str, value: &IntOrString, count: usize) -> Result<usize, String
 
 fn warnings(layout: &Layout) -> Vec<String> {
     let occupied: Vec<_> = layout.partitions.iter().filter(|partition| !partition.seats.is_empty()).collect();
-    let Some((_, earlier @ [_, ..])) = occupied.split_last() else { return Vec::new() };
+    let Some((_, earlier @ [_, ..])) = occupied.split_last() else {
+        let is_in_vain = matches!(&layout.partitions[..], [only] if only.soak.is_some());
+        return Vec::from_iter(is_in_vain.then(|| "soakTime has no effect, since there is only one partition".into()));
+    };
     let (porous, gates): (Vec<&Partition>, Vec<_>) =
-        earlier.iter().partition(|each| each.max_unavailable >= each.seats.len());
+        earlier.iter().partition(|each| each.tolerance() >= each.seats.len());
     let mut warnings = Vec::new();
     if let Some(first) = porous.first() {
         let others = if porous.len() > 1 { format!(" (and {} more)", porous.len() - 1) } else { String::new() };

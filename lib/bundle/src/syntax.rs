@@ -14,7 +14,7 @@ pub(crate) fn name_rule(length: usize) -> String {
     format!("at most {length} lower-case letters, digits, `-` and `.`, with a letter or digit at each end")
 }
 
-pub(crate) fn is_label(key: &str, value: &str) -> bool {
+pub fn is_label(key: &str, value: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("", key));
     let fits = |word: &str| word.len() <= 63 && is_word(word, "-_.");
     is_name(prefix, 253) && fits(name) && (value.is_empty() || fits(value))

@@ -10,6 +10,7 @@ mod advice;
 mod drift;
 mod explanation;
 mod finding;
+pub mod history;
 mod objects;
 mod placement;
 mod snapshot;

@@ -1,12 +1,12 @@
 //! GitRepos and HelmOps, which are explained alike.
 
 use fleet_crds::condition::{ACCEPTED, READY, STALLED, reason};
-use fleet_crds::{GitRepo, HeldRemoval, HelmOp, Problem, SourceStatus};
+use fleet_crds::{GitRepo, HeldRemoval, HelmOp, Problem, Rollback, SourceStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::words::{command, counted, number, without_credentials};
-use crate::{Finding, Kind, Subject, Verdict};
+use crate::{Finding, Kind, Subject, Verdict, history};
 
 const HELD_ITEMS_SHOWN: usize = 5;
 
@@ -52,6 +52,14 @@ impl<'a> Source<'a> {
         match self {
             Self::Git(git_repo) => git_repo.spec.paused,
             Self::Helm(helm_op) => helm_op.spec.bundle.paused,
+        }
+    }
+
+    /// Set while it is behind git.
+    pub fn rollback(self) -> Option<&'a Rollback> {
+        match self {
+            Self::Git(git_repo) => git_repo.status.rollback.as_ref(),
+            Self::Helm(_) => None,
         }
     }
 
@@ -120,15 +128,18 @@ impl<'a> Source<'a> {
         let refused = status.conditions.get(ACCEPTED).filter(|accepted| accepted.is_false());
         let since = stalled.or(refused).or(status.conditions.get(READY)).and_then(|condition| condition.since());
         // A hub that lists no problems, such as Fleet's, still says in its conditions that it cannot read the source.
-        let unlisted =
-            refused.or(stalled.filter(|_| status.summary.err_applied == 0)).filter(|_| status.problems.is_empty());
+        let unlisted = refused
+            .or(stalled.filter(|_| status.summary.err_applied == 0 && self.rollback().is_none()))
+            .filter(|_| status.problems.is_empty());
         let unlisted = unlisted.map(|condition| Problem {
             reason: condition.reason.clone(),
             path: String::new(),
             message: condition.message.clone(),
         });
         let problems = status.problems.iter().chain(&unlisted).map(|found| problem(subject, found).since(since));
-        status.held_removals.iter().map(|hold| held_removal(subject, hold)).chain(problems).collect()
+        let rollback = self.rollback().map(|rollback| history::finding(subject, rollback));
+        let holds = status.held_removals.iter().map(|hold| held_removal(subject, hold));
+        rollback.into_iter().chain(holds).chain(problems).collect()
     }
 }
 

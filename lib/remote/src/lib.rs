@@ -33,8 +33,13 @@ impl RemoteCharts {
 
     /// For commands that have no hub to take credentials from.
     pub fn anonymous() -> Self {
+        Self::with_credentials(ChartCredentials::default())
+    }
+
+    /// For commands, which share no cache.
+    pub fn with_credentials(credentials: ChartCredentials) -> Self {
         let http = Http::default();
-        Self::new(Git::new(http.clone(), false), &Charts::new(http), ChartCredentials::default())
+        Self::new(Git::new(http.clone(), false), &Charts::new(http), credentials)
     }
 
     fn git_files(&self, chart: GitChart, credential: ChartCredential) -> Result<Files, ChartError> {

@@ -21,6 +21,7 @@ pub mod order;
 mod process;
 mod raw;
 mod release;
+mod sending;
 mod sops;
 mod style;
 #[cfg(test)]
@@ -36,6 +37,7 @@ use fleet_crds::BundleDeploymentOptions;
 pub use hook::Hook;
 use job::Job;
 pub use object::{Object, place_in_namespace};
+pub use sending::{is_kept, tidy_for_sending};
 use serde_json::Value;
 pub use sops::is_encrypted;
 use style::Style;

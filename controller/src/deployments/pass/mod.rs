@@ -14,6 +14,7 @@ use fleet_crds::condition::reason;
 use fleet_crds::labels::finalizer;
 use fleet_crds::{Bundle, BundleDeployment, Key, Problem, StringMap};
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::failures::{Failures, in_words};
@@ -145,6 +146,9 @@ impl<'a> Pass<'a> {
         }
         let all_made = self.act().await;
         self.targeting.settled = all_made && !plan.unfinished;
+        if let Some(end) = plan.soak_ends {
+            self.again_after(Timestamp::now().duration_until(end).try_into().unwrap_or_default());
+        }
         if plan.unfinished {
             self.again_after(Duration::ZERO);
         }
@@ -169,10 +173,14 @@ impl<'a> Pass<'a> {
         let facts = self.memory.seating.facts();
         let layout = targeting::validate(spec)
             .and_then(|()| rollout::layout(&spec.rollout_strategy.clone().unwrap_or_default(), &facts));
-        let layout = match layout {
+        let mut layout = match layout {
             Ok(layout) => layout,
             Err(message) => return Ok(Err(problem(reason::INVALID_SPEC, message))),
         };
+        // What a rollback returns to has had its soak.
+        if self.targeting.source.as_ref().is_some_and(|source| deployer.hub.is_rolling_back(source)) {
+            layout.partitions.iter_mut().for_each(|partition| partition.soak = None);
+        }
         let groups = deployer.hub.cluster_groups.in_namespace(&key.namespace);
         let groups: Vec<_> = groups.iter().map(|group| KnownGroup::of(group)).collect();
         let is_local =
@@ -211,7 +219,7 @@ impl<'a> Pass<'a> {
                 target: target.clone(),
             }
         };
-        let plan = self.memory.seating.plan(bundle, &prepared, &layout, observe);
+        let plan = self.memory.seating.plan(bundle, &prepared, &layout, Timestamp::now(), observe);
         scope.add(plan.desires.keys().cloned());
         (self.scope, self.memory.basis) = (scope, Some((prepared.clone(), bundle.labels().clone(), rules)));
         Ok(Ok(plan))

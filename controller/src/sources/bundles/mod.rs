@@ -11,6 +11,7 @@ use fleet_crds::condition::reason::WRITE_FAILED;
 use fleet_crds::labels::{self, secret_type};
 use fleet_crds::{Bundle, BundleSpec, Key};
 use fleet_runtime::describe;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
@@ -66,6 +67,15 @@ impl<'a> Owner<'a> {
             }
         };
         Ok(has_values && self.sources.contents.has_files_of(bundle) && self.sources.vetted.is_intact(bundle))
+    }
+
+    /// The Bundle as it was read, less the files that a Content can hold, and its values. `None` if it was edited.
+    pub async fn as_read(&self, bundle: &Bundle) -> Result<Option<(Bundle, BTreeMap<String, ByteString>)>, Fault> {
+        if !self.is_intact(bundle).await? {
+            return Ok(None);
+        }
+        let secret = self.values_secret(&bundle.name_any()).await?.filter(|secret| holds_values(secret));
+        Ok(Some((plan::as_read(bundle), secret.and_then(|secret| secret.data.clone()).unwrap_or_default())))
     }
 
     /// Stores a freshly read Bundle, if it differs.

@@ -118,6 +118,19 @@ pub fn split(read: &Bundle, stored: Option<&Bundle>) -> Option<(Bundle, Split)> 
     Some((bundle, split))
 }
 
+/// Undoes what `Terms::updated` adds, and leaves out the files unless they are only a reference.
+pub fn as_read(stored: &Bundle) -> Bundle {
+    let kube::api::ObjectMeta { name, namespace, labels, mut annotations, .. } = stored.metadata.clone();
+    let mut spec = stored.spec.clone();
+    spec.paused = stored.annotations().get(PAUSED_BY).is_some_and(|by| by == "options");
+    if spec.split_content().is_none() {
+        spec.resources = Vec::new();
+    }
+    annotations.get_or_insert_default().retain(|key, _| ![WRITTEN, PAUSED_BY, FORCE_SYNC].contains(&key.as_str()));
+    let metadata = kube::api::ObjectMeta { name, namespace, labels, annotations, ..Default::default() };
+    Bundle { metadata, spec, ..Bundle::default() }
+}
+
 /// Whether spec and labels are as we wrote them.
 pub fn is_intact(stored: &Bundle) -> bool {
     stored.metadata.deletion_timestamp.is_none() && stored.annotations().get(WRITTEN) == Some(&digest(stored))

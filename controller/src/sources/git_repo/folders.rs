@@ -13,10 +13,9 @@ use tokio::sync::mpsc;
 
 use super::Pass;
 use crate::sources::{Fault, Findings};
-use crate::sync_report::SyncReport;
 
 /// Also bounds how many Bundles that are read but not written are in memory.
-const PARALLEL_WRITES: usize = 8;
+pub(super) const PARALLEL_WRITES: usize = 8;
 
 /// What the content IDs of a commit tell without reading any folder.
 struct Survey {
@@ -49,9 +48,8 @@ impl Pass<'_> {
         }
 
         let credentials = self.chart_credentials(findings).await;
-        if !stale.is_empty() && self.is_news(&findings.report) {
-            let report = SyncReport { in_progress: true, bundles: self.owner.generations(), ..findings.report.clone() };
-            self.sources.hub.report_sync(self.source, report);
+        if !stale.is_empty() {
+            self.announce(&findings.report);
         }
         let (sender, mut reads) = mpsc::channel(PARALLEL_WRITES);
         let reading = self.read(snapshot, git_repo, stale, credentials, sender);

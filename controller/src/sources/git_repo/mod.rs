@@ -2,14 +2,19 @@
 
 mod access;
 mod folders;
+mod keepsake;
 mod pruning;
+mod retention;
+mod rollback;
 mod written;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fleet_crds::condition::reason::{DISALLOWED, INVALID_SPEC};
+use fleet_crds::condition::reason::{DISALLOWED, FETCH_FAILED, INVALID_SPEC};
+use fleet_crds::labels::annotation::ROLLBACK;
 use fleet_crds::{CommitDetails, GitRepo, GitRepoSpec, Key, duration, labels::finalizer};
 use fleet_git::{Reference, Snapshot};
 use fleet_runtime::Cache;
@@ -76,18 +81,34 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         }
     };
     pass.owner.keep_all(&mut findings).await;
-    match observed {
-        Ok(Some(snapshot)) => {
+    let head = match &observed {
+        Ok(snapshot) => snapshot.as_ref().map(|snapshot| snapshot.commit().id.clone()),
+        Err(fault) => (fault.problem.reason == FETCH_FAILED).then(|| pass.last_known_head()),
+    };
+    if head.is_some() {
+        pass.retain(&mut findings).await;
+    }
+    let rollback = head.as_ref().and_then(|head| git_repo.rollback_at(head));
+    match (observed, rollback) {
+        (observed, Some(rollback)) => {
+            observed.err().into_iter().for_each(|fault| findings.stop(fault));
+            pass.roll_back(rollback, &mut findings).await;
+            pass.end_writing(&findings.report);
+        }
+        (Ok(Some(snapshot)), None) => {
             let began = Instant::now();
             pass.sync(snapshot, &mut findings).await;
             pass.end_writing(&findings.report);
             sources.hub.activity.read(&source.key, began.elapsed(), findings.report.problems.is_empty());
         }
         // The poller wakes us. After a restart or with a new credential, the status stands until then.
-        Ok(None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
-        Ok(None) => findings.report.in_progress = true,
-        Err(fault) => {
+        (Ok(None), None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
+        (Ok(None), None) => findings.report.in_progress = true,
+        (Err(fault), None) => {
             findings.stop(fault);
+            // The commit goes on deploying while git is away, and is judged as usual.
+            findings.report.version =
+                head.filter(|head| Some(head) == pass.commit_written_in_full().as_ref()).unwrap_or_default();
             pass.end_without_writing(&findings.report);
         }
     }
@@ -101,6 +122,12 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
 pub fn announcement(git_repo: &GitRepo) -> Announcement {
     let status = &git_repo.status;
     Announcement { commit: status.webhook_commit.clone(), time: status.last_webhook_time.as_ref().map(|time| time.0) }
+}
+
+/// The commits that are good or barred, with their copies. They say what to retain, and what not to deploy.
+pub fn verdicts(git_repo: &GitRepo) -> Vec<(String, bool, String)> {
+    let judged = git_repo.status.history.iter().filter(|entry| entry.is_good() || entry.is_barred());
+    judged.map(|entry| (entry.commit.clone(), entry.is_good(), entry.retained.clone())).collect()
 }
 
 impl Pass<'_> {
@@ -127,6 +154,10 @@ impl Pass<'_> {
         });
         self.begin_writing(&findings.report);
         let Some(accounted) = self.write_folders(snapshot, findings).await else { return };
+        self.prune(&accounted, findings).await;
+    }
+
+    async fn prune(&self, accounted: &HashSet<String>, findings: &mut Findings) {
         let leftovers: Vec<_> = (self.owner.bundles().into_iter())
             .filter(|(name, bundle)| !accounted.contains(name) && bundle.metadata.deletion_timestamp.is_none())
             .map(|(_, bundle)| bundle)
@@ -143,6 +174,21 @@ impl Pass<'_> {
         }
         findings.report.dropped = pruning.dropped;
         pruning.hold.into_iter().for_each(|hold| findings.add(hold));
+    }
+
+    /// Tells the roll-up of a new version before any of its Bundles is written.
+    fn announce(&self, report: &SyncReport) {
+        if self.is_news(report) {
+            let report = SyncReport { in_progress: true, bundles: self.owner.generations(), ..report.clone() };
+            self.sources.hub.report_sync(self.source, report);
+        }
+    }
+
+    fn last_known_head(&self) -> String {
+        let last = self.sources.hub.sync_reports.get(self.source);
+        let last = last.filter(|last| Some(&last.uid) == self.git_repo.metadata.uid.as_ref());
+        let head = last.as_ref().map(|last| last.rollback.as_ref().map_or(&last.version, |rollback| &rollback.from));
+        head.filter(|head| !head.is_empty()).unwrap_or(&self.git_repo.status.polling_commit).clone()
     }
 
     /// Whether this generation, or the report's commit, has not been reported yet.
@@ -164,7 +210,12 @@ impl Pass<'_> {
 
     fn warnings(&self) -> Vec<String> {
         let has_storage = self.sources.hub.secrets.get(&Key::new(&self.source.key.namespace, "ocistorage")).is_some();
-        spec_warnings(&self.git_repo.spec, has_storage)
+        let mut warnings = spec_warnings(&self.git_repo.spec, has_storage);
+        if let Some(Err(_)) = self.git_repo.rollback_order() {
+            warnings
+                .push(format!("the annotation {ROLLBACK} has no effect: it takes two full commit hashes, as FROM..TO"));
+        }
+        warnings
     }
 }
 

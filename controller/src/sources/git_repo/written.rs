@@ -34,6 +34,13 @@ impl Pass<'_> {
         }
     }
 
+    /// The commit that all Bundles are of, if this process has written them for the present spec.
+    pub(super) fn commit_written_in_full(&self) -> Option<String> {
+        let (written, metadata) = (self.sources.hub.written.get(self.source)?, &self.git_repo.metadata);
+        let is_about_it = (Some(&written.uid), Some(written.version.0)) == (metadata.uid.as_ref(), metadata.generation);
+        (is_about_it && written.is_done && !written.is_faulty).then(|| written.version.1.clone())
+    }
+
     fn note_done(&self, report: &SyncReport, is_faulty: bool) {
         let keyed = |(name, generation): (String, i64)| (Key::new(&self.source.key.namespace, &name), generation);
         // Nothing moves into a Bundle that has left git, however long a pause or the brake keeps it.

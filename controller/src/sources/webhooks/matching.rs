@@ -19,26 +19,8 @@ pub fn announced_commit<'a>(push: &'a Push, spec: &GitRepoSpec) -> Option<&'a st
     change.map(|change| change.commit.as_str())
 }
 
-/// What a repository's web, HTTPS and SSH addresses have in common.
 fn identity(address: &str) -> Option<String> {
-    let (host, path) = match address.parse().ok()? {
-        Address::Http(url) => {
-            let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into_owned();
-            (url.host_str()?.to_owned(), path)
-        }
-        Address::Ssh { host, path, .. } | Address::Daemon { host, path, .. } => (host, path.replace("%20", " ")),
-        Address::Local(_) => return None,
-    };
-    let (host, path) = (host.to_lowercase(), path.to_lowercase());
-    let (host, path) = (host.trim_start_matches("ssh."), path.trim_matches('/').trim_end_matches(".git"));
-    // Azure DevOps has an old and a new host, and marks its paths differently for each protocol.
-    let azure_path = || path.trim_start_matches("v3/").trim_start_matches("defaultcollection/").replace("_git/", "");
-    Some(match host.strip_suffix(".visualstudio.com") {
-        Some("vs-ssh") => format!("dev.azure.com/{}", azure_path()),
-        Some(organization) => format!("dev.azure.com/{organization}/{}", azure_path()),
-        None if host == "dev.azure.com" => format!("{host}/{}", azure_path()),
-        None => format!("{host}/{path}"),
-    })
+    address.parse::<Address>().ok()?.identity()
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod source;
+mod tour;
 
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ const GITREPO: &str = "demo";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fleetctl demo
+  fleetctl demo --tour
   fleetctl demo --repo . --path deploy --clusters 3
   fleetctl demo --repo https://github.com/rancher/fleet-examples --path simple --once")]
 pub struct Args {
@@ -44,6 +46,10 @@ pub struct Args {
     /// How many target clusters to start: dev, prod, test, prod-2 and so on, each taking about 400 MB
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=10))]
     clusters: u8,
+
+    /// First show a bad change being planned, caught on a canary and rolled back
+    #[arg(long, conflicts_with_all = ["repo", "path", "once"])]
+    tour: bool,
 
     /// Exit as soon as everything is Ready, and fail if it does not get there
     #[arg(long)]
@@ -80,7 +86,9 @@ async fn demonstrate(args: &Args, testbed: &Testbed, source: &Source) -> Result<
     note!("Starting a hub and {} on this machine...", counted(args.clusters.into(), "target cluster"));
     let fleet = Fleet::start(testbed, args.clusters).await?;
     let hub = fleet.hub().objects();
-    hub.create("GitRepo", WORKSPACE, GITREPO, source.gitrepo()).await?;
+    let mut git_repo = source.gitrepo();
+    git_repo["spec"]["autoRollback"] = args.tour.then(tour::settings).into();
+    hub.create("GitRepo", WORKSPACE, GITREPO, git_repo).await?;
     say!("The control planes are real, but pods are pretended: no image is pulled and no container runs.");
 
     if args.once {
@@ -98,7 +106,14 @@ async fn demonstrate(args: &Args, testbed: &Testbed, source: &Source) -> Result<
     say!("  Contexts    {}", fleet.names().join(", "));
     say!("  Repository  {}", clean(&source.location));
     say!();
+    if args.tour {
+        tokio::select! {
+            outcome = tour::run(hub.client(), source.location.as_ref()) => outcome?,
+            error = fleet.failure() => return Err(error),
+        }
+    }
     say!("Commit to the repository and watch it deploy. With KUBECONFIG set to that file, try `fleetctl status`.");
+    say!("Before a commit, `fleetctl plan` there shows what it will do. After it, `fleetctl rollback demo` undoes it.");
     say!("To break something, put `crashing` or `absent` into an image's name. Ctrl-C removes the sandbox.");
     say!();
     tokio::select! {

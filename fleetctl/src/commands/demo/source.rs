@@ -4,9 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use git2::{IndexAddOption, Repository, Signature};
+use git2::Repository;
 use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
+
+use crate::repository::commit_all;
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples");
 
@@ -34,7 +36,7 @@ impl Source {
     /// Makes `folder` a repository that holds the examples.
     pub fn examples(folder: &Path, paths: &[String]) -> Result<Self> {
         fs::create_dir(folder).and_then(|()| EXAMPLES.extract(folder)).context("failed to unpack the examples")?;
-        commit_all(&Repository::init(folder)?).context("failed to commit the examples")?;
+        commit_all(&Repository::init(folder)?, "Add the examples").context("failed to commit the examples")?;
         Self::local(folder, paths)
     }
 
@@ -74,15 +76,6 @@ impl Source {
             "targets": [{"clusterSelector": {}}],
         }})
     }
-}
-
-fn commit_all(repository: &Repository) -> Result<(), git2::Error> {
-    let mut index = repository.index()?;
-    index.add_all(["*"], IndexAddOption::FORCE, None)?;
-    index.write()?;
-    let tree = repository.find_tree(index.write_tree()?)?;
-    let author = Signature::now("fleetctl demo", "demo@localhost")?;
-    repository.commit(Some("HEAD"), &author, &author, "Add the examples", &tree, &[]).map(drop)
 }
 
 #[cfg(test)]

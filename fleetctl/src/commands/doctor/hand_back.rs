@@ -2,7 +2,7 @@
 
 use fleet_crds::condition::reason;
 use fleet_crds::labels::annotation;
-use fleet_crds::{Bundle, BundleDeployment, Cluster, SourceStatus, carried};
+use fleet_crds::{Bundle, BundleDeployment, Cluster, GitRepo, SourceStatus, carried};
 use kube::ResourceExt;
 
 use super::finding::{Check, Severity, ok, problem, those_that_apply, warning};
@@ -29,6 +29,21 @@ pub fn open_order() -> Check {
         "still open, and Fleet knows no removal orders",
         "Let the agent finish: `fleetctl status` says what it waits for.",
     )
+}
+
+pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
+    let rolls_back = git_repo.spec.auto_rollback.as_ref().is_some_and(|settings| settings.enabled);
+    let own = those_that_apply([
+        (
+            git_repo.status.rollback.is_some(),
+            problem("is rolled back, and Fleet would deploy the barred commit", "Push a fix or a revert."),
+        ),
+        (
+            rolls_back || git_repo.spec.notifications.is_some(),
+            warning("Fleet has no autoRollback and no notifications", ""),
+        ),
+    ]);
+    own.into_iter().chain(source(&git_repo.status.common)).collect()
 }
 
 pub fn source(status: &SourceStatus) -> Vec<Check> {
@@ -93,6 +108,17 @@ pub fn bundle(bundle: &Bundle) -> Vec<Check> {
         (
             spec.rollout_strategy.as_ref().is_some_and(|strategy| strategy.skip_offline),
             warning("Fleet ignores rolloutStrategy.skipOffline", ""),
+        ),
+        (
+            spec.rollout_strategy.as_ref().is_some_and(|strategy| {
+                strategy
+                    .partitions
+                    .iter()
+                    .map(|each| &each.soak_time)
+                    .chain([&strategy.soak_time])
+                    .any(|time| !time.is_empty())
+            }),
+            warning("Fleet ignores rolloutStrategy.soakTime", ""),
         ),
         (
             is_paused_by_hand,

@@ -37,8 +37,7 @@ impl Survey {
     pub async fn of(client: &Client, scope: Option<&str>, runs_fleet: bool) -> Result<Self> {
         let mut hub = Surveyor { client, scope, found: Self::default() };
         let (mut forecast, mut has_schedules) = (Forecast::default(), false);
-        hub.each(async |git_repo: GitRepo| [takeover::git_repo(&git_repo), hand_back::source(&git_repo.status.common)])
-            .await?;
+        hub.each(async |git_repo: GitRepo| [takeover::git_repo(&git_repo), hand_back::git_repo(&git_repo)]).await?;
         hub.each(async |helm_op: HelmOp| [Vec::new(), hand_back::source(&helm_op.status.common)]).await?;
         hub.each(async |_: ImageScan| [vec![takeover::image_scan()], Vec::new()]).await?;
         hub.each(async |_: BundleRemoval| [Vec::new(), vec![hand_back::open_order()]]).await?;

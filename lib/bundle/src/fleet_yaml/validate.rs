@@ -40,6 +40,15 @@ pub(super) fn check(fleet_yaml: &FleetYaml, places: &Places) -> Result<(), Probl
             );
         }
     }
+    if let Some(strategy) = &fleet_yaml.rollout_strategy {
+        let own =
+            strategy.partitions.iter().zip(0..).map(|(each, index)| (format!("/partitions/{index}"), &each.soak_time));
+        for (at, soak_time) in own.chain([(String::new(), &strategy.soak_time)]) {
+            if let Err(fault) = fleet_crds::duration::parse(soak_time) {
+                return fail(&format!("/rolloutStrategy{at}/soakTime"), format!("soakTime {fault}"));
+            }
+        }
+    }
     let overrides = fleet_yaml.override_targets.iter().flatten().zip(0..);
     let overrides = overrides.map(|(target, index)| (format!("/overrideTargets/{index}"), target));
     for (at, matcher) in fleet_yaml.customizations().map(|(at, target)| (at, &target.matcher)).chain(overrides) {

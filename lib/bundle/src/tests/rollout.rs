@@ -1,3 +1,4 @@
+use k8s_openapi::jiff::Timestamp;
 use proptest::prelude::*;
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -25,6 +26,10 @@ fn canary_first(skip_offline: bool) -> Value {
 
 /// Each cluster is `none`, `old` or `new`, with any of `:unready`, `:paused` and `:offline`. Gives the blockers.
 fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
+    check_at(&mut Soaks::default(), 0, strategy, before, after).blockers
+}
+
+fn check_at(soaks: &mut Soaks, second: i64, strategy: Value, before: &str, after: &str) -> Plan {
     let seat = |word: &str| Seat {
         has_deployment: !word.starts_with("none"),
         current: word.starts_with("new"),
@@ -33,7 +38,7 @@ fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
         offline: word.contains("offline"),
     };
     let seats: Vec<_> = before.split(' ').map(seat).collect();
-    let plan = plan(&layout_of(strategy, seats.len()).unwrap(), &seats);
+    let plan = plan(&layout_of(strategy, seats.len()).unwrap(), &seats, soaks, Timestamp::from_second(second).unwrap());
     let word = |step: &Step| match step {
         Step::Release => "new",
         Step::Stage => "staged",
@@ -42,7 +47,7 @@ fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
         Step::Uncovered => "uncovered",
     };
     assert_eq!(plan.steps.iter().map(word).collect::<Vec<_>>().join(" "), after);
-    plan.blockers
+    plan
 }
 
 #[rstest]
@@ -66,6 +71,33 @@ fn one_cluster_at_a_time(#[case] before: &str, #[case] after: &str, #[case] bloc
 #[case::an_offline_cluster_is_passed_by(true, "new old:offline old", "new staged new")]
 fn partitions_in_order(#[case] skip_offline: bool, #[case] before: &str, #[case] after: &str) {
     check(canary_first(skip_offline), before, after);
+}
+
+#[test]
+fn a_partition_must_stay_healthy_for_its_whole_soak() {
+    // With a soak, even a partition without a limit must be wholly healthy.
+    let strategy = json!({"soakTime": "10s", "partitions": [{"clusterName": "0"}, {"clusterName": "1"}]});
+    let mut soaks = Soaks::default();
+    let mut step = |second, before, after| {
+        check_at(&mut soaks, second, strategy.clone(), before, after).soak_ends.map(Timestamp::as_second)
+    };
+    assert_eq!(step(0, "old old", "new held"), None);
+    assert_eq!(step(20, "new:unready old", "new held"), None);
+    assert_eq!(step(30, "new old", "new held"), Some(40));
+    assert_eq!(step(35, "new:unready old", "new held"), None);
+    assert_eq!(step(36, "new old", "new held"), Some(46));
+    assert_eq!(step(46, "new old", "new new"), None);
+    assert_eq!(step(99, "old old", "new held"), None);
+    assert_eq!(step(100, "new old", "new held"), Some(110));
+}
+
+#[test]
+fn a_soak_that_means_nothing_is_named() {
+    assert!(layout_of(json!({"soakTime": "10"}), 2).unwrap_err().contains("soakTime \"10\" is not a duration"));
+    assert!(layout_of(json!({"soakTime": "1m"}), 2).unwrap().warnings[0].starts_with("soakTime has no effect"));
+    let mut exempt = canary_first(false);
+    (exempt["soakTime"], exempt["partitions"][0]["soakTime"]) = (json!("1h"), json!("0s"));
+    check(exempt, "new old", "new new");
 }
 
 #[test]
@@ -131,7 +163,8 @@ fn pass(layout: &Layout, clusters: &mut [Modelled], version: u8, lose_replies: b
         available: cluster.seen_applied == cluster.seen_given && cluster.doubtful.is_none(),
         ..Seat::default()
     };
-    let plan = plan(layout, &clusters.iter().map(seat).collect::<Vec<_>>());
+    let plan =
+        plan(layout, &clusters.iter().map(seat).collect::<Vec<_>>(), &mut Soaks::default(), Timestamp::UNIX_EPOCH);
     for (cluster, step) in clusters.iter_mut().zip(plan.steps) {
         if step == Step::Release && cluster.seen_given != version {
             cluster.given = version;

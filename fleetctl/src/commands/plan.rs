@@ -1,0 +1,111 @@
+//! `fleetctl plan`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::exit::{self, Exit};
+use crate::global::Global;
+use crate::output::{self, Format};
+use crate::plan::{self, Fleet, Question, Relabeling};
+use crate::views::plan::{markdown, terminal};
+
+/// Show what a working tree, a revision or a new label would change on every cluster
+///
+/// It asks only the hub, and writes nothing. As with diff, it exits with 0 if nothing would change, with 1 if something
+/// would, and with 2 on any trouble.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fleetctl plan
+  fleetctl plan --ref origin/topic --branch main -o markdown
+  fleetctl plan --base origin/main --clusters clusters.yaml
+  fleetctl plan --set-label edge-7:env=prod")]
+pub struct Args {
+    /// A folder of the checkout, all of which is compared [default: the current folder]
+    #[arg(value_name = "PATH")]
+    path: Option<PathBuf>,
+
+    /// A commit, branch or tag to compare in place of the working tree
+    #[arg(long = "ref", value_name = "REF")]
+    revision: Option<String>,
+
+    /// Compare with this revision in place of what is deployed
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
+
+    /// Take Clusters, ClusterGroups and GitRepos from this file, and use no hub
+    #[arg(long, value_name = "FILE", requires = "base")]
+    clusters: Option<PathBuf>,
+
+    /// Preview a label on a cluster, or with KEY- its removal; may be repeated. Alone, it compares no checkout
+    #[arg(long, value_name = "CLUSTER:KEY=VALUE")]
+    set_label: Vec<Relabeling>,
+
+    /// A GitRepo to plan; may be repeated [default: those whose repo is a remote of the checkout]
+    #[arg(long, value_name = "NAME", conflicts_with = "gitrepo")]
+    name: Vec<String>,
+
+    /// Only the GitRepos that follow this branch
+    #[arg(long, conflicts_with = "gitrepo")]
+    branch: Option<String>,
+
+    /// A GitRepo manifest, new or in place of the hub's of that name
+    #[arg(long, value_name = "FILE")]
+    gitrepo: Option<PathBuf>,
+
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t, help = "The form of the output")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Output {
+    /// For a terminal
+    #[default]
+    Text,
+    /// For a terminal, with nothing left out
+    Wide,
+    /// For a comment on a pull request
+    Markdown,
+    Json,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<()> {
+    let trouble = |error| {
+        exit::report(&error);
+        Exit::Usage
+    };
+    let report = show(args, global).await.map_err(trouble)?;
+    match (report.problems.is_empty(), report.has_differences()) {
+        (false, _) => Err(Exit::Usage.into()),
+        (true, true) => Err(Exit::Failed.into()),
+        (true, false) => Ok(()),
+    }
+}
+
+async fn show(args: Args, global: &Global) -> Result<plan::report::Report> {
+    let Args { path, revision, base, clusters, set_label, name, branch, gitrepo, output } = args;
+    let names_a_checkout =
+        revision.is_some() || base.is_some() || gitrepo.is_some() || branch.is_some() || !name.is_empty();
+    let folder = path.or_else(|| (set_label.is_empty() || names_a_checkout).then(|| ".".into()));
+    let (fleet, namespace) = match clusters {
+        Some(file) => (Fleet::File(file), global.namespace.clone()),
+        None => (Fleet::Hub(global.client().await?), global.scope()),
+    };
+    let question = Question {
+        folder,
+        revision,
+        base,
+        gitrepo_file: gitrepo,
+        names: name,
+        branch,
+        relabelings: set_label,
+        namespace,
+    };
+    let report = plan::make(&question, &fleet).await?;
+    match output {
+        Output::Text | Output::Wide => say!("{}", terminal::lines(&report, output == Output::Wide).join("\n")),
+        Output::Markdown => output::raw(&markdown::text(&report)),
+        Output::Json => drop(Format::Json.print(&report)?),
+    }
+    Ok(report)
+}

@@ -1,0 +1,239 @@
+//! What happens to the objects of one cluster. Its bundles are compared together, since an object may move. Pure.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleet_crds::labels::{SET_HASH, annotation::SET_ID};
+use fleet_crds::{HeldRemoval, ObjectReference};
+use fleet_render::{Hook, Object, Rendered};
+use serde_json::Value;
+
+use super::impact;
+use super::report::{Action, Change, Effect, Impact};
+use super::shifts::Version;
+use super::sites::Abilities;
+use crate::repository::preview::is_cluster_scoped;
+
+pub struct Rendering {
+    version: Arc<Version>,
+    pub rendered: Rendered,
+    /// What a second render gave, if it may be random.
+    pub second_try: Vec<Object>,
+}
+
+/// One bundle on one cluster, before and after.
+pub struct Pair {
+    pub bundle: String,
+    pub had_it: bool,
+    pub is_upgrade: bool,
+    pub old: Option<Arc<Rendering>>,
+    pub new: Option<Arc<Rendering>>,
+    pub protects_objects: bool,
+}
+
+/// Group, kind, namespace and name. Another version of a kind is the same object.
+type Identity = [String; 4];
+
+struct Placed<'a> {
+    reference: ObjectReference,
+    body: Value,
+    second_try: Option<Value>,
+    pair: &'a Pair,
+    release: String,
+    /// From a chart's `crds/`, which an upgrade leaves as it is.
+    is_install_only: bool,
+}
+
+impl Rendering {
+    pub fn of(version: &Arc<Version>) -> Self {
+        Self { version: version.clone(), rendered: Rendered::default(), second_try: Vec::new() }
+    }
+
+    fn release(&self) -> String {
+        let Version { bundle, options, .. } = &*self.version;
+        format!("{}/{}", options.release_namespace(), options.release_name(bundle))
+    }
+}
+
+impl Pair {
+    /// Equal for pairs that compare alike.
+    pub fn likeness(&self) -> impl Ord + use<> {
+        let sides = [&self.old, &self.new].map(|side| side.as_ref().map(Arc::as_ptr));
+        (self.bundle.clone(), sides, self.had_it, self.is_upgrade)
+    }
+
+    /// Its release goes as a whole, and what it had is to stay.
+    fn keeps_resources(&self) -> bool {
+        let is_retired = self.old.as_ref().map(|old| old.release()) != self.new.as_ref().map(|new| new.release());
+        is_retired && self.old.as_ref().is_some_and(|old| old.version.options.keep_resources)
+    }
+}
+
+/// With what would keep a bundle from deploying there.
+pub fn compare(pairs: &[Pair], cluster: &Abilities) -> (Effect, Vec<String>) {
+    let (mut effect, mut problems) = (Effect::default(), Vec::new());
+    let sides = pairs.iter().flat_map(|pair| &pair.new).chain(pairs.iter().flat_map(|pair| &pair.old));
+    let all = sides.flat_map(|side| side.rendered.crds.iter().chain(&side.rendered.objects));
+    let definitions: Vec<_> = all.filter(|object| object.kind() == "CustomResourceDefinition").collect();
+    let (mut before, mut after) = (BTreeMap::new(), BTreeMap::<Identity, Placed<'_>>::new());
+    for pair in pairs {
+        let place = |side: &Option<Arc<Rendering>>| {
+            side.as_ref().map_or(Ok(Vec::new()), |side| place(pair, side, cluster, &definitions))
+        };
+        match place(&pair.new) {
+            Ok(placed) => {
+                for (identity, object) in placed {
+                    let (reference, is_shared) = (object.reference.clone(), object.is_install_only);
+                    let rival =
+                        after.insert(identity, object).filter(|rival| !is_shared && rival.pair.bundle != pair.bundle);
+                    problems.extend(
+                        rival.map(|rival| format!("{} and {} both have {reference}", rival.pair.bundle, pair.bundle)),
+                    );
+                }
+            }
+            Err(problem) => {
+                problems.push(format!("{}: {problem}", pair.bundle));
+                continue;
+            }
+        }
+        before.extend(place(&pair.old).unwrap_or_default());
+        effect.changes.extend(side_effects(pair));
+        effect.gains.extend((!pair.had_it).then(|| pair.bundle.clone()));
+        effect.loses.extend(pair.new.is_none().then(|| pair.bundle.clone()));
+    }
+    for (identity, new) in &after {
+        effect.changes.extend(arrival(before.remove(identity), new, cluster, &definitions));
+    }
+    effect.changes.extend(before.values().filter(|old| !old.is_install_only).map(|old| departure(old, &after)));
+    effect.changes.sort();
+    (effect, problems)
+}
+
+fn place<'a>(
+    pair: &'a Pair,
+    side: &Rendering,
+    cluster: &Abilities,
+    definitions: &[&Object],
+) -> Result<Vec<(Identity, Placed<'a>)>, fleet_render::Error> {
+    let (options, mut placed) = (&side.version.options, Vec::new());
+    let objects =
+        side.rendered.objects.iter().enumerate().map(|(index, object)| (object, side.second_try.get(index), false));
+    for (object, second_try, is_install_only) in
+        side.rendered.crds.iter().map(|object| (object, None, true)).chain(objects)
+    {
+        let reported = cluster.is_namespaced(object.api_version(), object.kind());
+        let is_namespaced = reported.unwrap_or_else(|| !is_cluster_scoped(object, definitions));
+        let is_forced = !options.namespace.is_empty() && !is_install_only;
+        let settle = |object: &Object| {
+            let mut object = object.clone();
+            fleet_render::place_in_namespace(&mut object, options.release_namespace(), is_forced, is_namespaced)?;
+            Ok(object)
+        };
+        let second_try = second_try.filter(|second| *second != object).map(settle).transpose()?;
+        let (object, second_try) = (settle(object)?, second_try.map(|second| as_sent(second.value)));
+        let identity = [object.group(), object.kind(), object.namespace(), object.name()].map(str::to_owned);
+        let (reference, body, release) = (reference_to(&object), as_sent(object.value), side.release());
+        placed.push((identity, Placed { reference, body, second_try, pair, release, is_install_only }));
+    }
+    Ok(placed)
+}
+
+/// As the agent sends it, less the marks of its bundle, which a move changes.
+fn as_sent(mut body: Value) -> Value {
+    fleet_render::tidy_for_sending(&mut body);
+    for (map, key) in [("labels", SET_HASH), ("annotations", SET_ID)] {
+        let Some(metadata) = body["metadata"].as_object_mut() else { break };
+        if metadata.get_mut(map).and_then(Value::as_object_mut).is_some_and(|map| {
+            map.remove(key);
+            map.is_empty()
+        }) {
+            metadata.remove(map);
+        }
+    }
+    body
+}
+
+fn arrival(old: Option<Placed<'_>>, new: &Placed<'_>, cluster: &Abilities, definitions: &[&Object]) -> Option<Change> {
+    let ObjectReference { api_version, kind, .. } = &new.reference;
+    let is_defined = definitions.iter().any(|definition| definition.value["spec"]["names"]["kind"] == **kind);
+    let is_unserved = cluster.are_known() && cluster.is_namespaced(api_version, kind).is_none() && !is_defined;
+    let mut notes =
+        Vec::from_iter(is_unserved.then(|| format!("the cluster does not serve this kind in {api_version}")));
+    let mut change = Change { action: Action::Create, ..blank(&new.reference, &new.pair.bundle) };
+    if let Some(old) = &old {
+        let has_moved = (&old.release, &old.pair.bundle) != (&new.release, &new.pair.bundle);
+        if new.is_install_only || (old.body == new.body && !has_moved) {
+            return None;
+        }
+        notes.extend(has_moved.then(|| format!("it moves from the release {} to {}", old.release, new.release)));
+        let (impact, note) = impact::of_change(&new.reference, &old.body, &new.body);
+        (change.action, change.impact) = (Action::Change, impact);
+        notes.extend(note);
+    }
+    change.diff = impact::diff(old.map(|old| old.body), new.body.clone(), new.second_try.as_ref());
+    Some(Change { note: notes.join("; "), ..change })
+}
+
+fn departure(old: &Placed<'_>, after: &BTreeMap<Identity, Placed<'_>>) -> Change {
+    let (reference, change) = (&old.reference, blank(&old.reference, &old.pair.bundle));
+    let is_inhabited = || {
+        let is_a_home = |new: &Placed<'_>| new.release.split('/').next() == Some(&reference.name);
+        after.values().any(|new| new.reference.namespace == reference.name || is_a_home(new))
+    };
+    let reasons_to_stay = [
+        (old.pair.keeps_resources(), "it stays, as the bundle has keepResources"),
+        (fleet_render::is_kept(&old.body), "it stays, as its resource policy is keep"),
+        (reference.kind == "Namespace" && is_inhabited(), "it stays, as a bundle still uses it"),
+    ];
+    if let Some((_, note)) = reasons_to_stay.into_iter().find(|(applies, _)| *applies) {
+        return Change { action: Action::Leave, note: note.into(), ..change };
+    }
+    let held = old.pair.protects_objects && HeldRemoval::may_hold(reference.group(), &reference.kind);
+    let note = match reference.kind.as_str() {
+        _ if !held => "",
+        "PersistentVolumeClaim" => "the deletion brake holds it for approval if it is bound",
+        "CustomResourceDefinition" => "the deletion brake holds it for approval if it has resources",
+        _ => "the deletion brake holds it for approval",
+    };
+    Change { action: Action::Delete, impact: Impact::Deletion, held, note: note.into(), ..change }
+}
+
+/// The hooks that run, and the namespace that goes with a bundle.
+fn side_effects(pair: &Pair) -> Vec<Change> {
+    let (side, occasion) = match (&pair.old, &pair.new) {
+        (_, Some(new)) => (new, if pair.is_upgrade { "-upgrade" } else { "-install" }),
+        (Some(old), None) if !pair.keeps_resources() => (old, "-delete"),
+        _ => return Vec::new(),
+    };
+    let run = |hook: &Hook| {
+        let events: Vec<_> = hook.events.iter().filter(|event| event.ends_with(occasion)).map(String::as_str).collect();
+        let change = blank(&reference_to(&hook.object().ok().filter(|_| !events.is_empty())?), &pair.bundle);
+        Some(Change { action: Action::Run, note: format!("a {} hook", events.join(" and ")), ..change })
+    };
+    let mut changes: Vec<_> = side.rendered.hooks.iter().filter_map(run).collect();
+    let options = &side.version.options;
+    if pair.new.is_none() && options.delete_namespace {
+        let name = options.release_namespace().into();
+        let namespace = ObjectReference { api_version: "v1".into(), kind: "Namespace".into(), name, ..<_>::default() };
+        let (note, held) = ("by deleteNamespace, unless another bundle uses it".into(), pair.protects_objects);
+        changes.push(Change {
+            action: Action::Delete,
+            impact: Impact::Deletion,
+            held,
+            note,
+            ..blank(&namespace, &pair.bundle)
+        });
+    }
+    changes
+}
+
+fn reference_to(object: &Object) -> ObjectReference {
+    let [api_version, kind, namespace, name] =
+        [object.api_version(), object.kind(), object.namespace(), object.name()].map(Into::into);
+    ObjectReference { api_version, kind, namespace, name }
+}
+
+fn blank(object: &ObjectReference, bundle: &str) -> Change {
+    let (object, bundle, note, diff) = (object.clone(), bundle.into(), String::new(), String::new());
+    Change { impact: Impact::Other, action: Action::Change, object, bundle, held: false, note, diff }
+}

@@ -1,0 +1,156 @@
+//! Each cluster as it is and as it would be after a relabeling. Pure.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use fleet_bundle::targeting::{ClusterFacts, KnownGroup};
+use fleet_crds::labels::annotation::UNINSTALL;
+use fleet_crds::{AgentStatus, Cluster, Key, labels};
+use kube::ResourceExt;
+
+use super::inventory::Inventory;
+use crate::hub::suggestion;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relabeling {
+    /// `NAME` or `NAMESPACE/NAME`.
+    cluster: String,
+    key: String,
+    /// `None` removes the label.
+    value: Option<String>,
+}
+
+pub struct Site {
+    pub key: Key,
+    pub before: ClusterFacts,
+    pub after: ClusterFacts,
+    /// All of its namespace.
+    pub groups: Vec<KnownGroup>,
+    pub abilities: Arc<Abilities>,
+    pub force_sync: i64,
+    pub is_uninstalling: bool,
+    /// Why it takes no change now.
+    pub wait: Option<&'static str>,
+}
+
+/// What its agent reported, which is empty for Fleet's.
+#[derive(Debug, Default)]
+pub struct Abilities {
+    /// The same for clusters that are alike in these.
+    pub number: usize,
+    pub version: String,
+    pub apis: Vec<String>,
+}
+
+impl FromStr for Relabeling {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "give CLUSTER:KEY=VALUE, or CLUSTER:KEY- to remove a label";
+        let (cluster, label) = text.split_once(':').ok_or(FORM)?;
+        let (key, value) = match label.split_once('=') {
+            Some((key, value)) => (key, Some(value.to_owned())),
+            None => (label.strip_suffix('-').ok_or(FORM)?, None),
+        };
+        let is_valid = !cluster.is_empty() && fleet_bundle::is_label(key, value.as_deref().unwrap_or_default());
+        is_valid.then(|| Self { cluster: cluster.into(), key: key.into(), value }).ok_or(FORM)
+    }
+}
+
+impl Relabeling {
+    pub fn concerns(&self, cluster: &Key) -> bool {
+        self.cluster == *cluster.name || self.cluster == cluster.to_string()
+    }
+}
+
+impl Site {
+    pub fn is_relabeled(&self) -> bool {
+        self.before != self.after
+    }
+}
+
+impl Abilities {
+    pub fn are_known(&self) -> bool {
+        !self.version.is_empty() && !self.apis.is_empty()
+    }
+
+    /// `None` if the cluster is not known to serve the kind in that version.
+    pub fn is_namespaced(&self, api_version: &str, kind: &str) -> Option<bool> {
+        let (_, mut kinds) =
+            self.apis.iter().map(|api| AgentStatus::kinds_of(api)).find(|(served, _)| *served == api_version)?;
+        kinds.find_map(|(served, is_namespaced)| (served == kind).then_some(is_namespaced))
+    }
+}
+
+/// In the order of a rollout.
+pub fn all(inventory: &Inventory, relabelings: &[Relabeling]) -> Result<Vec<Site>> {
+    for relabeling in relabelings {
+        let name = &relabeling.cluster;
+        match inventory.clusters.iter().filter(|cluster| relabeling.concerns(&Key::of(*cluster))).count() {
+            0 => {
+                let known = inventory.clusters.iter().filter_map(|cluster| cluster.metadata.name.as_deref());
+                bail!("no Cluster is named {name:?}{}", suggestion(name, known))
+            }
+            1 => {}
+            _ => bail!("several namespaces have a Cluster named {name:?}; write it as NAMESPACE/NAME"),
+        }
+    }
+    let (mut abilities, mut sites) = (BTreeMap::new(), Vec::new());
+    for cluster in &inventory.clusters {
+        let (key, agent, number) = (Key::of(cluster), &cluster.status.agent, abilities.len());
+        let own =
+            || Arc::new(Abilities { number, version: agent.kubernetes_version.clone(), apis: agent.apis.clone() });
+        let mut relabeled =
+            Cluster { metadata: cluster.metadata.clone(), spec: cluster.spec.clone(), ..<_>::default() };
+        for Relabeling { key, value, .. } in relabelings.iter().filter(|each| each.concerns(&key)) {
+            match value {
+                Some(value) => relabeled.labels_mut().insert(key.clone(), value.clone()),
+                None => relabeled.labels_mut().remove(key),
+            };
+        }
+        let groups = inventory.groups.iter().filter(|group| group.metadata.namespace == cluster.metadata.namespace);
+        sites.push(Site {
+            before: ClusterFacts::new(cluster, groups.clone()),
+            after: ClusterFacts::new(&relabeled, groups.clone()),
+            groups: groups.map(KnownGroup::of).collect(),
+            abilities: abilities.entry((&agent.kubernetes_version, &agent.apis)).or_insert_with(own).clone(),
+            force_sync: labels::force_sync(cluster),
+            is_uninstalling: cluster.annotations().get(UNINSTALL).is_some_and(|value| value == "true"),
+            wait: wait(cluster),
+            key,
+        });
+    }
+    sites.sort_by(|left, right| (&left.key.name, &left.key.namespace).cmp(&(&right.key.name, &right.key.namespace)));
+    Ok(sites)
+}
+
+fn wait(Cluster { spec, status, .. }: &Cluster) -> Option<&'static str> {
+    let waits = [
+        (spec.paused, "the cluster is paused"),
+        (status.scheduled && !status.active_schedule, "the cluster is outside its Schedule's window"),
+        (status.is_offline(), "the cluster is offline"),
+    ];
+    waits.into_iter().find_map(|(applies, wait)| applies.then_some(wait))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("north:env=prod", Some(Some("prod")))]
+    #[case("team/north:example.test/env=", Some(Some("")))]
+    #[case("north:env-", Some(None))]
+    #[case("north:env", None)]
+    #[case("env=prod", None)]
+    #[case("north:env=prod,tier=web", None)]
+    fn relabelings(#[case] typed: &str, #[case] value: Option<Option<&str>>) {
+        let read = typed.parse::<Relabeling>().ok();
+        assert_eq!(read.as_ref().map(|each| each.value.as_deref()), value);
+        assert!(read.is_none_or(|each| each.concerns(&Key::new("team", "north"))));
+    }
+}

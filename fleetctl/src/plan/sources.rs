@@ -1,0 +1,197 @@
+//! The Bundles that each GitRepo has, and those that it would make of the tree.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use fleet_bundle::{Problem, ReadBundle, Tree, values};
+use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
+use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, labels};
+use fleet_remote::{ChartCredentials, RemoteCharts};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, ResourceExt};
+
+use super::Question;
+use super::inventory::Inventory;
+use super::report::Findings;
+use crate::hub;
+use crate::repository::revisions::Location;
+
+/// A GitRepo or HelmOp, or the Bundles that have neither.
+#[derive(Default)]
+pub struct Source {
+    pub name: String,
+    /// `None` for Bundles without a source, which have no brake.
+    pub brake: Option<DeletionBrake>,
+    pub record: BrakeRecord,
+    /// How many deployments the hub counts.
+    pub deployments: Option<i64>,
+    /// Only a relabeling concerns it.
+    pub is_bystander: bool,
+    pub bundles: Vec<Versions>,
+}
+
+/// One Bundle. If it stays as it is, both sides are the same.
+pub struct Versions {
+    pub key: Key,
+    pub old: Option<Arc<Bundle>>,
+    pub new: Option<Arc<Bundle>>,
+    /// A fault keeps the hub from touching it.
+    pub is_stuck: bool,
+}
+
+#[derive(Default)]
+struct Reading {
+    /// `None` for a folder that cannot be read.
+    bundles: BTreeMap<String, Option<Arc<Bundle>>>,
+    problems: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+type Bundles = BTreeMap<String, Arc<Bundle>>;
+
+impl Versions {
+    pub fn is_changed(&self) -> bool {
+        self.old.as_ref().map(Arc::as_ptr) != self.new.as_ref().map(Arc::as_ptr)
+    }
+}
+
+pub async fn read(
+    git_repo: GitRepo,
+    location: &Location,
+    question: &Question,
+    hub: Option<&Client>,
+    inventory: &Inventory,
+    findings: &mut Findings,
+) -> Result<Source> {
+    let (key, status) = (Key::of(&git_repo), git_repo.status.common.clone());
+    let (name, rules) = (format!("GitRepo {key}"), inventory.rules(&key.namespace));
+    let spec = rules.admit_git_repo(&git_repo.spec).with_context(|| format!("{name} would be refused"))?;
+    let (is_paused, brake) = (spec.paused, Some(spec.deletion_brake.clone().unwrap_or_default()));
+    // As in the controller, the pause is laid over what is read.
+    let mut git_repo = GitRepo { spec, ..git_repo };
+    git_repo.spec.paused = false;
+    let credentials = chart_credentials(&git_repo, hub).await?;
+    let read = async |revision: &Option<String>, earlier: &Bundles| {
+        let (location, revision, earlier) = (location.clone(), revision.clone(), earlier.clone());
+        let (git_repo, credentials) = (git_repo.clone(), credentials.clone());
+        let work = move || read_tree(&*location.tree(revision.as_deref())?, &git_repo, credentials, &earlier);
+        tokio::task::spawn_blocking(work).await?
+    };
+
+    let stored = hub.filter(|_| question.base.is_none());
+    let mut old: Bundles = match stored {
+        Some(client) => {
+            let own = format!("{}={}", labels::REPO_NAME, key.name);
+            let listed: Vec<Bundle> = hub::list(client, Some(&key.namespace), &own).await?;
+            listed.into_iter().map(|bundle| (bundle.name_any(), Arc::new(bundle))).collect()
+        }
+        None => {
+            let base = read(&question.base, &Bundles::new()).await?;
+            let unread = |problem| format!("what cannot be read at the base counts as absent there: {problem}");
+            base.problems.iter().for_each(|problem| findings.unknown.add(unread(problem), []));
+            base.bundles.into_iter().filter_map(|(name, bundle)| Some((name, bundle?))).collect()
+        }
+    };
+    let new = read(&question.revision, &old).await?;
+    new.warnings.iter().for_each(|warning| findings.warnings.add(warning.to_string(), []));
+    new.problems.iter().for_each(|problem| findings.problems.add(problem.to_string(), []));
+
+    let (mut bundles, mut is_faulty) = (Vec::new(), !new.problems.is_empty());
+    for (name, mut new) in new.bundles {
+        let (key, old) = (Key::new(&key.namespace, &name), old.remove(&name));
+        if let Some(violation) =
+            new.as_ref().and_then(|new| rules.check_git_bundle(&new.spec).and(rules.check_bundle(&new.spec)).err())
+        {
+            findings.problems.add(format!("{name} would be refused: {violation}"), []);
+            (new, is_faulty) = (None, true);
+        }
+        let mut versions = Versions { key, is_stuck: new.is_none(), new: new.or(old.clone()), old };
+        let stays_paused = is_paused || versions.old.as_deref().is_some_and(is_paused_by_hand);
+        if stays_paused && versions.is_changed() {
+            versions.new.iter_mut().for_each(|new| Arc::make_mut(new).spec.paused = true);
+        }
+        bundles.push(versions);
+    }
+    for (name, old) in old {
+        if is_faulty {
+            findings.held.add(format!("{name} is not removed until the problems are mended"), []);
+        }
+        bundles.push(Versions {
+            key: Key::of(&*old),
+            new: is_faulty.then(|| old.clone()),
+            old: Some(old),
+            is_stuck: is_faulty,
+        });
+    }
+    let deployments = stored.map(|_| status.summary.desired_ready);
+    Ok(Source {
+        name,
+        brake,
+        record: stored.map(|_| status.deletion_brake).unwrap_or_default(),
+        deployments,
+        is_bystander: false,
+        bundles,
+    })
+}
+
+/// Like the controller, it reads only the folders that have changed, so a version range resolves anew only there.
+fn read_tree(tree: &dyn Tree, git_repo: &GitRepo, credentials: ChartCredentials, earlier: &Bundles) -> Result<Reading> {
+    let (found, charts) = (fleet_bundle::discover(tree, git_repo), RemoteCharts::with_credentials(credentials));
+    let mut reading = Reading { problems: found.problems, ..Reading::default() };
+    for folder in found.folders {
+        let earlier = earlier.get(&folder.bundle_name);
+        if earlier.is_some_and(|earlier| fleet_bundle::unchanged(tree, git_repo, &folder, earlier).is_some()) {
+            reading.bundles.insert(folder.bundle_name, earlier.cloned());
+            continue;
+        }
+        match fleet_bundle::read(tree, &charts, git_repo, "", &folder) {
+            Ok(None) => {}
+            Ok(Some(ReadBundle { mut bundle, values, warnings, .. })) => {
+                values::restore(
+                    &mut bundle.spec,
+                    &values.into_iter().map(|(key, data)| (key, ByteString(data))).collect(),
+                )?;
+                bundle.spec.values_hash.clear();
+                if let Some(earlier) = earlier {
+                    fleet_bundle::adopt(&mut bundle, earlier);
+                    bundle
+                        .annotations_mut()
+                        .extend(earlier.annotations().get(FORCE_SYNC).map(|count| (FORCE_SYNC.into(), count.clone())));
+                }
+                reading.warnings.extend(warnings);
+                reading.bundles.insert(folder.bundle_name, Some(bundle.into()));
+            }
+            Err(problem) => {
+                reading.problems.push(problem);
+                reading.bundles.insert(folder.bundle_name, None);
+            }
+        }
+    }
+    if reading.bundles.is_empty() && reading.problems.is_empty() {
+        reading.problems.push(Problem::new("", "no bundle holds anything to deploy"));
+    }
+    reading.warnings.extend(found.warnings);
+    Ok(reading)
+}
+
+fn is_paused_by_hand(bundle: &Bundle) -> bool {
+    bundle.spec.paused && bundle.uid().is_some() && !bundle.annotations().contains_key(PAUSED_BY)
+}
+
+/// The GitRepo's own, if this user may read them. Without, only a chart that needs them fails.
+async fn chart_credentials(git_repo: &GitRepo, hub: Option<&Client>) -> Result<ChartCredentials> {
+    let (spec, mut credentials) = (&git_repo.spec, ChartCredentials::default());
+    credentials.tls.insecure = spec.insecure_skip_tls_verify;
+    credentials.allow(&spec.helm_repo_url_regex).context("helmRepoURLRegex is not a regular expression")?;
+    let by_folder = !spec.helm_secret_name_for_paths.is_empty();
+    let name = if by_folder { &spec.helm_secret_name_for_paths } else { &spec.helm_secret_name };
+    let Some(client) = hub.filter(|_| !name.is_empty()) else { return Ok(credentials) };
+    if let Ok(secret) = Api::<Secret>::namespaced(client.clone(), &Key::of(git_repo).namespace).get(name).await {
+        let data = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect();
+        let taken = if by_folder { credentials.set_by_folder(&data) } else { credentials.set_default(&data) };
+        taken.map_err(|cause| anyhow!("the Secret {name:?} cannot be used: {cause}"))?;
+    }
+    Ok(credentials)
+}
