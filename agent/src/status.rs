@@ -82,7 +82,7 @@ pub fn compose(
 pub fn is_just_starting(stored: &BundleDeploymentStatus, new: &BundleDeploymentStatus) -> bool {
     stored.applied_deployment_id != new.applied_deployment_id
         && !new.ready
-        && new.non_ready_status.iter().all(|object| !object.summary.error)
+        && new.non_ready_status.iter().all(|object| !object.has_failed())
 }
 
 pub fn reason_of(halt: &Halt) -> &'static str {

@@ -16,3 +16,6 @@ pub const NO_ADDRESS: &str = "NoAddress";
 pub const STARTING: &str = "Starting";
 /// Any other warning event.
 pub const WARNING: &str = "Warning";
+
+pub(crate) const FAILURES: [&str; 7] =
+    [IMAGE_PULL, CRASH_LOOP, OUT_OF_MEMORY, FAILED, QUOTA, CREATE_REFUSED, MISSING_CONFIGURATION];

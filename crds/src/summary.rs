@@ -194,6 +194,13 @@ impl fmt::Display for ObjectReference {
     }
 }
 
+impl NonReadyStatus {
+    /// Waiting is unlikely to mend it. A workload calls itself progressing long after its pods have failed.
+    pub fn has_failed(&self) -> bool {
+        self.summary.error || self.cause.as_ref().is_some_and(|found| crate::cause::FAILURES.contains(&&*found.reason))
+    }
+}
+
 impl fmt::Display for NonReadyStatus {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let summary = &self.summary;

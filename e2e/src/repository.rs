@@ -29,14 +29,20 @@ impl Repository {
         repository
     }
 
-    /// Writes the files, commits all changes in the working tree, and returns the commit.
+    /// Puts the files into the working tree.
     #[track_caller]
-    pub fn commit(&self, files: Files) -> String {
+    pub fn write(&self, files: Files) {
         for (path, content) in files.0 {
             let path = self.folder.join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
+    }
+
+    /// Writes the files, commits all changes in the working tree, and returns the commit.
+    #[track_caller]
+    pub fn commit(&self, files: Files) -> String {
+        self.write(files);
         self.git(&["add", "--all", "--force"]);
         self.git(&["commit", "--allow-empty", "--message=Change the files"]);
         self.head()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fleet_crds::condition::{DEPLOYED, READY, reason};
-use fleet_crds::{AutoRollback, BundleState, GitRepoStatus, Key, duration, labels};
+use fleet_crds::{AutoRollback, BundleState, GitRepoStatus, Key, NonReadyStatus, duration, labels};
 
 use super::Evidence;
 use crate::ledger::{Placement, SourceBook};
@@ -100,7 +100,7 @@ impl Trial {
             if limits.are_exceeded(bad, reached) {
                 let verb = if count.failed == 0 { "missed its deadline" } else { "failed" };
                 let example = self.example(book, &suspects).unwrap_or_default();
-                let message = format!("it {verb} on {bad} of the {reached} clusters that it had reached; {example}");
+                let message = format!("it {verb} on {bad} of {reached} clusters reached; {example}");
                 return Hearing { finding: Finding::Condemned(message), next: None };
             }
             // It is about to be rolled back, and one message is enough.
@@ -168,8 +168,11 @@ impl Trial {
     fn example(&self, book: &SourceBook, suspects: &BTreeSet<&str>) -> Option<String> {
         let worst = unready(book, suspects).min_by_key(|placement| !placement.has_failed())?;
         let objects = &worst.report()?.status.non_ready_status;
-        let object = objects.iter().min_by_key(|object| !object.summary.error);
-        Some(format!("on {}: {}", worst.cluster, object.map_or_else(|| worst.message(), ToString::to_string)))
+        let cause = match objects.iter().min_by_key(|object| !object.has_failed()) {
+            Some(NonReadyStatus { object, cause: Some(cause), .. }) => format!("{object}: {}", cause.message),
+            object => object.map_or_else(|| worst.message(), ToString::to_string),
+        };
+        Some(format!("on {}: {cause}", worst.cluster))
     }
 }
 
@@ -249,7 +252,7 @@ mod tests {
                 json!({labels::REPO_NAME: "app", labels::COMMIT: if word.contains("old") { "good" } else { "new" }});
             let status = json!({
                 "appliedDeploymentID": "a", "ready": word.starts_with("ok"), "nonModified": true,
-                "nonReadyStatus": [{"summary": {"error": word.starts_with("fails")}}],
+                "nonReadyStatus": [{"cause": {"reason": if word.starts_with("fails") { "ImagePull" } else { "Starting" }}}],
             });
             let spec = json!({"deploymentID": "a", "stagedDeploymentID": "a"});
             let deployment = json!({"metadata": {"labels": labels}, "spec": spec, "status": status});

@@ -90,7 +90,7 @@ impl Placement {
         let mut objects = self.report().into_iter().flat_map(|report| &report.status.non_ready_status);
         match self.state() {
             BundleState::ErrApplied => true,
-            BundleState::NotReady => objects.any(|object| object.summary.error),
+            BundleState::NotReady => objects.any(|object| object.has_failed()),
             _ => false,
         }
     }

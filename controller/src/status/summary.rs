@@ -28,7 +28,7 @@ pub struct Gist {
 
 pub fn gist(conditions: &Conditions, summary: &BundleSummary) -> Gist {
     let mut objects = summary.non_ready_resources.iter().flat_map(|entry| &entry.non_ready_status);
-    let has_failures = summary.err_applied > 0 || objects.any(|object| object.summary.error);
+    let has_failures = summary.err_applied > 0 || objects.any(|object| object.has_failed());
     Gist { is_ready: conditions.is_true(READY), has_failures }
 }
 

@@ -7,6 +7,7 @@ mod crowd;
 mod floor;
 mod interface;
 mod meter;
+mod plan;
 mod scale;
 mod stage;
 mod workloads;
@@ -34,8 +35,12 @@ const COMPARISONS: [Comparison; 6] = [
 ];
 
 /// These take long, and run only when they are named.
-const LARGE: [(&str, fn()); 3] =
-    [("scale", scale::fleet), ("large_repository", scale::repository), ("interface", interface::run)];
+const LARGE: [(&str, fn()); 4] = [
+    ("scale", scale::fleet),
+    ("large_repository", scale::repository),
+    ("interface", interface::run),
+    ("plan", plan::run),
+];
 
 fn main() {
     let names: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -8,7 +8,7 @@ use crate::readiness::claim;
 #[track_caller]
 fn until_cause(app: &App, reason: &str, words: &[&str]) {
     app.until_says(words);
-    let cause = || app.bundle_deployment("one", &app.name)["status"]["nonReadyStatus"][0]["cause"]["reason"].take();
+    let cause = || app.bundle_deployment("one", &app.name)["status"]["nonReadyStatus"][0]["cause"]["reason"].clone();
     until_eq("the cause's reason", cause, reason);
 }
 

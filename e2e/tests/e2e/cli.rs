@@ -118,8 +118,8 @@ fn lists_put_the_worst_first_follow_changes_and_keep_terminals_safe() {
     watches.iter().for_each(|process| until("the watch shows it", || process.log().contains("keeps crashing")));
     assert!(!watches[1].log().contains("north"));
     let rows = || serde_json::from_str::<Value>(&app.fleetctl(&["status", "-o", "json"]).ok()).unwrap();
-    until_eq("the bundle", || rows()["bundles"][0]["deployments"].take(), json!({"Failed": 1, "Ready": 1}));
-    until_eq("the worst cluster", || rows()["clusters"][0]["name"].take(), "south");
+    until_eq("the bundle", || rows()["bundles"][0]["deployments"].clone(), json!({"Failed": 1, "Ready": 1}));
+    until_eq("the worst cluster", || rows()["clusters"][0]["name"].clone(), "south");
     let status = app.fleetctl(&["status"]).ok();
     assert_has(&status, &["1/2", r"exit code 1 \u{1b}[2J"]);
     assert!(!status.contains('\u{1b}'));

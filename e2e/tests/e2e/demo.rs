@@ -38,12 +38,15 @@ fn printed(demo: &Process, label: &str) -> String {
 }
 
 #[test]
-fn the_examples_deploy_a_commit_follows_and_ctrl_c_leaves_nothing() {
+fn the_examples_deploy_the_tour_runs_a_commit_follows_and_ctrl_c_leaves_nothing() {
     let (_room, folder) = (room_for_control_planes(), world().scratch());
-    let demo = world().spawn("demo", demo(&folder, &[]));
+    let demo = world().spawn("demo", demo(&folder, &["--tour"]));
     let [kubeconfig, repository] = ["Kubeconfig", "Repository"].map(|label| printed(&demo, label));
     assert!(printed(&demo, "Dashboard").starts_with("http://127.0.0.1:"));
     assert!(demo.log().contains("pods are pretended"));
+    for words in ["2 of 2 clusters would change", "was rolled back", "Correct the image's tag"] {
+        until(&format!("the tour says {words:?}"), || demo.log().contains(words));
+    }
     until("all three examples are Ready on both clusters", || demo.log().contains("6/6 Ready\n"));
 
     fs::write(Path::new(&repository).join("raw/added.yaml"), config_map("added", "new")).unwrap();

@@ -92,7 +92,7 @@ fn an_applied_large_bundle_goes_only_to_agents_that_can_read_it() {
     ours.report_ready("app");
     assert!(parts_of(&workspace.hub, &content_of(&ours.deployment("app"))).len() > 1);
     until("the Bundle says what the other cluster needs", || {
-        let hold = workspace.hub.get("Bundle", "app")["status"]["holds"][0].take();
+        let hold = workspace.hub.get("Bundle", "app")["status"]["holds"][0].clone();
         hold["clusters"] == json!(["large-applied/fleets"]) && hold["message"].to_string().contains("agent of fleet-rs")
     });
     assert!(fleets.deployment("app").is_null());

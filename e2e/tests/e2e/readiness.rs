@@ -93,7 +93,7 @@ fn a_job_counts_once_complete_and_its_expiry_is_no_drift() {
 
     app.one.set_pods("app=migrate", Behaviour::Healthy);
     until("the Job has expired", || !app.one.exists("Job", "migrate"));
-    let note = || app.bundle_deployment("one", &app.name)["status"]["resources"][0]["note"].take();
+    let note = || app.bundle_deployment("one", &app.name)["status"]["resources"][0]["note"].clone();
     until_eq("the Job's note", note, "Job has completed and expired");
     app.until_ready();
     assert!(!app.one.exists("Job", "migrate"));

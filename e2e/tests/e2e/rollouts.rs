@@ -49,7 +49,7 @@ fn a_held_rollout_names_its_blocker_and_the_cause() {
     let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "summary": {"error": true, "message": ["ImagePullBackOff"]}});
     first.report("app", json!({"ready": false, "nonReadyStatus": [web]}));
     until("the hold names its blocker", || {
-        let hold = app.bundle("app")["status"]["holds"][0].take();
+        let hold = app.bundle("app")["status"]["holds"][0].clone();
         let named = |message: &str| message.contains("waits for blocker/first") && message.contains("ImagePullBackOff");
         hold["clusters"] == json!(["blocker/second"]) && hold["message"].as_str().is_some_and(named)
     });
@@ -60,6 +60,28 @@ fn a_held_rollout_names_its_blocker_and_the_cause() {
     until_given_another(&second, &old);
     second.report_ready("app");
     app.until_ready();
+}
+
+#[test]
+fn a_partition_soaks_before_the_next_starts() {
+    let workspace = world().workspace("soak-time");
+    let options = |time: &str| {
+        format!(
+            "rolloutStrategy:\n  partitions:\n  - {{name: canary, clusterName: west, soakTime: {time}}}\n  - {{name: rest, clusterName: east}}\n"
+        )
+    };
+    let (app, [east, west]) = deployed(&workspace, &options("1s"), ["east", "west"]);
+    let old = given(&east);
+    west.answer(true);
+    app.commit(version("2") + files! {"fleet.yaml" => options("1h")});
+    app.until_says(&["canary", "soak"]);
+    assert_ne!(given(&west), old);
+    assert_eq!(given(&east), old);
+
+    // Nothing is written when the time is up, so only the hub's own clock can end the wait.
+    app.commit(version("3") + files! {"fleet.yaml" => options("2s")});
+    until_given_another(&east, &old);
+    assert_eq!(given(&east), given(&west));
 }
 
 #[test]

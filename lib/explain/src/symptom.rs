@@ -71,11 +71,9 @@ impl<'a> Symptom<'a> {
             } => Verdict::Progressing,
             Self::Waiting { .. } => Verdict::Waiting,
             Self::Unanswered => Verdict::Progressing,
-            Self::Unhealthy(status) if status.summary.error => Verdict::Failed,
+            Self::Unhealthy(status) if status.has_failed() => Verdict::Failed,
             Self::Unhealthy(status) => match status.cause.as_ref().map_or(cause::STARTING, |found| &found.reason) {
                 cause::STARTING => Verdict::Progressing,
-                cause::IMAGE_PULL | cause::CRASH_LOOP | cause::OUT_OF_MEMORY | cause::FAILED => Verdict::Failed,
-                cause::QUOTA | cause::CREATE_REFUSED | cause::MISSING_CONFIGURATION => Verdict::Failed,
                 _ => Verdict::Waiting,
             },
             Self::Drift(_) => Verdict::Drifted,

@@ -202,7 +202,7 @@ fn an_object_of_a_retired_api_version_is_still_pruned() {
     app.one.apply(definition("Relic", "retired.example.test"));
     app.deploy(files! {"a.yaml" => config_map("a", "1"), "relic.yaml" => object("retired.example.test/v1", "Relic", "old", json!({}))}, json!({}));
     app.until_ready();
-    let first = app.one.get("CustomResourceDefinition", "relics.retired.example.test")["spec"]["versions"][0].take();
+    let first = app.one.get("CustomResourceDefinition", "relics.retired.example.test")["spec"]["versions"][0].clone();
     let versions =
         [merged(first.clone(), &json!({"served": false, "storage": false})), merged(first, &json!({"name": "v2"}))];
     app.one.patch("CustomResourceDefinition", "relics.retired.example.test", json!({"spec": {"versions": versions}}));

@@ -19,6 +19,16 @@ use crate::views;
 
 const FILE: &str = "raw/deployment.yaml";
 const IMAGE: &str = "nginx:1.29";
+const OPTIONS: &str = "raw/fleet.yaml";
+const CANARY: &str = "
+rolloutStrategy:
+  partitions:
+    - name: canary
+      clusterName: dev
+      maxUnavailable: 0
+    - name: all
+      clusterSelector: {}
+";
 
 /// The GitRepo's `autoRollback`. Its grace is short, so that nobody waits.
 pub fn settings() -> Value {
@@ -33,19 +43,25 @@ pub async fn run(hub: &Client, repository: &Path) -> Result<()> {
     let is_good = |status: &GitRepoStatus| status.history.first().is_some_and(|entry| entry.is_good());
     until(&live, is_good).await?;
 
-    step("1. An edit names an image that does not exist. `fleetctl plan` shows where it would go:");
+    step("1. A commit to raw/fleet.yaml makes the cluster dev the canary:");
+    say!("{}", CANARY.trim());
+    fs::write(repository.join(OPTIONS), fs::read_to_string(repository.join(OPTIONS))? + CANARY)?;
+    commit("Try changes on dev first")?;
+    until(&live, |status| status.history.len() > 1 && is_good(status)).await?;
+
+    step("2. An edit names an image that does not exist. `fleetctl plan` shows where it would go:");
     edit("nginx:1.30-absent")?;
     let question = Question { folder: Some(repository.into()), ..Question::default() };
     say!("{}", views::plan::terminal::lines(&plan::make(&question, &Fleet::Hub(hub.clone())).await?, false).join("\n"));
 
-    step("2. It is committed, fails on the canary, and is rolled back. `fleetctl history demo`:");
+    step("3. It is committed, fails on the canary, and is rolled back. `fleetctl history demo`:");
     commit("Use a newer image")?;
     show(
         &until(&live, |status| status.rollback.as_ref().is_some_and(|rollback| rollback.completed_at.is_some()))
             .await?,
     );
 
-    step("3. The fix is committed, and rolls out as usual:");
+    step("4. The fix is committed, and rolls out as usual:");
     edit("nginx:1.30")?;
     commit("Correct the image's tag")?;
     show(&until(&live, is_good).await?);

@@ -1,0 +1,119 @@
+//! For random repositories and fleets, a plan names exactly the objects that a deploy then creates, changes and deletes.
+//!
+//! `PLAN_SEED` and `PLAN_ROUNDS` choose other and longer runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use fleet_e2e::*;
+use rand::prelude::*;
+
+use super::model::{self, Model};
+use super::{changes, report};
+
+/// By `CLUSTER` and `KIND NAME`: the UID, and all that a deploy may set.
+type Objects = BTreeMap<(&'static str, String), (Value, Value)>;
+
+#[test]
+fn a_plan_names_exactly_what_a_deploy_then_does() {
+    let (seed, world) = (setting("PLAN_SEED", 1), World::private(2));
+    let (app, mut random, mut model) = (world.app("shop"), StdRng::seed_from_u64(seed), Model::default());
+    app.deploy(model.files(), merged(everywhere(), &json!({"deletionBrake": {"disabled": true}})));
+    settle(&app);
+    let (manifest, mut seen) = (world.scratch().join("gitrepo.json"), BTreeSet::new());
+    for round in 0..setting("PLAN_ROUNDS", 12) {
+        let before = objects(&app);
+        let planned = match round % 4 {
+            1 => {
+                let (cluster, (key, value)) = (["one", "two"].choose(&mut random).unwrap(), model::label(&mut random));
+                let planned = prediction(&app, &[&format!("--set-label={cluster}:{key}={value}")]);
+                app.hub.patch("Cluster", cluster, json!({"metadata": {"labels": {key: value}}}));
+                planned
+            }
+            3 if random.random() => {
+                let targets = json!({"targets": model::targets(&mut random)});
+                fs::write(&manifest, merged(app.gitrepo(), &json!({"spec": targets})).to_string()).unwrap();
+                let planned = prediction(&app, &["--gitrepo", manifest.to_str().unwrap()]);
+                app.edit(targets);
+                planned
+            }
+            _ => {
+                (0..if round == 0 { 14 } else { 5 }).for_each(|_| model.edit(&mut random));
+                app.repo.git(&["rm", "-r", "."]);
+                app.repo.write(model.files());
+                let planned = prediction(&app, &[]);
+                app.commit(Files::default());
+                planned
+            }
+        };
+        settle(&app);
+        let what = format!("what round {round} of seed {seed} does, with {model:?}");
+        until_eq(&what, || difference(&before, &objects(&app)), planned.clone());
+        seen.extend(planned.iter().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())));
+    }
+    assert_eq!(Vec::from_iter(seen), ["change", "create", "delete"]);
+}
+
+/// `CLUSTER ACTION KIND NAME`
+fn prediction(app: &App, arguments: &[&str]) -> BTreeSet<String> {
+    let chosen: &[&str] = if arguments.contains(&"--gitrepo") { &[] } else { &["--name", &app.name] };
+    let output = app.fleetctl(&[&["plan", "-ojson", app.repo.folder.to_str().unwrap()], chosen, arguments].concat());
+    assert!(output.code < 2, "{output:?}");
+    let mut lines = BTreeSet::new();
+    for group in serde_json::from_str::<Value>(&output.stdout).unwrap()["groups"].as_array().unwrap() {
+        for cluster in group["clusters"].as_array().unwrap() {
+            let cluster = cluster.as_str().unwrap().rsplit('/').next().unwrap();
+            lines.extend(changes(group).iter().map(|change| format!("{cluster} {change}")));
+        }
+    }
+    lines
+}
+
+/// Until the hub has passed everything on, and the agents have done all of it.
+fn settle(app: &App) {
+    app.until_ready();
+    until_eq("the plan of no change", || prediction(app, &[]), BTreeSet::new());
+    let is_done = |deployment: &Value| {
+        let (status, metadata) = (&deployment["status"], &deployment["metadata"]);
+        status["appliedDeploymentID"] == deployment["spec"]["deploymentID"] && metadata["deletionTimestamp"].is_null()
+    };
+    until("every deployment is applied and every removal is over", || {
+        ["one", "two"].iter().all(|cluster| {
+            let hub = app.hub.within(app.hub.get("Cluster", cluster)["status"]["namespace"].as_str().unwrap());
+            hub.list("BundleDeployment", "").iter().all(is_done) && hub.list("BundleRemoval", "").is_empty()
+        })
+    });
+    app.until_ready();
+    assert_eq!(report(app, 0, &[])["groups"], json!([]));
+}
+
+fn objects(app: &App) -> Objects {
+    let mut all = Objects::new();
+    for (name, cluster) in [("one", &app.one), ("two", &app.two)] {
+        for kind in ["ConfigMap", "Secret", "Service", "Deployment"] {
+            // Release records and the cluster's own ConfigMap lack this label.
+            for object in cluster.list(kind, "app.kubernetes.io/managed-by=Helm") {
+                let metadata = &object["metadata"];
+                let owner = &metadata["annotations"]["meta.helm.sh/release-name"];
+                let content = json!([object["data"], object["spec"], metadata["labels"], owner]);
+                let key = (name, format!("{kind} {}", metadata["name"].as_str().unwrap()));
+                all.insert(key, (metadata["uid"].clone(), content));
+            }
+        }
+    }
+    all
+}
+
+fn difference(before: &Objects, after: &Objects) -> BTreeSet<String> {
+    let line = |key @ (cluster, object): &(&'static str, String)| {
+        let action = match (before.get(key), after.get(key)) {
+            (None, _) => "create",
+            (_, None) => "delete",
+            (Some(old), Some(new)) if old.0 != new.0 => "replace",
+            (old, new) if old != new => "change",
+            _ => return None,
+        };
+        Some(format!("{cluster} {action} {object}"))
+    };
+    before.keys().chain(after.keys()).filter_map(line).collect()
+}
