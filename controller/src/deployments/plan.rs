@@ -6,7 +6,7 @@ use fleet_bundle::rollout::{Seat, Step};
 use fleet_bundle::targeting::is_bookkeeping;
 use fleet_crds::condition::{DEPLOYED, reason};
 use fleet_crds::labels::{self, annotation};
-use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, Key, StringMap, names};
+use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, BundleState, Key, StringMap, names};
 use kube::ResourceExt;
 
 use super::removal::REMOVAL_DUE;
@@ -84,6 +84,11 @@ pub fn is_healthy(deployment: &BundleDeployment) -> bool {
         && status.conditions.get(DEPLOYED).is_none_or(|deployed| deployed.is_true())
 }
 
+/// Its agent is no longer at work on it, and it is not healthy.
+pub fn is_unhealthy(deployment: &BundleDeployment) -> bool {
+    !is_healthy(deployment) && matches!(deployment.state(), BundleState::ErrApplied | BundleState::NotReady)
+}
+
 impl Observed {
     pub fn seat(&self, bundle: &Bundle) -> Seat {
         let (member, existing, current) = (&self.target.member, self.existing.as_deref(), self.is_current());
@@ -96,6 +101,7 @@ impl Observed {
             has_deployment: existing.is_some(),
             current,
             available: healthy && !in_doubt && !(current && unchecked),
+            unhealthy: existing.is_some_and(is_unhealthy),
             frozen: self.obstacle().is_some()
                 || pause(bundle.spec.paused, member).is_some()
                 || self.must_wait_to_retry(),

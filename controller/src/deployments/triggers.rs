@@ -108,7 +108,9 @@ impl Deployer {
             (identity(&*each.common), &each.uid, &each.cluster_uid)
         }
         let edited = old_place.is_some() || old.map(version) != new.map(version);
-        let health = |deployment: &BundleDeployment| (plan::is_healthy(deployment), deployment.report_is_current());
+        let health = |deployment: &BundleDeployment| {
+            (plan::is_healthy(deployment), plan::is_unhealthy(deployment), deployment.report_is_current())
+        };
         let has_other_health = old_common.map(health) != new_common.map(health);
         self.marks.witness(new.and_then(Compact::mark));
         let is_ours = old_common.into_iter().chain(new_common).any(|each| self.hub.is_of_this_shard(each));

@@ -25,7 +25,10 @@ pub fn advance(
     begin(status, &head, now);
     let clusters = status.common.ready_clusters;
     let Some(entry) = status.history.first_mut() else { return };
+    let (has_begun, so_far) = (reported.filter(|rollback| rollback.to == status.commit), entry.outcome.clone());
     let (result, message) = match (reported, finding.clone()) {
+        // An order that cannot be carried out bars nothing.
+        (Some(_), _) if has_begun.is_none() => (so_far.as_str(), entry.message.clone()),
         (Some(rollback), _) => (outcome::ROLLED_BACK, rollback.reason.clone()),
         // The source is about to roll back.
         (None, _) if git_repo.rollback_at(&head).is_some() => return,
@@ -45,7 +48,6 @@ pub fn advance(
         entry.ready_at.get_or_insert(Time(now));
     }
 
-    let has_begun = reported.filter(|rollback| rollback.to == status.commit);
     let news = match (result, has_begun) {
         (outcome::ROLLED_BACK, Some(rollback)) => {
             Some(format!("the fleet returns to {:.12}: {}", rollback.to, entry.message))
@@ -77,7 +79,7 @@ pub fn advance(
     });
 }
 
-/// Puts the commit first. One that comes again starts anew, unless it is barred.
+/// Puts the commit first. One that comes again starts anew, unless it is barred or good.
 fn begin(status: &mut GitRepoStatus, commit: &str, now: Timestamp) {
     if status.history.first().is_some_and(|entry| entry.commit == commit) {
         return;
@@ -97,7 +99,7 @@ fn begin(status: &mut GitRepoStatus, commit: &str, now: Timestamp) {
         retained: earlier.retained.clone(),
         ..HistoryEntry::default()
     };
-    status.history.insert(0, if earlier.is_barred() { earlier } else { anew });
+    status.history.insert(0, if earlier.is_barred() || earlier.is_good() { earlier } else { anew });
 }
 
 /// Notes the latest copy, and keeps the lists bounded. No run of bad commits pushes the good ones out.
@@ -201,6 +203,13 @@ mod tests {
             assert_eq!(story.at(2, Finding::Deploying).history(), expected);
         }
         assert_eq!((story.told(), story.0.status.rollback), ("1:Ready 2:Ready 2:RolledBack".into(), None));
+    }
+
+    #[test]
+    fn a_good_commit_stays_good_when_git_returns_to_it() {
+        let mut story = Story::new();
+        story.at(1, Finding::Ready).at(2, Finding::Ready).at(1, failed());
+        assert_eq!((story.history(), story.told()), ("1:Ready 2:Ready".into(), "1:Ready 2:Ready".into()));
     }
 
     #[test]

@@ -110,7 +110,7 @@ impl Trial {
         }
 
         let has_problem = |test: fn(&str) -> bool| common.problems.iter().any(|problem| test(&problem.reason));
-        let is_troubled = book.tally.failed > 0 || has_problem(|found| found == reason::WRITE_FAILED);
+        let is_troubled = has_failures(book) || has_problem(|found| found == reason::WRITE_FAILED);
         self.troubled_since = is_troubled.then(|| self.troubled_since.unwrap_or(now));
         let patience = self.troubled_since.map(|since| limits.grace.saturating_sub(now - since));
         let is_unusable = has_problem(|found| {
@@ -201,9 +201,18 @@ fn suspects<'a>(evidence: &Evidence<'a>, commit: &'a str) -> Option<BTreeSet<&'a
     Some(since.map(|entry| entry.commit.as_str()).chain([commit]).collect())
 }
 
+/// A cluster that still waits for the commit proves nothing about it.
+fn has_failures(book: &SourceBook) -> bool {
+    let states = [BundleState::ErrApplied, BundleState::NotReady];
+    let mut unwell = states.into_iter().flat_map(|state| book.tally.in_state(state));
+    book.tally.failed > 0 && unwell.any(|placement| placement.has_failed() && !placement.awaits_its_turn())
+}
+
 fn is_reached(placement: &Placement, suspects: &BTreeSet<&str>) -> bool {
     let commit = placement.report().and_then(|deployment| labels::get(deployment, labels::COMMIT));
-    !placement.standing.is_absent() && commit.is_some_and(|commit| suspects.contains(commit))
+    !placement.standing.is_absent()
+        && !placement.awaits_its_turn()
+        && commit.is_some_and(|commit| suspects.contains(commit))
 }
 
 /// Those that have the commit, and wait neither for the hub nor for another bundle.

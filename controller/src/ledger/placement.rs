@@ -101,6 +101,11 @@ impl Placement {
         self.desire.as_ref().is_some_and(|desire| desire.deployment_id.as_deref() != given)
     }
 
+    /// Its state is that of an earlier version, and the present one is held back.
+    pub fn awaits_its_turn(&self) -> bool {
+        self.is_outdated() && self.hold().is_some_and(|hold| !hold.is_error())
+    }
+
     /// A pause holds nothing back where all is applied already.
     pub fn hold(&self) -> Option<&Hold> {
         let hold = self.desire.as_ref()?.hold.as_ref()?;

@@ -191,11 +191,40 @@ fn any_commit_can_be_chosen_the_history_is_bounded_and_the_dashboard_shows_it() 
     browser.until_shows(".finding", "The fleet is behind git");
     browser.until_shows("#history", "a person asked for it");
 
+    let next = app.commit(version("next"));
+    until_retained(&app, &next);
     let output = app.fleetctl(&["rollback", "app", "--to", &"1".repeat(40)]);
     assert!(output.code != 0 && output.stderr.contains("111111111111"), "{output:?}");
-    assert_eq!(cluster.deployment("app")["spec"]["deploymentID"], *deployment);
-    app.commit(version("next"));
-    app.until_ready();
+    assert_eq!(history(&app)[0], json!(["Ready", next]));
+}
+
+#[test]
+fn a_failure_past_the_canary_is_not_blamed_on_its_fix_and_can_be_rolled_back() {
+    let workspace = world().workspace("late-failure");
+    let (app, [dev, prod]) = (workspace.app("app"), ["dev", "prod"].map(|name| workspace.cluster(name, json!({}))));
+    let release = |value: &str, soak: &str| {
+        let partitions =
+            json!([{"clusterName": "dev", "maxUnavailable": 0, "soakTime": soak}, {"clusterName": "prod"}]);
+        version(value)
+            + files! {"fleet.yaml" => json!({"rolloutStrategy": {"maxUnavailable": 1, "partitions": partitions}}).to_string()}
+    };
+    let given = |cluster: &SimulatedCluster| cluster.deployment("app")["spec"]["deploymentID"].take();
+    [&dev, &prod].iter().for_each(|cluster| cluster.answer(true));
+    let good = app.deploy(release("good", "0s"), json!({}));
+    until_retained(&app, &good);
+    prod.answer(false);
+    let at_first = given(&prod);
+    app.commit(release("bad", "0s"));
+    until("prod is given the bad commit", || given(&prod) != at_first);
+    prod.report("app", json!({"ready": false, "nonReadyStatus": [{"kind": "Deployment", "name": "web", "cause": {"reason": "CrashLoop"}}]}));
+
+    let fix = app.commit(release("fix", "1h"));
+    app.until_says(&["soakTime"]);
+    app.edit(json!({"autoRollback": {"enabled": true, "failureGrace": "0s"}}));
+    throughout("the fix soaks", 2, || history(&app)[0] == json!(["Deploying", fix]));
+
+    app.fleetctl(&["rollback", "app"]).ok();
+    until_eq("what prod is given", || given(&prod), at_first);
 }
 
 #[test]

@@ -93,8 +93,8 @@ fn order(git_repo: &GitRepo, wanted: Option<&str>, cancels: bool) -> Result<(Str
         (None, None) if cancels => bail!("it is not rolled back, so there is nothing to cancel"),
         (None, Some(_)) if cancels => head.clone(),
         // So a second call, or a second person, does not go further back.
-        (None, Some(rollback)) => rollback.to.clone(),
-        (None, None) => {
+        (None, Some(rollback)) if rollback.to == status.commit => rollback.to.clone(),
+        (None, _) => {
             let advice = "no earlier commit has become Ready here; name one with --to and its full hash";
             git_repo.last_good_before(head).context(advice)?.commit.clone()
         }
@@ -103,6 +103,7 @@ fn order(git_repo: &GitRepo, wanted: Option<&str>, cancels: bool) -> Result<(Str
                 [entry] if entry.commit == *head => {
                     bail!("git is at commit {head:.7}; --cancel deploys that after a rollback")
                 }
+                [entry] if entry.is_barred() => bail!("commit {:.7} is barred, since {}", entry.commit, entry.message),
                 [entry] => entry.commit.clone(),
                 [] if start.len() == 40 => start,
                 [] => bail!("its history has no commit {start}; give the full hash of one that git has"),
@@ -145,6 +146,8 @@ mod tests {
     #[case::last_good(json!(null), None, false, Ok("bbbbbbb"))]
     #[case::chosen(json!(null), Some("AAAA"), false, Ok("aaaaaaa"))]
     #[case::again(json!({"from": "ccccccc", "to": "aaaaaaa"}), None, false, Ok("aaaaaaa"))]
+    #[case::after_a_slip(json!({"from": "ccccccc", "to": "fffffff"}), None, false, Ok("bbbbbbb"))]
+    #[case::barred(json!(null), Some("eeee"), false, Err("is barred"))]
     #[case::cancelled(json!({"from": "ccccccc", "to": "aaaaaaa"}), None, true, Ok("ccccccc"))]
     #[case::nothing_to_cancel(json!(null), None, true, Err("not rolled back"))]
     #[case::itself(json!(null), Some("cccc"), false, Err("git is at"))]
@@ -156,7 +159,9 @@ mod tests {
         #[case] expected: Result<&str, &str>,
     ) {
         let history = ["ccccccc", "bbbbbbb", "aaaaaaa"].map(|commit| json!({"commit": commit, "outcome": "Ready"}));
-        let status = json!({"commit": "ccccccc", "rollback": rollback, "history": history});
+        let history = [&history[..], &[json!({"commit": "eeeeeee", "outcome": "RolledBack"})]].concat();
+        let deployed = if rollback["to"] == "aaaaaaa" { "aaaaaaa" } else { "ccccccc" };
+        let status = json!({"commit": deployed, "rollback": rollback, "history": history});
         match (order(&serde_json::from_value(json!({"status": status})).unwrap(), to, cancels), expected) {
             (Ok(order), Ok(to)) => assert_eq!(order, ("ccccccc".into(), to.into())),
             (outcome, expected) => assert!(outcome.unwrap_err().to_string().contains(expected.unwrap_err())),

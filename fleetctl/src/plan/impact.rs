@@ -46,7 +46,7 @@ pub fn of_change(object: &ObjectReference, old: &Value, new: &Value) -> (Impact,
     let fixed = IMMUTABLE.iter().filter(|(kinds, _)| is_one_of(kinds)).map(|(_, fields)| *fields).chain(sealed);
     let touched: Vec<_> = fixed.flat_map(|fields| fields.split(' ')).filter(differs).collect();
     if !touched.is_empty() {
-        let outcome = match new["metadata"]["annotations"][RECREATE] == "true" {
+        let outcome = match may_be_recreated(new) {
             true => "so the object is deleted and made anew",
             false => "so the cluster refuses the whole bundle",
         };
@@ -57,6 +57,10 @@ pub fn of_change(object: &ObjectReference, old: &Value, new: &Value) -> (Impact,
         true => (Impact::Restart, Some("its pods restart".into())),
         false => (Impact::Other, None),
     }
+}
+
+pub fn may_be_recreated(body: &Value) -> bool {
+    body["metadata"]["annotations"][RECREATE] == "true"
 }
 
 /// `second_try` is `new` as another render gave it. What differs between the two is random, and is not shown.
@@ -84,6 +88,11 @@ fn hide_secret(old: &mut Value, new: &mut Value) {
                 ("metadata", metadata) => {
                     let copy = metadata.get_mut("annotations").and_then(|all| all.get_mut(LAST_APPLIED));
                     copy.into_iter().for_each(|copy| mask(copy, &other[field]["annotations"][LAST_APPLIED]));
+                    // Data that is indented too far lands here.
+                    let entries = metadata.as_object_mut().into_iter().flatten();
+                    let strays = entries
+                        .filter(|(key, _)| !["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
+                    strays.for_each(|(key, value)| mask(value, &other[field][key]));
                 }
                 // Any other field too, since a misspelt `data` is no less secret.
                 (_, Value::Object(entries)) => {
@@ -139,7 +148,7 @@ mod tests {
     #[test]
     fn a_secret_shows_which_keys_change_and_no_value() {
         let secret = |changed: &str| {
-            let metadata = json!({"annotations": {LAST_APPLIED: "s3cret"}});
+            let metadata = json!({"annotations": {LAST_APPLIED: "s3cret"}, "stringData": {"a": "s3cret"}});
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"a": "s3cret", "b": changed}, "Data": ["s3cret"]})
         };
         let changed = diff(Some(secret("s3cret-1")), secret("s3cret-2"), None);

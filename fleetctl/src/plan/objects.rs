@@ -102,7 +102,11 @@ pub fn compare(pairs: &[Pair], cluster: &Abilities) -> (Effect, Vec<String>) {
         effect.loses.extend(pair.new.is_none().then(|| pair.bundle.clone()));
     }
     for (identity, new) in &after {
-        effect.changes.extend(arrival(before.remove(identity), new, cluster, &definitions));
+        let Some(change) = arrival(before.remove(identity), new, cluster, &definitions) else { continue };
+        if change.impact == Impact::Immutable && !impact::may_be_recreated(&new.body) {
+            problems.push(format!("{}: {}: {}", change.bundle, change.object, change.note));
+        }
+        effect.changes.push(change);
     }
     effect.changes.extend(before.values().filter(|old| !old.is_install_only).map(|old| departure(old, &after)));
     effect.changes.sort();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use fleet_bundle::{Problem, ReadBundle, Tree, values};
 use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
-use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, labels};
+use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, Rollback, labels};
 use fleet_remote::{ChartCredentials, RemoteCharts};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -68,6 +68,12 @@ pub async fn read(
     let (key, status) = (Key::of(&git_repo), git_repo.status.common.clone());
     let (name, rules) = (format!("GitRepo {key}"), inventory.rules(&key.namespace));
     let spec = rules.admit_git_repo(&git_repo.spec).with_context(|| format!("{name} would be refused"))?;
+    if let Some(Rollback { from, to, .. }) = git_repo.status.rollback.as_ref().filter(|_| question.base.is_none()) {
+        let warning = format!(
+            "{name} is rolled back to {to:.7}; any new commit also deploys what it keeps of the barred {from:.7}"
+        );
+        findings.warnings.add(warning, []);
+    }
     let (is_paused, brake) = (spec.paused, Some(spec.deletion_brake.clone().unwrap_or_default()));
     // As in the controller, the pause is laid over what is read.
     let mut git_repo = GitRepo { spec, ..git_repo };

@@ -60,7 +60,8 @@ fn chain(origin: &Origin, now: Timestamp) -> Vec<String> {
         lines.extend((!origin.version.is_empty()).then(|| field("Version", &origin.short_version)));
     } else {
         let Origin { short_version, subject, author, time, .. } = origin;
-        lines.push(field("Commit", &format!("{short_version} \"{subject}\" by {author}, {} ago", age(*time, now))));
+        let when = time.map(|time| format!(", {} ago", age(Some(time), now))).unwrap_or_default();
+        lines.push(field("Commit", &format!("{short_version} \"{subject}\" by {author}{when}")));
     }
     lines
 }

@@ -22,6 +22,8 @@ pub struct Seat {
     pub current: bool,
     /// What it was last given is applied and healthy.
     pub available: bool,
+    /// What it was last given has failed, or is applied and not healthy.
+    pub unhealthy: bool,
     /// A pause, a Schedule or a fault keeps it from getting the change.
     pub frozen: bool,
     pub offline: bool,
@@ -47,6 +49,8 @@ pub struct Layout {
     pub max_unavailable_partitions: usize,
     pub max_new: usize,
     pub skip_offline: bool,
+    /// The change is a return to what has been good, so it needs no proof.
+    pub is_rollback: bool,
     pub warnings: Vec<String>,
 }
 
@@ -112,6 +116,7 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
         max_unavailable_partitions: limit("maxUnavailablePartitions", &tolerated, partitions.len())?,
         max_new: strategy.max_new.filter(|count| *count > 0).map_or(usual_max_new, |count| count as usize),
         skip_offline: strategy.skip_offline,
+        is_rollback: false,
         warnings: Vec::new(),
         partitions,
     };
@@ -145,15 +150,24 @@ pub fn plan(layout: &Layout, seats: &[Seat], soaks: &mut Soaks, now: Timestamp) 
     let mut plan = Plan { steps: vec![Step::Uncovered; seats.len()], ..Plan::default() };
     let mut unavailable = seats.iter().filter(|seat| counts(seat)).count();
     let (mut failing, mut stopped) = (Vec::new(), false);
+    let needs_mending = |seat: &Seat| seat.unhealthy && !(seat.current || seat.frozen || seat.offline);
+    let mut to_be_mended = seats.iter().filter(|seat| needs_mending(seat)).count();
+    let mut is_under_way = seats.iter().any(|seat| seat.current && counts(seat));
 
     for (position, partition) in layout.partitions.iter().enumerate() {
         let mut unavailable_here = partition.seats.iter().filter(|index| counts(&seats[**index])).count();
+        let mended_here = partition.seats.iter().filter(|index| !stopped && needs_mending(&seats[**index])).count();
+        (to_be_mended, is_under_way) = (to_be_mended - mended_here, is_under_way || mended_here > 0);
         for &index in &partition.seats {
             let (seat, counted) = (seats[index], counts(&seats[index]));
+            // Broken clusters of later partitions may fill the limit, and wait for this one. So it goes on singly.
+            let excused = if is_under_way { 0 } else { to_be_mended };
             // With a limit of 0 a partition could never start, so it goes one at a time.
-            let has_room = unavailable < layout.max_unavailable && unavailable_here < partition.max_unavailable.max(1);
+            let has_room = unavailable.saturating_sub(excused) < layout.max_unavailable
+                && unavailable_here < partition.max_unavailable.max(1);
             let step = match seat {
                 Seat { current: true, .. } => Step::Release,
+                _ if layout.is_rollback && needs_mending(&seat) => Step::Release,
                 _ if stopped && plan.steps[index] != Step::Uncovered => continue,
                 _ if stopped => Step::WaitForPartition,
                 Seat { has_deployment: false, .. } if plan.created >= layout.max_new => Step::Deferred,
@@ -167,6 +181,7 @@ pub fn plan(layout: &Layout, seats: &[Seat], soaks: &mut Soaks, now: Timestamp) 
                     if seat.has_deployment {
                         soaks.0.remove(&position);
                     }
+                    is_under_way = true;
                     seats[index] = Seat { has_deployment: true, current: true, available: false, ..seat }
                 }
                 Step::Stage if !seat.has_deployment => seats[index].has_deployment = true,
@@ -195,7 +210,8 @@ pub fn plan(layout: &Layout, seats: &[Seat], soaks: &mut Soaks, now: Timestamp) 
         // Silent clusters prove nothing about a change.
         let unproven = partition.seats.iter().any(|index| seats[*index].offline) && !partition.seats.iter().any(done);
         let is_failing = unproven || lagging.len() > partition.tolerance();
-        let soak_ends = soaks.end(position, partition.soak, !is_failing && !partition.seats.is_empty(), now);
+        let soak = partition.soak.filter(|_| !layout.is_rollback);
+        let soak_ends = soaks.end(position, soak, !is_failing && !partition.seats.is_empty(), now);
         if let Some(end) = soak_ends.filter(|_| !stopped) {
             (stopped, plan.soak_ends) = (true, soak_ends);
             if plan.limit.is_empty() {

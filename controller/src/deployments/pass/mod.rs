@@ -177,10 +177,7 @@ impl<'a> Pass<'a> {
             Ok(layout) => layout,
             Err(message) => return Ok(Err(problem(reason::INVALID_SPEC, message))),
         };
-        // What a rollback returns to has had its soak.
-        if self.targeting.source.as_ref().is_some_and(|source| deployer.hub.is_rolling_back(source)) {
-            layout.partitions.iter_mut().for_each(|partition| partition.soak = None);
-        }
+        layout.is_rollback = self.targeting.source.as_ref().is_some_and(|source| deployer.hub.is_rolling_back(source));
         let groups = deployer.hub.cluster_groups.in_namespace(&key.namespace);
         let groups: Vec<_> = groups.iter().map(|group| KnownGroup::of(group)).collect();
         let is_local =

@@ -45,9 +45,11 @@ const FLEET: [(&str, &str); 3] = [("east", "prod"), ("lab", "dev"), ("west", "pr
 #[test]
 fn the_gravest_comes_first_secrets_stay_hidden_and_a_reader_may_ask() {
     let namespace = object("v1", "Namespace", "plan-precious", json!({}));
+    let once = |value: &str| job("once", &format!("job:{value}"));
+    let recreated = json!({"metadata": {"annotations": {"fleet.cattle.io/recreate-on-immutable-change": "true"}}});
     let version = |value: &str| {
         let objects = config_map("a", value) + &secret("key", &format!("hunter{value}"));
-        files! {"all.yaml" => objects + &deployment("web", &format!("web:{value}")) + &job("once", &format!("job:{value}"))}
+        files! {"all.yaml" => objects + &deployment("web", &format!("web:{value}")) + &with(once(value), recreated.clone())}
     };
     let first = version("1") + files! {"gone.yaml" => service("gone") + &namespace};
     let (app, _clusters) = deployed("plan-order", &FLEET, first, json!({"targetNamespace": null}));
@@ -88,6 +90,8 @@ fn the_gravest_comes_first_secrets_stay_hidden_and_a_reader_may_ask() {
     let as_reader = || reader.fleetctl(&["plan", app.repo.folder.to_str().unwrap(), "-o", "json"]).stdout;
     until_eq("the reader's plan", || serde_json::from_str::<Value>(&as_reader()).unwrap_or_default(), planned);
 
+    app.repo.write(files! {"all.yaml" => once("2")});
+    assert!(report(&app, 2, &[])["problems"].to_string().contains("spec.template cannot be changed"));
     app.repo.write(files! {"new.yaml" => "kind: [\n"});
     assert!(plan(&app, 2, &[]).contains("new.yaml"));
 }

@@ -24,19 +24,24 @@ fn canary_first(skip_offline: bool) -> Value {
     json!({"partitions": [canary, stage("rest")], "skipOffline": skip_offline})
 }
 
-/// Each cluster is `none`, `old` or `new`, with any of `:unready`, `:paused` and `:offline`. Gives the blockers.
+/// A cluster is `none`, `old` or `new`, with any of `:unready`, `:paused` and `:offline`.
+fn seat(word: &str) -> Seat {
+    Seat {
+        has_deployment: !word.starts_with("none"),
+        current: word.starts_with("new"),
+        available: !word.starts_with("none") && !word.contains("unready"),
+        unhealthy: word.contains("unready"),
+        frozen: word.contains("paused"),
+        offline: word.contains("offline"),
+    }
+}
+
+/// Gives the blockers.
 fn check(strategy: Value, before: &str, after: &str) -> Vec<usize> {
     check_at(&mut Soaks::default(), 0, strategy, before, after).blockers
 }
 
 fn check_at(soaks: &mut Soaks, second: i64, strategy: Value, before: &str, after: &str) -> Plan {
-    let seat = |word: &str| Seat {
-        has_deployment: !word.starts_with("none"),
-        current: word.starts_with("new"),
-        available: !word.starts_with("none") && !word.contains("unready"),
-        frozen: word.contains("paused"),
-        offline: word.contains("offline"),
-    };
     let seats: Vec<_> = before.split(' ').map(seat).collect();
     let plan = plan(&layout_of(strategy, seats.len()).unwrap(), &seats, soaks, Timestamp::from_second(second).unwrap());
     let word = |step: &Step| match step {
@@ -71,6 +76,27 @@ fn one_cluster_at_a_time(#[case] before: &str, #[case] after: &str, #[case] bloc
 #[case::an_offline_cluster_is_passed_by(true, "new old:offline old", "new staged new")]
 fn partitions_in_order(#[case] skip_offline: bool, #[case] before: &str, #[case] after: &str) {
     check(canary_first(skip_offline), before, after);
+}
+
+#[rstest]
+#[case::the_canary_may_exceed_the_limit("old old old:unready", "new held held")]
+#[case::and_is_waited_for("new:unready old old:unready", "new held held")]
+#[case::then_the_broken_one_is_first("new old old:unready", "new held new")]
+#[case::but_not_for_an_offline_one("old old old:unready:offline", "held held held")]
+fn a_broken_later_partition_does_not_keep_its_fix_out(#[case] before: &str, #[case] after: &str) {
+    let mut strategy = canary_first(false);
+    strategy["maxUnavailable"] = json!(1);
+    check(strategy, before, after);
+}
+
+#[test]
+fn a_rollback_goes_to_broken_clusters_at_once_and_does_not_soak() {
+    let mut strategy = canary_first(false);
+    strategy["soakTime"] = json!("1h");
+    let layout = Layout { is_rollback: true, ..layout_of(strategy, 3).unwrap() };
+    let steps = |seats: [&str; 3]| plan(&layout, &seats.map(seat), &mut Soaks::default(), Timestamp::UNIX_EPOCH).steps;
+    assert_eq!(steps(["old", "old", "old:unready"]), [Step::Release, Step::WaitForPartition, Step::Release]);
+    assert_eq!(steps(["new", "old", "new"]), [Step::Release; 3]);
 }
 
 #[test]
