@@ -112,6 +112,15 @@ impl App {
         until(&format!("{} is Ready", self.name), || self.is_ready());
     }
 
+    /// The hub copies a commit's Bundles after it has become Ready. That is its last write for the commit.
+    #[track_caller]
+    pub fn until_retained(&self, commit: &str) {
+        until(&format!("{commit} is retained"), || {
+            let entry = &self.gitrepo()["status"]["history"][0];
+            entry["commit"] == commit && entry["retained"].is_string()
+        });
+    }
+
     /// Waits until [`App::says`] has all the words, in any case.
     #[track_caller]
     pub fn until_says(&self, words: &[&str]) {

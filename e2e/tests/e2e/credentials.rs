@@ -57,11 +57,12 @@ fn rotate_revoke_and_join_again(world: &World) {
     until_settled(&hub);
     assert!(!target.within(SYSTEM_NAMESPACE).exists("Secret", "fleet-agent-bootstrap"));
 
+    app.until_retained(&app.repo.head());
     let writes = registration_writes(&hub);
     assert!(!writes.is_empty());
     assert!(world.controller().terminate().success());
     world.controller().start().unwrap();
-    app.commit(files! {"a.yaml" => config_map("a", "2")});
+    app.edit(json!({"pollingInterval": "2s"}));
     app.until_ready();
     assert_eq!(registration_writes(&hub), writes, "a restart wrote something");
 

@@ -47,13 +47,6 @@ fn history(app: &App) -> Value {
     entries.iter().map(|entry| json!([entry["outcome"], entry["commit"]])).collect()
 }
 
-fn until_retained(app: &App, commit: &str) {
-    until(&format!("{commit} is retained"), || {
-        let entry = app.gitrepo()["status"]["history"][0].clone();
-        entry["commit"] == commit && entry["retained"].is_string()
-    });
-}
-
 fn until_back_at(app: &App, commit: &str) {
     until(&format!("the fleet is back at {commit}"), || {
         let rollback = app.gitrepo()["status"]["rollback"].take();
@@ -86,7 +79,7 @@ fn a_bad_image_reaches_only_the_canary_is_taken_back_and_is_told_once() {
         |cluster: &Kube| cluster.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["image"].clone();
     let spec = json!({"autoRollback": {"enabled": true, "failureGrace": "1s"}, "notifications": {"secretName": "canary-hook"}});
     let good = app.deploy(web("web:1"), merged(everywhere(), &spec));
-    until_retained(&app, &good);
+    app.until_retained(&good);
 
     let bad = app.commit(web("web-absent:2"));
     until_back_at(&app, &good);
@@ -125,7 +118,7 @@ fn a_rollback_needs_neither_git_nor_the_controller_that_saw_the_commit() {
     };
     let folder = |name: &str| files! {"fleet.yaml" => "{}", "a.yaml" => config_map(name, "1")}.under(name);
     let good = app.deploy(release("good") + folder("dropped"), json!({}));
-    until_retained(&app, &good);
+    app.until_retained(&good);
     assert!(app.fleetctl(&["rollback", "shop"]).stderr.contains("no earlier commit has become Ready"));
 
     app.repo.git(&["rm", "-r", "."]);
@@ -135,7 +128,7 @@ fn a_rollback_needs_neither_git_nor_the_controller_that_saw_the_commit() {
     app.repo.git(&["reflog", "expire", "--expire=now", "--all"]);
     app.repo.git(&["gc", "--prune=now"]);
     let bad = app.repo.head();
-    until_retained(&app, &bad);
+    app.until_retained(&bad);
     world.controller().kill();
     app.repo.set_down(true);
     world.controller().start().unwrap();
@@ -173,7 +166,7 @@ fn any_commit_can_be_chosen_the_history_is_bounded_and_the_dashboard_shows_it() 
     app.create(json!({"pollingInterval": "1s"}));
     let deploy = |number: usize| {
         let commit = app.commit(version(&number.to_string()));
-        until_retained(&app, &commit);
+        app.until_retained(&commit);
         (commit, cluster.deployment("app")["spec"]["deploymentID"].take())
     };
     let commits: Vec<_> = (1..=11).map(deploy).collect();
@@ -192,7 +185,7 @@ fn any_commit_can_be_chosen_the_history_is_bounded_and_the_dashboard_shows_it() 
     browser.until_shows("#history", "a person asked for it");
 
     let next = app.commit(version("next"));
-    until_retained(&app, &next);
+    app.until_retained(&next);
     let output = app.fleetctl(&["rollback", "app", "--to", &"1".repeat(40)]);
     assert!(output.code != 0 && output.stderr.contains("111111111111"), "{output:?}");
     assert_eq!(history(&app)[0], json!(["Ready", next]));
@@ -211,7 +204,7 @@ fn a_failure_past_the_canary_is_not_blamed_on_its_fix_and_can_be_rolled_back() {
     let given = |cluster: &SimulatedCluster| cluster.deployment("app")["spec"]["deploymentID"].take();
     [&dev, &prod].iter().for_each(|cluster| cluster.answer(true));
     let good = app.deploy(release("good", "0s"), json!({}));
-    until_retained(&app, &good);
+    app.until_retained(&good);
     prod.answer(false);
     let at_first = given(&prod);
     app.commit(release("bad", "0s"));
@@ -233,7 +226,7 @@ fn a_deadline_counts_for_a_cluster_that_is_heard_from_and_not_for_a_silent_one()
     let (app, cluster) = (workspace.app("app"), workspace.cluster("shop", json!({})));
     cluster.answer(true);
     let good = app.deploy(version("1"), json!({"autoRollback": {"enabled": true, "deadline": "1s"}}));
-    until_retained(&app, &good);
+    app.until_retained(&good);
     cluster.answer(false);
 
     let late = app.commit(version("2"));

@@ -205,7 +205,7 @@ fn a_restart_writes_nothing_and_a_shard_handles_only_its_own() {
     app.deploy(files! {"a.yaml" => config_map("a", "1"), "fleet.yaml" => random}, json!({}));
     app.until_ready();
     until_eq("the Bundle", || ready(hub, "Bundle", "app")["status"].take(), "True");
-    until("the commit is retained", || app.gitrepo()["status"]["history"][0]["retained"].is_string());
+    app.until_retained(&app.repo.head());
     let versions = || {
         [app.gitrepo(), app.bundle("app"), shop.deployment("app"), shop.hub.get("Secret", "app")]
             .map(|mut each| each["metadata"]["resourceVersion"].take())
