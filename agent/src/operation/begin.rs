@@ -73,8 +73,7 @@ async fn adopts(
     items: &[Item],
     live: &[Option<Value>],
 ) -> Result<bool> {
-    let is_given_up = |earlier: &Release| matches!(earlier.state(), State::Uninstalling | State::Uninstalled);
-    let earlier = history.possibly_live().rsplit(is_given_up).next().unwrap_or_default();
+    let earlier = history.still_claimed();
     if earlier.iter().any(|attempt| attempt.progress.adopted && !attempt.has_succeeded()) {
         return Ok(true);
     }

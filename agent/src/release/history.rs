@@ -41,6 +41,11 @@ impl History {
         possibly_live(&self.0)
     }
 
+    /// Those of them that came after the release was last taken down.
+    pub fn still_claimed(&self) -> &[Release] {
+        self.possibly_live().rsplit(is_taken_down).next().unwrap_or_default()
+    }
+
     /// The newest revision, and those before it whose objects may be live.
     pub fn newest_and_what_it_replaces(&mut self) -> Option<(&mut Release, &[Release])> {
         self.0.split_last_mut().map(|(newest, earlier)| (newest, possibly_live(earlier)))

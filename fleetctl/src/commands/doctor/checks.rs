@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleet_crds::{Cluster, ClusterRegistration, ClusterRegistrationToken, Key, condition};
 use fleet_explain::words::age;
-use fleet_install::{AGENT_CHOICE, AGENT_MANAGED, CONTROLLER, Settings, TlsMode};
+use fleet_install::{AGENT_CHOICE, AGENT_MANAGED, CONTROLLER, CONTROLLER_LEASE, Settings, TlsMode, leaderless_since};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -14,8 +14,6 @@ use kube::ResourceExt;
 use super::finding::{Check, Groups, ok, problem, warning};
 
 const OLDEST_KUBERNETES_MINOR: u32 = 29;
-/// Longer than a Lease lasts, to allow for this machine's clock.
-const SILENT_LEADER_SECONDS: i64 = 120;
 
 #[derive(Default)]
 pub struct Facts {
@@ -86,14 +84,11 @@ fn controller(facts: &Facts) -> Check {
     let see_log = format!("See: kubectl -n {namespace} logs -l app={CONTROLLER}");
     let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default();
     let count = format!("the controller has {ready} of {} pods ready", wanted(deployment));
-    let lease = facts.leases.iter().find(|lease| lease.name_any() == "fleet-controller-leader-election-shard");
-    let renewed = lease.and_then(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0));
-    match (&facts.pod_trouble, renewed) {
+    let lease = facts.leases.iter().find(|lease| lease.name_any() == CONTROLLER_LEASE);
+    match (&facts.pod_trouble, lease.and_then(|lease| leaderless_since(lease, facts.now))) {
         (Some(trouble), _) if ready == 0 => problem(format!("{count}: {trouble}"), see_log),
         _ if ready == 0 => problem(count, see_log),
-        (_, Some(time)) if facts.now.duration_since(time).as_secs() > SILENT_LEADER_SECONDS => {
-            problem(format!("no controller has led for {}", age(time, facts.now)), see_log)
-        }
+        (_, Some(time)) => problem(format!("no controller has led for {}", age(time, facts.now)), see_log),
         (Some(trouble), _) => warning(format!("{count}, and another does not start: {trouble}"), see_log),
         _ => ok(count),
     }
