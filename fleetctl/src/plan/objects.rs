@@ -62,10 +62,19 @@ impl Pair {
         (self.bundle.clone(), sides, self.had_it, self.is_upgrade)
     }
 
+    /// The release that it had, unless it stays with this bundle or passes to another of `all`.
+    fn retired(&self, all: &[Pair]) -> Option<&Rendering> {
+        let mut staying = all.iter().flat_map(|pair| &pair.new);
+        self.old.as_deref().filter(|old| !staying.any(|new| new.release() == old.release()))
+    }
+
     /// Its release goes as a whole, and what it had is to stay.
-    fn keeps_resources(&self) -> bool {
-        let is_retired = self.old.as_ref().map(|old| old.release()) != self.new.as_ref().map(|new| new.release());
-        is_retired && self.old.as_ref().is_some_and(|old| old.version.options.keep_resources)
+    fn keeps_resources(&self, all: &[Pair]) -> bool {
+        self.retired(all).is_some() && self.old.iter().chain(&self.new).any(|side| side.version.options.keep_resources)
+    }
+
+    fn uninstalled(&self, all: &[Pair]) -> Option<&Rendering> {
+        self.retired(all).filter(|_| self.new.is_none() && !self.keeps_resources(all))
     }
 }
 
@@ -76,6 +85,7 @@ pub fn compare(pairs: &[Pair], cluster: &Abilities) -> (Effect, Vec<String>) {
     let all = sides.flat_map(|side| side.rendered.crds.iter().chain(&side.rendered.objects));
     let definitions: Vec<_> = all.filter(|object| object.kind() == "CustomResourceDefinition").collect();
     let (mut before, mut after) = (BTreeMap::new(), BTreeMap::<Identity, Placed<'_>>::new());
+    let mut sound = Vec::new();
     for pair in pairs {
         let place = |side: &Option<Arc<Rendering>>| {
             side.as_ref().map_or(Ok(Vec::new()), |side| place(pair, side, cluster, &definitions))
@@ -97,18 +107,27 @@ pub fn compare(pairs: &[Pair], cluster: &Abilities) -> (Effect, Vec<String>) {
             }
         }
         before.extend(place(&pair.old).unwrap_or_default());
-        effect.changes.extend(side_effects(pair));
+        sound.push(pair);
         effect.gains.extend((!pair.had_it).then(|| pair.bundle.clone()));
         effect.loses.extend(pair.new.is_none().then(|| pair.bundle.clone()));
     }
+    for pair in sound {
+        let is_own = |old: &Placed<'_>| old.pair.bundle == pair.bundle && !old.is_install_only;
+        let mut own = before.iter().filter(|(_, old)| is_own(old) && old.reference.kind != "Namespace");
+        let has_moved = own.any(|(identity, _)| after.contains_key(identity));
+        effect.changes.extend(hooks(pair, pairs, has_moved).into_iter().chain(departing_namespace(pair, pairs)));
+    }
     for (identity, new) in &after {
-        let Some(change) = arrival(before.remove(identity), new, cluster, &definitions) else { continue };
-        if change.impact == Impact::Immutable && !impact::may_be_recreated(&new.body) {
+        let is_defined = |definition: &&Object| definition.value["spec"]["names"]["kind"] == *new.reference.kind;
+        let is_unserved = cluster.lacks(&new.reference) && !definitions.iter().any(is_defined);
+        let Some(change) = arrival(before.remove(identity), new, is_unserved) else { continue };
+        let is_refused = change.impact == Impact::Immutable && !impact::may_be_recreated(&new.body);
+        if is_refused || (is_unserved && cluster.is_built_in(&new.reference)) {
             problems.push(format!("{}: {}: {}", change.bundle, change.object, change.note));
         }
         effect.changes.push(change);
     }
-    effect.changes.extend(before.values().filter(|old| !old.is_install_only).map(|old| departure(old, &after)));
+    effect.changes.extend(before.values().filter(|old| !old.is_install_only).map(|old| departure(old, pairs, &after)));
     effect.changes.sort();
     (effect, problems)
 }
@@ -157,10 +176,8 @@ fn as_sent(mut body: Value) -> Value {
     body
 }
 
-fn arrival(old: Option<Placed<'_>>, new: &Placed<'_>, cluster: &Abilities, definitions: &[&Object]) -> Option<Change> {
-    let ObjectReference { api_version, kind, .. } = &new.reference;
-    let is_defined = definitions.iter().any(|definition| definition.value["spec"]["names"]["kind"] == **kind);
-    let is_unserved = cluster.are_known() && cluster.is_namespaced(api_version, kind).is_none() && !is_defined;
+fn arrival(old: Option<Placed<'_>>, new: &Placed<'_>, is_unserved: bool) -> Option<Change> {
+    let api_version = &new.reference.api_version;
     let mut notes =
         Vec::from_iter(is_unserved.then(|| format!("the cluster does not serve this kind in {api_version}")));
     let mut change = Change { action: Action::Create, ..blank(&new.reference, &new.pair.bundle) };
@@ -178,14 +195,14 @@ fn arrival(old: Option<Placed<'_>>, new: &Placed<'_>, cluster: &Abilities, defin
     Some(Change { note: notes.join("; "), ..change })
 }
 
-fn departure(old: &Placed<'_>, after: &BTreeMap<Identity, Placed<'_>>) -> Change {
+fn departure(old: &Placed<'_>, all: &[Pair], after: &BTreeMap<Identity, Placed<'_>>) -> Change {
     let (reference, change) = (&old.reference, blank(&old.reference, &old.pair.bundle));
     let is_inhabited = || {
         let is_a_home = |new: &Placed<'_>| new.release.split('/').next() == Some(&reference.name);
         after.values().any(|new| new.reference.namespace == reference.name || is_a_home(new))
     };
     let reasons_to_stay = [
-        (old.pair.keeps_resources(), "it stays, as the bundle has keepResources"),
+        (old.pair.keeps_resources(all), "it stays, as the bundle has keepResources"),
         (fleet_render::is_kept(&old.body), "it stays, as its resource policy is keep"),
         (reference.kind == "Namespace" && is_inhabited(), "it stays, as a bundle still uses it"),
     ];
@@ -202,11 +219,15 @@ fn departure(old: &Placed<'_>, after: &BTreeMap<Identity, Placed<'_>>) -> Change
     Change { action: Action::Delete, impact: Impact::Deletion, held, note: note.into(), ..change }
 }
 
-/// The hooks that run, and the namespace that goes with a bundle.
-fn side_effects(pair: &Pair) -> Vec<Change> {
-    let (side, occasion) = match (&pair.old, &pair.new) {
-        (_, Some(new)) => (new, if pair.is_upgrade { "-upgrade" } else { "-install" }),
-        (Some(old), None) if !pair.keeps_resources() => (old, "-delete"),
+/// Whether it is an upgrade depends on the release, which a bundle may inherit from another, or swap for a new one.
+fn hooks(pair: &Pair, all: &[Pair], has_moved: bool) -> Vec<Change> {
+    let exists = |new: &Rendering| {
+        (pair.is_upgrade && pair.old.is_none())
+            || all.iter().flat_map(|each| &each.old).any(|old| old.release() == new.release())
+    };
+    let (side, occasion) = match (pair.uninstalled(all), pair.new.as_deref()) {
+        (_, Some(new)) => (new, if exists(new) { "-upgrade" } else { "-install" }),
+        (Some(old), None) if !has_moved => (old, "-delete"),
         _ => return Vec::new(),
     };
     let run = |hook: &Hook| {
@@ -214,21 +235,20 @@ fn side_effects(pair: &Pair) -> Vec<Change> {
         let change = blank(&reference_to(&hook.object().ok().filter(|_| !events.is_empty())?), &pair.bundle);
         Some(Change { action: Action::Run, note: format!("a {} hook", events.join(" and ")), ..change })
     };
-    let mut changes: Vec<_> = side.rendered.hooks.iter().filter_map(run).collect();
-    let options = &side.version.options;
-    if pair.new.is_none() && options.delete_namespace {
-        let name = options.release_namespace().into();
-        let namespace = ObjectReference { api_version: "v1".into(), kind: "Namespace".into(), name, ..<_>::default() };
-        let (note, held) = ("by deleteNamespace, unless another bundle uses it".into(), pair.protects_objects);
-        changes.push(Change {
-            action: Action::Delete,
-            impact: Impact::Deletion,
-            held,
-            note,
-            ..blank(&namespace, &pair.bundle)
-        });
-    }
-    changes
+    side.rendered.hooks.iter().filter_map(run).collect()
+}
+
+fn departing_namespace(pair: &Pair, all: &[Pair]) -> Option<Change> {
+    let options = &pair.uninstalled(all)?.version.options;
+    let name = options.release_namespace().into();
+    let namespace = ObjectReference { api_version: "v1".into(), kind: "Namespace".into(), name, ..<_>::default() };
+    options.delete_namespace.then(|| Change {
+        action: Action::Delete,
+        impact: Impact::Deletion,
+        held: pair.protects_objects,
+        note: "by deleteNamespace, unless another bundle uses it".into(),
+        ..blank(&namespace, &pair.bundle)
+    })
 }
 
 fn reference_to(object: &Object) -> ObjectReference {

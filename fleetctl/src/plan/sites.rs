@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use fleet_bundle::targeting::{ClusterFacts, KnownGroup};
 use fleet_crds::labels::annotation::UNINSTALL;
-use fleet_crds::{AgentStatus, Cluster, Key, labels};
+use fleet_crds::{AgentStatus, Cluster, Key, ObjectReference, labels};
 use kube::ResourceExt;
 
 use super::inventory::Inventory;
@@ -82,6 +82,20 @@ impl Abilities {
             self.apis.iter().map(|api| AgentStatus::kinds_of(api)).find(|(served, _)| *served == api_version)?;
         kinds.find_map(|(served, is_namespaced)| (served == kind).then_some(is_namespaced))
     }
+
+    pub fn lacks(&self, object: &ObjectReference) -> bool {
+        self.are_known() && self.is_namespaced(&object.api_version, &object.kind).is_none()
+    }
+
+    /// Whether the kind is Kubernetes' own, so that no operator can supply a version of it that the cluster lacks.
+    pub fn is_built_in(&self, object: &ObjectReference) -> bool {
+        let group = object.group();
+        let has_kind = |api: &String| {
+            let (served, mut kinds) = AgentStatus::kinds_of(api);
+            served.split('/').next() == Some(group) && kinds.any(|(kind, _)| kind == object.kind)
+        };
+        !group.contains('.') || (group.ends_with(".k8s.io") && self.apis.iter().any(has_kind))
+    }
 }
 
 /// In the order of a rollout.
@@ -140,6 +154,20 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    #[rstest]
+    #[case::served("policy/v1", "PodDisruptionBudget", false, true)]
+    #[case::retired("policy/v1beta1", "PodDisruptionBudget", true, true)]
+    #[case::misspelt("v1", "Confgmap", true, true)]
+    #[case::retired_in_a_long_group("networking.k8s.io/v1beta1", "Ingress", true, true)]
+    #[case::an_add_on("gateway.networking.k8s.io/v1", "Gateway", true, false)]
+    #[case::an_operators_next_version("example.test/v2", "Widget", true, false)]
+    fn missing_kinds(#[case] api_version: &str, #[case] kind: &str, #[case] lacks: bool, #[case] is_built_in: bool) {
+        let apis = ["policy/v1 PodDisruptionBudget", "networking.k8s.io/v1 Ingress", "example.test/v1 Widget"];
+        let cluster = Abilities { number: 0, version: "v1.34.0".into(), apis: apis.map(Into::into).into() };
+        let object = ObjectReference { api_version: api_version.into(), kind: kind.into(), ..<_>::default() };
+        assert_eq!((cluster.lacks(&object), cluster.is_built_in(&object)), (lacks, is_built_in));
+    }
 
     #[rstest]
     #[case("north:env=prod", Some(Some("prod")))]

@@ -168,6 +168,11 @@ fn a_chart_sees_the_real_cluster_and_what_cannot_be_known_is_said() {
     assert!(diff.contains(&format!("+  value: {}\n", app.one.value("a"))), "{diff}");
     assert_eq!(planned["unknown"], json!([]));
 
+    for (api_version, kind, code) in [("policy/v1beta1", "PodDisruptionBudget", 2), ("absent.test/v1", "Widget", 1)] {
+        app.repo.write(chart("", "", files! {"a.yaml" => object(api_version, kind, "a", json!({}))}));
+        assert!(plan(&app, code, &[]).contains(&format!("does not serve this kind in {api_version}")));
+    }
+
     let options = "helm: {valuesFrom: [{configMapKeyRef: {name: settings}}]}";
     app.repo
         .write(template("{{ randAlpha 20 }} {{ len (lookup `v1` `Pod` `` ``) }}") + files! {"fleet.yaml" => options});

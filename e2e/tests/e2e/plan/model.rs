@@ -6,7 +6,9 @@ use fleet_e2e::*;
 use rand::prelude::*;
 
 const FOLDERS: [&str; 4] = ["north", "east", "south", "west"];
-const OBJECTS: usize = 9;
+pub const KINDS: [&str; 6] = ["Secret", "Deployment", "Service", "ConfigMap", "ClusterRole", "Widget"];
+const OBJECTS: usize = 12;
+pub const GROUP: &str = "plan.example.test";
 const LABELS: [(&str, [&str; 2]); 2] = [("env", ["dev", "prod"]), ("size", ["small", "large"])];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +27,10 @@ struct Folder {
     excluded: Option<Value>,
     /// It reaches no object, so it changes the bundle alone.
     comment: u8,
+    keeps_resources: bool,
+    release: Option<u32>,
+    /// The events of its hook; empty for none.
+    hook: &'static str,
 }
 
 /// Its number decides its kind and name, so that it can move between folders and never has two owners.
@@ -33,6 +39,7 @@ struct Item {
     folder: &'static str,
     version: u8,
     is_customized: bool,
+    is_kept: bool,
 }
 
 #[derive(Debug, Default)]
@@ -62,21 +69,33 @@ impl Model {
         let (name, number) = (*FOLDERS.choose(random).unwrap(), random.random_range(0..OBJECTS));
         let form = *[Form::Raw, Form::Kustomize, Form::Chart].choose(random).unwrap();
         let excluded = random.random_bool(0.3).then(|| selector(random));
-        let other = Folder { form, customized: selector(random), excluded, comment: random.random() };
-        let item = Item { folder: name, version: random.random_range(0..3), is_customized: random.random() };
+        let hook =
+            *["", "pre-install", "post-upgrade", "pre-delete", "post-install,post-delete"].choose(random).unwrap();
+        let (customized, keeps_resources) = (selector(random), random.random_bool(0.25));
+        let (comment, release) = (random.random(), random.random_bool(0.4).then(|| random.random()));
+        let other = Folder { form, customized, excluded, comment, keeps_resources, release, hook };
+        let (version, is_kept) = (random.random_range(0..3), random.random_bool(0.15));
+        let item = Item { folder: name, version, is_customized: random.random(), is_kept };
         let folder = self.folders.entry(name).or_insert_with(|| other.clone());
-        match random.random_range(0..12) {
+        match random.random_range(0..13) {
             0 => self.items.retain(|_, item| item.folder != name),
             1 => drop(self.items.remove(&number)),
             2 => *folder = other,
             3 => folder.comment = other.comment,
             4..=6 => self.items.entry(number).or_insert(item).version += 1,
+            7 => self.rename(name, FOLDERS.choose(random).unwrap()),
             _ => drop(self.items.insert(number, item)),
         }
     }
 
+    fn rename(&mut self, from: &str, to: &'static str) {
+        let folder = self.folders.remove(from).unwrap();
+        self.folders.insert(to, folder);
+        self.items.values_mut().filter(|item| item.folder == from).for_each(|item| item.folder = to);
+    }
+
     pub fn files(&self) -> Files {
-        let anchor = files! {"anchor/fleet.yaml" => "{}", "anchor/a.yaml" => config_map("anchor", "1")};
+        let anchor = files! {"anchor/fleet.yaml" => "defaultNamespace: shop", "anchor/a.yaml" => config_map("object-anchor", "1")};
         anchor + self.folders.iter().map(|(name, folder)| self.files_of(name, folder).under(name)).sum()
     }
 
@@ -87,9 +106,14 @@ impl Model {
         }
         let manifests = |flavor: &str| {
             let of = |(number, item): &(&usize, &Item)| {
-                manifest(**number, &format!("{}-{}", item.version, if item.is_customized { flavor } else { "plain" }))
+                let value = format!("{}-{}", item.version, if item.is_customized { flavor } else { "plain" });
+                let policy = json!({"helm.sh/resource-policy": item.is_kept.then_some("keep")});
+                with(manifest(**number, &value), json!({"metadata": {"annotations": policy}}))
             };
-            format!("# {}\n{}", folder.comment, items.iter().map(of).collect::<String>())
+            let metadata = json!({"labels": {"role": "hook"}, "annotations": {"helm.sh/hook": folder.hook}});
+            let hook = object("v1", "ConfigMap", &format!("hook-{name}"), json!({"metadata": metadata}));
+            let all = items.iter().map(of).chain((!folder.hook.is_empty()).then_some(hook));
+            format!("# {}\n{}", folder.comment, all.collect::<String>())
         };
         let (files, mut options, customization) = match folder.form {
             Form::Raw => (
@@ -114,16 +138,26 @@ impl Model {
         let excluded = folder.excluded.iter().map(|selector| json!({"clusterSelector": selector, "doNotDeploy": true}));
         let customized = merged(customization, &json!({"clusterSelector": folder.customized}));
         options["targetCustomizations"] = excluded.chain([customized]).collect();
+        options["defaultNamespace"] = json!("shop");
+        options["keepResources"] = json!(folder.keeps_resources);
+        if let Some(number) = folder.release {
+            options["helm"] = json!({"releaseName": format!("release-{number}")});
+        }
         files + files! {"fleet.yaml" => options.to_string()}
     }
 }
 
 fn manifest(number: usize, value: &str) -> String {
     let name = format!("object-{number}");
-    match number % 4 {
-        0 => secret(&name, value),
-        1 => deployment(&name, &format!("web:{value}")),
-        2 => with(service(&name), json!({"spec": {"selector": {"version": value}}})),
-        _ => config_map(&name, value),
+    match KINDS[number % KINDS.len()] {
+        "Secret" => secret(&name, value),
+        "Deployment" => deployment(&name, &format!("web:{value}")),
+        "Service" => with(service(&name), json!({"spec": {"selector": {"version": value}}})),
+        "ConfigMap" => config_map(&name, value),
+        "ClusterRole" => {
+            let metadata = json!({"labels": {"version": value}});
+            object("rbac.authorization.k8s.io/v1", "ClusterRole", &name, json!({"metadata": metadata}))
+        }
+        custom => object(&format!("{GROUP}/v1"), custom, &name, json!({"spec": {"version": value}})),
     }
 }

@@ -1,4 +1,5 @@
-//! For random repositories and fleets, a plan names exactly the objects that a deploy then creates, changes and deletes.
+//! For random repositories and fleets, a plan names exactly the objects that a deploy then creates, changes and deletes,
+//! and the hooks that it runs.
 //!
 //! `PLAN_SEED` and `PLAN_ROUNDS` choose other and longer runs.
 
@@ -18,7 +19,13 @@ type Objects = BTreeMap<(&'static str, String), (Value, Value)>;
 fn a_plan_names_exactly_what_a_deploy_then_does() {
     let (seed, world) = (setting("PLAN_SEED", 1), World::private(2));
     let (app, mut random, mut model) = (world.app("shop"), StdRng::seed_from_u64(seed), Model::default());
-    app.deploy(model.files(), merged(everywhere(), &json!({"deletionBrake": {"disabled": true}})));
+    for cluster in [&app.one, &app.two] {
+        cluster.apply(definition("Widget", model::GROUP));
+    }
+    app.deploy(
+        model.files(),
+        merged(json!({"deletionBrake": {"disabled": true}, "targetNamespace": null}), &everywhere()),
+    );
     settle(&app);
     let (manifest, mut seen) = (world.scratch().join("gitrepo.json"), BTreeSet::new());
     for round in 0..setting("PLAN_ROUNDS", 12) {
@@ -48,10 +55,18 @@ fn a_plan_names_exactly_what_a_deploy_then_does() {
         };
         settle(&app);
         let what = format!("what round {round} of seed {seed} does, with {model:?}");
-        until_eq(&what, || difference(&before, &objects(&app)), planned.clone());
+        let (left, touched): (BTreeSet<_>, _) = planned.iter().cloned().partition(|line| line.contains(" leave "));
+        until_eq(&what, || difference(&before, &objects(&app)), touched);
+        left.iter().for_each(|line| clear_away(&app, line));
         seen.extend(planned.iter().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())));
     }
-    assert_eq!(Vec::from_iter(seen), ["change", "create", "delete"]);
+    assert!(["change", "create", "delete", "run"].iter().all(|action| seen.contains(*action)), "{seen:?}");
+}
+
+/// A plan cannot know that a new object exists already, so what is left behind must not come back.
+fn clear_away(app: &App, line: &str) {
+    let [cluster, _, kind, name] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+    if cluster == "one" { &app.one } else { &app.two }.delete(kind, name);
 }
 
 /// `CLUSTER ACTION KIND NAME`
@@ -90,9 +105,11 @@ fn settle(app: &App) {
 fn objects(app: &App) -> Objects {
     let mut all = Objects::new();
     for (name, cluster) in [("one", &app.one), ("two", &app.two)] {
-        for kind in ["ConfigMap", "Secret", "Service", "Deployment"] {
-            // Release records and the cluster's own ConfigMap lack this label.
-            for object in cluster.list(kind, "app.kubernetes.io/managed-by=Helm") {
+        for kind in model::KINDS {
+            let is_ours = |object: &Value| {
+                ["object-", "hook-"].iter().any(|start| object["metadata"]["name"].as_str().unwrap().starts_with(start))
+            };
+            for object in cluster.list(kind, "").into_iter().filter(is_ours) {
                 let metadata = &object["metadata"];
                 let owner = &metadata["annotations"]["meta.helm.sh/release-name"];
                 let content = json!([object["data"], object["spec"], metadata["labels"], owner]);
@@ -107,6 +124,7 @@ fn objects(app: &App) -> Objects {
 fn difference(before: &Objects, after: &Objects) -> BTreeSet<String> {
     let line = |key @ (cluster, object): &(&'static str, String)| {
         let action = match (before.get(key), after.get(key)) {
+            (old, Some(new)) if object.contains(" hook-") && old != Some(new) => "run",
             (None, _) => "create",
             (_, None) => "delete",
             (Some(old), Some(new)) if old.0 != new.0 => "replace",
