@@ -111,8 +111,9 @@ fn objects(app: &App) -> Objects {
             };
             for object in cluster.list(kind, "").into_iter().filter(is_ours) {
                 let metadata = &object["metadata"];
-                let owner = &metadata["annotations"]["meta.helm.sh/release-name"];
-                let content = json!([object["data"], object["spec"], metadata["labels"], owner]);
+                let annotations =
+                    ["meta.helm.sh/release-name", "helm.sh/resource-policy"].map(|key| &metadata["annotations"][key]);
+                let content = json!([object["data"], object["spec"], metadata["labels"], annotations]);
                 let key = (name, format!("{kind} {}", metadata["name"].as_str().unwrap()));
                 all.insert(key, (metadata["uid"].clone(), content));
             }
