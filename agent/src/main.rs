@@ -51,6 +51,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    fleet_runtime::limit_arenas(1);
     let args = Args::parse();
     process::run(args.process, async |process| {
         // A new pod proves that it reaches the hub while the old one still leads.

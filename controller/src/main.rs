@@ -61,6 +61,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    fleet_runtime::limit_arenas(2);
     let arguments = Arguments::parse();
     process::run(arguments.process.clone(), async |process| {
         let definitions = fleet_crds::definitions::PLURALS;
