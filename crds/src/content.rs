@@ -39,7 +39,7 @@ api_kind! {
 api_type! {
     /// The use of a Content.
     pub struct ContentStatus {
-        /// How many BundleDeployments and retained commits use it, and Bundles if it is in parts. It is deleted when none does.
+        /// How many BundleDeployments use it, and Bundles if it is in parts. It is deleted when none does and no commit retains it.
         pub reference_count: i64,
     }
 }

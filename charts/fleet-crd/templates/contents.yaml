@@ -41,7 +41,7 @@ spec:
             description: Whether it is in use.
             properties:
               referenceCount:
-                description: How many BundleDeployments and retained commits use it, and Bundles if it is in parts. It is deleted when none does.
+                description: How many BundleDeployments use it, and Bundles if it is in parts. It is deleted when none does and no commit retains it.
                 format: int64
                 type: integer
             type: object

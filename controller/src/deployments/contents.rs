@@ -31,6 +31,8 @@ pub struct Contents {
     api: Api<Content>,
     pub cache: Cache<Content, Stored>,
     uses: Mutex<BTreeMap<String, Use>>,
+    /// How many retained commits name each. They are no `uses`, or every good commit would rewrite every count.
+    retentions: Mutex<BTreeMap<String, i64>>,
     queue: Queue<String>,
 }
 
@@ -60,7 +62,8 @@ impl Contents {
             seen: Instant::now(),
         };
         let cache = Cache::start_with_view(client, None, watcher::Config::default().page_size(20), view);
-        Arc::new(Self { api: Api::all(client.clone()), cache, uses: Mutex::default(), queue: Queue::new("content") })
+        let (api, queue) = (Api::all(client.clone()), Queue::new("content"));
+        Arc::new(Self { api, cache, uses: Mutex::default(), retentions: Mutex::default(), queue })
     }
 
     pub async fn ensure(&self, name: &str, resources: &[BundleResource]) -> kube::Result<()> {
@@ -139,9 +142,9 @@ impl Contents {
         let of_other_shards = watcher::Config::default().labels(labels::SHARD).page_size(50);
         let others = Cache::start_with_view(&hub.client, None, of_other_shards, |bundle: Bundle| referred_to(&bundle));
         others.ready().await;
-        others.subscribe(self.counter(Option::clone));
-        hub.bundles.subscribe(self.counter(referred_to));
-        hub.secrets.subscribe(self.counter(retained_by));
+        others.subscribe(self.counter(Option::clone, Self::count));
+        hub.bundles.subscribe(self.counter(referred_to, Self::count));
+        hub.secrets.subscribe(self.counter(retained_by, Self::count_retention));
         let queue = self.queue.clone();
         self.cache.subscribe(move |change| {
             let parts = change.old.iter().flat_map(|old| &old.parts).cloned();
@@ -150,7 +153,11 @@ impl Contents {
         self.queue.run(2, |name| self.clone().reconcile(name)).await
     }
 
-    fn counter<V, R>(self: &Arc<Self>, references: fn(&V) -> R) -> impl Fn(&Change<V>) + use<V, R>
+    fn counter<V, R>(
+        self: &Arc<Self>,
+        references: fn(&V) -> R,
+        count: fn(&Self, &str, i64),
+    ) -> impl Fn(&Change<V>) + use<V, R>
     where
         R: IntoIterator<Item = String>,
     {
@@ -158,7 +165,7 @@ impl Contents {
         move |change| {
             let [old, new] = [&change.old, &change.new]
                 .map(|side| side.as_deref().into_iter().flat_map(references).collect::<BTreeSet<_>>());
-            old.symmetric_difference(&new).for_each(|name| this.count(name, if new.contains(name) { 1 } else { -1 }));
+            old.symmetric_difference(&new).for_each(|name| count(&this, name, if new.contains(name) { 1 } else { -1 }));
         }
     }
 
@@ -168,6 +175,15 @@ impl Contents {
         match before + difference {
             0 => uses.remove(name),
             count => uses.insert(name.into(), Use::By(count, Instant::now())),
+        };
+        self.queue.add_after(name.into(), COUNT_DELAY);
+    }
+
+    fn count_retention(&self, name: &str, difference: i64) {
+        let mut retentions = self.retentions.lock();
+        match retentions.get(name).unwrap_or(&0) + difference {
+            0 => retentions.remove(name),
+            count => retentions.insert(name.into(), count),
         };
         self.queue.add_after(name.into(), COUNT_DELAY);
     }
@@ -193,7 +209,7 @@ impl Contents {
             }
             Use::By(count, _) => *count,
         };
-        if count == 0 {
+        if count == 0 && !self.retentions.lock().contains_key(&name) {
             self.delete(&name, &stored).await?;
         } else if count != stored.reference_count {
             let patch = Patch::Merge(json!({"status": {"referenceCount": count}}));

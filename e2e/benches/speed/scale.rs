@@ -16,8 +16,8 @@ const REPORTS: usize = 100;
 const NEW_CLUSTERS: usize = 5;
 const FOLDERS: usize = 1000;
 const FOLDER_BYTES: usize = 100_000;
-/// No request for this long means that the controller has come to rest.
-const QUIET: Duration = Duration::from_secs(5);
+/// No request for this long means that the controller has come to rest. It writes a Content's count after 10 s.
+const QUIET: Duration = Duration::from_secs(15);
 
 pub fn fleet() {
     let clusters = size("CLUSTERS", 200);

@@ -108,6 +108,26 @@ fn a_bad_image_reaches_only_the_canary_is_taken_back_and_is_told_once() {
 }
 
 #[test]
+fn retained_files_stay_without_counting_as_references() {
+    let app = world().app("retained-files");
+    let folder = |name: &str, value| files! {"fleet.yaml" => "{}", "a.yaml" => config_map(name, value)}.under(name);
+    let content = |name: &str| {
+        let deployment = app.bundle_deployment("one", &format!("retained-files-{name}"));
+        fleet_crds::names::content_of(deployment["spec"]["deploymentID"].as_str().unwrap()).to_owned()
+    };
+    let count = |name: &str| app.hub.get("Content", name)["status"]["referenceCount"].as_i64().unwrap_or_default();
+    app.until_retained(&app.deploy(folder("lasting", "1") + folder("passing", "1"), json!({})));
+    let (lasting, passing) = (content("lasting"), content("passing"));
+    until_eq("the counts", || [count(&lasting), count(&passing)], [1, 1]);
+
+    app.until_retained(&app.commit(folder("passing", "2")));
+    until_eq("the counts", || [count(&lasting), count(&passing)], [1, 0]);
+
+    app.delete();
+    until("the files go with the copies", || !app.hub.exists("Content", &passing));
+}
+
+#[test]
 fn a_rollback_needs_neither_git_nor_the_controller_that_saw_the_commit() {
     let world = World::private(1);
     let app = world.app("shop");
