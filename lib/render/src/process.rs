@@ -100,7 +100,9 @@ impl Run<'_> {
             return Error::new(message);
         }
         let starved = ["out of memory", "cannot allocate memory", "pthread_create failed", "stack overflow"];
-        if starved.iter().any(|sign| complaints.contains(sign)) {
+        // Go's collector does not check all its allocations. A bad pointer in the program itself starts with "panic".
+        let has_runtime_crashed = complaints.lines().any(|line| line.starts_with("SIGSEGV"));
+        if has_runtime_crashed || starved.iter().any(|sign| complaints.contains(sign)) {
             return Error::new(format!("{name} was stopped at {mib} MiB of memory; does a template loop?"));
         }
         Error::transient(format!("{name} ended with {status}: {}", complaints.lines().next().unwrap_or_default()))
@@ -163,6 +165,17 @@ mod tests {
         assert!(late.unwrap_err().message.contains("stopped after 0 s"));
         let talkative = shell(&scratch, "exec yes", Limits { output_mib: 1, ..LIMITS }).await;
         assert!(talkative.unwrap_err().message.contains("printing 1 MiB"));
+    }
+
+    #[rstest::rstest]
+    #[case::refused("fatal error: runtime: out of memory", true)]
+    #[case::in_the_collector("SIGSEGV: segmentation violation\nPC=0x4374bd m=0 sigcode=1 addr=0x0", true)]
+    #[case::a_bug("panic: runtime error: invalid memory address\n[signal SIGSEGV: segmentation violation]", false)]
+    #[tokio::test]
+    async fn a_crash_at_the_memory_limit_is_named_and_final(#[case] complaint: &str, #[case] is_starved: bool) {
+        let script = format!("echo '{complaint}' >&2; exit 2");
+        let error = shell(&Scratch::new().unwrap(), &script, LIMITS).await.unwrap_err();
+        assert_eq!((error.message.contains("768 MiB of memory"), error.is_transient()), (is_starved, !is_starved));
     }
 
     #[tokio::test]
