@@ -70,11 +70,7 @@ impl Pair {
 
     /// Its release goes as a whole, and what it had is to stay.
     fn keeps_resources(&self, all: &[Pair]) -> bool {
-        self.retired(all).is_some() && self.old.iter().chain(&self.new).any(|side| side.version.options.keep_resources)
-    }
-
-    fn uninstalled(&self, all: &[Pair]) -> Option<&Rendering> {
-        self.retired(all).filter(|_| self.new.is_none() && !self.keeps_resources(all))
+        self.old.iter().chain(&self.new).any(|side| side.version.options.keep_resources) && self.retired(all).is_some()
     }
 }
 
@@ -111,12 +107,7 @@ pub fn compare(pairs: &[Pair], cluster: &Abilities) -> (Effect, Vec<String>) {
         effect.gains.extend((!pair.had_it).then(|| pair.bundle.clone()));
         effect.loses.extend(pair.new.is_none().then(|| pair.bundle.clone()));
     }
-    for pair in sound {
-        let is_own = |old: &Placed<'_>| old.pair.bundle == pair.bundle && !old.is_install_only;
-        let mut own = before.iter().filter(|(_, old)| is_own(old) && old.reference.kind != "Namespace");
-        let has_moved = own.any(|(identity, _)| after.contains_key(identity));
-        effect.changes.extend(hooks(pair, pairs, has_moved).into_iter().chain(departing_namespace(pair, pairs)));
-    }
+    effect.changes.extend(sound.into_iter().flat_map(|pair| side_effects(pair, pairs, &before, &after)));
     for (identity, new) in &after {
         let is_defined = |definition: &&Object| definition.value["spec"]["names"]["kind"] == *new.reference.kind;
         let is_unserved = cluster.lacks(&new.reference) && !definitions.iter().any(is_defined);
@@ -219,17 +210,34 @@ fn departure(old: &Placed<'_>, all: &[Pair], after: &BTreeMap<Identity, Placed<'
     Change { action: Action::Delete, impact: Impact::Deletion, held, note: note.into(), ..change }
 }
 
-/// Whether it is an upgrade depends on the release, which a bundle may inherit from another, or swap for a new one.
-fn hooks(pair: &Pair, all: &[Pair], has_moved: bool) -> Vec<Change> {
-    let exists = |new: &Rendering| {
-        (pair.is_upgrade && pair.old.is_none())
-            || all.iter().flat_map(|each| &each.old).any(|old| old.release() == new.release())
-    };
-    let (side, occasion) = match (pair.uninstalled(all), pair.new.as_deref()) {
-        (_, Some(new)) => (new, if exists(new) { "-upgrade" } else { "-install" }),
-        (Some(old), None) if !has_moved => (old, "-delete"),
-        _ => return Vec::new(),
-    };
+/// The hooks that run, and the namespace that goes with a bundle.
+fn side_effects(
+    pair: &Pair,
+    all: &[Pair],
+    before: &BTreeMap<Identity, Placed<'_>>,
+    after: &BTreeMap<Identity, Placed<'_>>,
+) -> Vec<Change> {
+    match &pair.new {
+        Some(new) if new.rendered.hooks.is_empty() => Vec::new(),
+        // A bundle may inherit its release from another, or swap it for a new one.
+        Some(new) => {
+            let release = new.release();
+            let is_upgrade = (pair.is_upgrade && pair.old.is_none())
+                || all.iter().flat_map(|each| &each.old).any(|old| old.release() == release);
+            hooks(pair, new, if is_upgrade { "-upgrade" } else { "-install" })
+        }
+        None => {
+            let Some(old) = pair.retired(all).filter(|_| !pair.keeps_resources(all)) else { return Vec::new() };
+            let is_own = |old: &Placed<'_>| old.pair.bundle == pair.bundle && !old.is_install_only;
+            let mut own = before.iter().filter(|(_, old)| is_own(old) && old.reference.kind != "Namespace");
+            let has_moved = own.any(|(identity, _)| after.contains_key(identity));
+            let hooks = if has_moved { Vec::new() } else { hooks(pair, old, "-delete") };
+            hooks.into_iter().chain(departing_namespace(pair, old)).collect()
+        }
+    }
+}
+
+fn hooks(pair: &Pair, side: &Rendering, occasion: &str) -> Vec<Change> {
     let run = |hook: &Hook| {
         let events: Vec<_> = hook.events.iter().filter(|event| event.ends_with(occasion)).map(String::as_str).collect();
         let change = blank(&reference_to(&hook.object().ok().filter(|_| !events.is_empty())?), &pair.bundle);
@@ -238,8 +246,8 @@ fn hooks(pair: &Pair, all: &[Pair], has_moved: bool) -> Vec<Change> {
     side.rendered.hooks.iter().filter_map(run).collect()
 }
 
-fn departing_namespace(pair: &Pair, all: &[Pair]) -> Option<Change> {
-    let options = &pair.uninstalled(all)?.version.options;
+fn departing_namespace(pair: &Pair, old: &Rendering) -> Option<Change> {
+    let options = &old.version.options;
     let name = options.release_namespace().into();
     let namespace = ObjectReference { api_version: "v1".into(), kind: "Namespace".into(), name, ..<_>::default() };
     options.delete_namespace.then(|| Change {
