@@ -60,7 +60,9 @@ fn a_plan_names_exactly_what_a_deploy_then_does() {
         left.iter().for_each(|line| clear_away(&app, line));
         seen.extend(planned.iter().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())));
     }
-    assert!(["change", "create", "delete", "run"].iter().all(|action| seen.contains(*action)), "{seen:?}");
+    // Not every seed leaves an object behind.
+    seen.remove("leave");
+    assert_eq!(Vec::from_iter(seen), ["change", "create", "delete", "run"]);
 }
 
 /// A plan cannot know that a new object exists already, so what is left behind must not come back.
