@@ -226,7 +226,7 @@ async fn take_down(
     let (namespaces, items): (Vec<Item>, Vec<Item>) =
         items.into_iter().partition(|item| item.reference.is("", "Namespace"));
     let (custom, built_in): (Vec<Item>, Vec<Item>) =
-        items.into_iter().partition(|item| is_custom(item.reference.group()));
+        items.into_iter().partition(|item| !fleet_crds::ObjectReference::is_kubernetes_group(item.reference.group()));
     run_hooks(pass, release, "pre-delete", hook_options).await?;
     for wave in [custom, built_in] {
         let pruned = prune::remove_through(pass, &key, &wave, gate).await?;
@@ -331,8 +331,4 @@ fn keeps_resources(pass: &Pass<'_>, history: &History, options: Option<&BundleDe
     pass.name.starts_with(names::AGENT_BUNDLE_PREFIX)
         || options.is_some_and(|options| options.keep_resources)
         || history.newest().is_some_and(|newest| newest.annotation(annotations::KEEP_RESOURCES) == "true")
-}
-
-fn is_custom(group: &str) -> bool {
-    group.contains('.') && !group.ends_with(".k8s.io")
 }

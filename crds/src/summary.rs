@@ -175,6 +175,11 @@ api_type! {
 }
 
 impl ObjectReference {
+    /// Whether an API group is Kubernetes' own by its name. Some add-ons have groups under `k8s.io` too.
+    pub fn is_kubernetes_group(group: &str) -> bool {
+        !group.contains('.') || group.ends_with(".k8s.io")
+    }
+
     /// The API group; empty for the core group.
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)

@@ -35,7 +35,7 @@ const DEFAULTS: [&str; 7] =
     ["Opaque", "OrderedReady", "Filesystem", "NonIndexed", "Delete", "Immediate", "PreemptLowerPriority"];
 
 pub fn of_change(object: &ObjectReference, old: &Value, new: &Value) -> (Impact, Option<String>) {
-    let is_built_in = !object.group().contains('.') || object.group().ends_with(".k8s.io");
+    let is_built_in = ObjectReference::is_kubernetes_group(object.group());
     let is_one_of = |kinds: &str| is_built_in && kinds.split(' ').any(|kind| kind == object.kind);
     let differs = |field: &&str| {
         let [old, new] = [old, new].map(|body| field.split('.').fold(body, |inner, key| &inner[key]));

@@ -94,7 +94,8 @@ impl Abilities {
             let (served, mut kinds) = AgentStatus::kinds_of(api);
             served.split('/').next() == Some(group) && kinds.any(|(kind, _)| kind == object.kind)
         };
-        !group.contains('.') || (group.ends_with(".k8s.io") && self.apis.iter().any(has_kind))
+        // Add-ons share `k8s.io`, so there the cluster must serve the kind in some version.
+        ObjectReference::is_kubernetes_group(group) && (!group.contains('.') || self.apis.iter().any(has_kind))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use fleet_bundle::targeting::{ClusterFacts, Selection};
 use fleet_bundle::{Problem, content, options, path};
-use fleet_crds::{BundleDeploymentOptions, BundleSpec, names};
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, ObjectReference, names};
 use fleet_render::{Files, Object, Programs, Request};
 use fleet_sandbox::programs;
 
@@ -155,7 +155,7 @@ pub fn files_of(spec: &BundleSpec) -> anyhow::Result<Files> {
 
 /// As far as that can be told without a cluster.
 pub fn is_cluster_scoped(object: &Object, definitions: &[&Object]) -> bool {
-    let is_built_in = !object.group().contains('.') || object.group().ends_with(".k8s.io");
+    let is_built_in = ObjectReference::is_kubernetes_group(object.group());
     let mut specs = definitions.iter().map(|definition| &definition.value["spec"]);
     (is_built_in && CLUSTER_SCOPED.split(' ').any(|kind| kind == object.kind()))
         || specs.any(|spec| {
