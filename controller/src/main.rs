@@ -14,6 +14,8 @@ mod ledger;
 mod metrics;
 mod notes;
 mod registration;
+#[cfg(test)]
+mod released_format;
 mod roster;
 mod schedules;
 mod settings;

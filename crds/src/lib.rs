@@ -17,6 +17,8 @@ mod image_scan;
 mod key;
 mod options;
 mod registration;
+#[cfg(test)]
+mod released_format;
 mod rollout;
 mod schedule;
 mod selector;

@@ -5,6 +5,8 @@ mod part_store;
 mod parts;
 mod progress;
 mod record;
+#[cfg(test)]
+mod released_format;
 mod store;
 
 use std::fmt;

@@ -118,3 +118,31 @@ fn a_changed_copy_raises_the_generation_unless_the_cluster_is_paused() {
     let steps = [("x", false), ("x", false), ("y", false), ("z", true), ("z", false)];
     assert_eq!(steps.map(|(copies, paused)| generation_after(copies, paused)), [0, 0, 1, 1, 2]);
 }
+
+/// An upgrade of the controller alone must leave every deployment as it is.
+#[test]
+fn deployments_in_the_released_format_stand() {
+    use fleet_bundle::targeting::ClusterFacts;
+
+    use crate::deployments::targets::Resolver;
+    use crate::released_format::{bundle_with_values, fixtures};
+
+    let clusters = fixtures::all::<fleet_crds::Cluster>("Cluster");
+    let mut compared = 0;
+    for stored in fixtures::all::<BundleDeployment>("BundleDeployment") {
+        let Some(bundle) = bundle_with_values(&stored.bundle().unwrap()) else { continue };
+        let cluster = clusters.iter().find(|cluster| Some(Key::of(*cluster)) == stored.cluster()).unwrap();
+        let member = Member { facts: ClusterFacts::new(cluster, []), hub_namespace_exists: true, ..Member::default() };
+        let content_name = names::content_of(&stored.spec.deployment_id).to_owned();
+        let prepared = Prepared { spec: bundle.spec.clone(), content_name, ..Prepared::default() };
+        let target = Resolver::new(&prepared, &Default::default()).target(&Arc::new(member), None).unwrap();
+        assert_eq!(*target.outcome.as_ref().unwrap().deployment_id, stored.spec.deployment_id);
+
+        let existing = Some(Arc::new(stored.clone()));
+        let observed = Observed { target, existing, values_intact: true, copies: Ok(String::new()), failed: None };
+        assert!(observed.reusable().is_some(), "{}", Key::of(&stored));
+        assert_eq!(observed.staged(), Some((&*stored.spec.deployment_id, &stored.spec.options)));
+        compared += 1;
+    }
+    assert_eq!(compared, 8);
+}

@@ -16,6 +16,8 @@ mod installer;
 mod invitation;
 mod leader;
 pub mod objects;
+#[cfg(test)]
+mod released_format;
 mod settings;
 
 pub use agent::{AgentDeployment, Revision};

@@ -191,6 +191,14 @@ mod tests {
     }
 
     #[test]
+    fn bundles_in_the_released_format_count_as_unedited() {
+        for bundle in crate::released_format::fixtures::all::<Bundle>("Bundle") {
+            assert!(is_intact(&bundle), "{}", bundle.name_any());
+            assert!(!is_paused_by_hand(&bundle), "{}", bundle.name_any());
+        }
+    }
+
+    #[test]
     fn a_change_takes_the_new_commit_and_keeps_a_forced_update() {
         let mut stored = stored();
         stored.annotations_mut().insert(FORCE_SYNC.into(), "3".into());

@@ -155,6 +155,20 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_in_the_released_format_opens_whole() {
+        use crate::released_format::{fixtures, secret};
+        let git_repo = fixtures::all::<GitRepo>("GitRepo").remove(0);
+        let digest = &git_repo.status.history.iter().find(|entry| entry.is_good()).unwrap().retained;
+        let part = secret(&fleet_crds::Key::new("fleet-default", &part_name(&git_repo, digest, 0))).unwrap();
+        assert_eq!(digest_of(&git_repo, &part), Some(digest.as_str()));
+
+        let copy = Keepsake::open(&[part], digest).unwrap();
+        assert_eq!(copy.digest(), *digest);
+        assert_eq!(copy.settings, settings(&git_repo));
+        assert_eq!(copy.bundles.len(), 5);
+    }
+
+    #[test]
     fn the_digest_of_the_settings_is_stored_and_must_not_change() {
         assert_eq!(settings(&git_repo()), names::sha256(r#"["",[],[],[],"",{}]["",false,false,null]"#));
     }
