@@ -15,14 +15,18 @@ use crate::agents::runs_fleets_agent;
 use crate::compact::Deployments;
 use crate::hub::Hub;
 
-pub const WOULD_MISS_FILES: &str = "this cluster runs Fleet's agent, which would deploy the bundle without its \
-                                    encrypted values or its files from outside its folder; it needs the agent of fleet-rs";
+pub const WOULD_MISS_FILES: &str = "this cluster runs Fleet's agent, which neither decrypts SOPS files nor reads files \
+                                    from outside the bundle's folder; the bundle needs the agent of fleet-rs";
 
 type Orders = Cache<PartialObjectMeta<BundleRemoval>>;
 
 pub fn would_miss_files(resources: &[BundleResource]) -> bool {
     let is_carried = |name: &str| name.starts_with(carried::REPOSITORY) || name.starts_with(carried::ENCRYPTED_VALUES);
     resources.iter().any(|resource| is_carried(&resource.name))
+}
+
+pub fn would_deploy_ciphertext(resources: &[BundleResource]) -> bool {
+    fleet_bundle::encrypted_resources(resources).next().is_some()
 }
 
 pub async fn run(hub: Arc<Hub>, deployments: Deployments, orders: Orders) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Names of the resources in which a Bundle carries what lies outside its folder.
 //!
-//! Files whose names start with a dot never enter a Bundle, so these cannot collide with a user's.
+//! A user's hidden files enter a Bundle only if a chart or kustomization reads them, and never under these names.
 
 /// Followed by a file's path from the repository's root.
 pub const REPOSITORY: &str = ".repository/";
@@ -8,3 +8,11 @@ pub const REPOSITORY: &str = ".repository/";
 pub const REPOSITORY_PATH: &str = ".repository-path";
 /// Followed by the path of a values file that SOPS encrypted. `helm.valuesFiles` lists the whole name.
 pub const ENCRYPTED_VALUES: &str = ".encrypted-values/";
+
+/// Whether a resource of this name would be taken for one of these, for a downloaded chart, or for a split Content.
+pub fn is_reserved(name: &str) -> bool {
+    let top = name.split('/').next().unwrap_or_default();
+    [REPOSITORY, REPOSITORY_PATH, ENCRYPTED_VALUES, ".chart", ".split-content"]
+        .iter()
+        .any(|own| own.trim_end_matches('/') == top)
+}

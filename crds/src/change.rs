@@ -100,6 +100,14 @@ impl BundleDeployment {
 }
 
 impl BundleDependency {
+    /// What it asks for, as a part of a sentence.
+    pub fn describe(&self) -> String {
+        match &self.selector {
+            None => format!("the bundle {}", self.name),
+            Some(selector) => format!("a bundle matching {}", serde_json::json!(selector)),
+        }
+    }
+
     /// Whether this entry of `owner` means `other`; both are deployments or orders of one cluster.
     /// A selector never chooses the bundle that holds it, but a name may, and that is a cycle.
     pub fn selects(&self, owner: &impl Resource, other: &impl Resource) -> bool {

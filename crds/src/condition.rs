@@ -42,6 +42,8 @@ pub mod reason {
     pub const WRITE_FAILED: &str = "WriteFailed";
     /// A `${ }` template failed for a cluster.
     pub const TEMPLATE_ERROR: &str = "TemplateError";
+    /// A ClusterGroup that may decide a cluster's options is missing or broken.
+    pub const GROUP_MISSING: &str = "ClusterGroupMissing";
     pub const PAUSED: &str = "Paused";
     pub const CLUSTER_PAUSED: &str = "ClusterPaused";
     pub const OFF_SCHEDULE: &str = "OffSchedule";

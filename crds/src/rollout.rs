@@ -30,6 +30,7 @@ api_type! {
     /// One stage of a rollout.
     pub struct Partition {
         /// How many of its clusters may be updating or unready while the rollout goes on. Defaults to the strategy's.
+        /// With neither set, all update at once and must be healthy before the next starts.
         pub max_unavailable: Option<IntOrString>,
         /// How long it must stay healthy before the next starts. Defaults to the strategy's; `0s` is not at all.
         pub soak_time: String,

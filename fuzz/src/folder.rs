@@ -54,9 +54,11 @@ fn render(read: ReadBundle, key: &str) -> Option<()> {
     }
     let labels = serde_json::from_value(json!({"env": "prod"})).unwrap();
     let cluster = ClusterFacts { name: "north-1".into(), labels, ..ClusterFacts::default() };
-    let merged = options::merged(&spec, &targeting::select(&spec, &cluster)?);
+    let selection = &targeting::select(&spec, &cluster)?;
+    let merged = options::merged(&spec, selection);
+    let for_cluster = options::Request { spec: &spec, selection, content_id: "s-1", merged, cluster: &cluster };
     let request = Request {
-        options: options::resolve(&spec, "s-1", merged, &cluster).ok()?.options,
+        options: for_cluster.resolve(&[0; 32]).ok()?.options,
         files: spec.resources.iter().map(|file| (file.name.clone(), file.bytes().unwrap().into_owned())).collect(),
         age_keys: Some(vec![key.to_owned()]),
         // Helm and kustomize are not under test: the render ends where one would start.

@@ -548,7 +548,9 @@ spec:
                               type: object
                           type: object
                         maxUnavailable:
-                          description: How many of its clusters may be updating or unready while the rollout goes on. Defaults to the strategy's.
+                          description: |-
+                            How many of its clusters may be updating or unready while the rollout goes on. Defaults to the strategy's.
+                            With neither set, all update at once and must be healthy before the next starts.
                           x-kubernetes-int-or-string: true
                         name:
                           description: A name for this entry, used in messages.

@@ -18,6 +18,7 @@ mod restores;
 mod seating;
 mod siblings;
 mod targets;
+mod template_key;
 mod triggers;
 mod values;
 mod writes;

@@ -143,12 +143,28 @@ impl Observed {
         self.failed.as_ref().is_some_and(|failed| !failed.retry_is_due)
     }
 
-    /// While the inputs are unchanged the stored result stands, so that random values cause no redeploy.
+    /// While the inputs are unchanged the stored result stands, so that neither a timed value nor an upgrade of the
+    /// controller causes a redeploy.
     fn reusable(&self) -> Option<&BundleDeployment> {
-        let same_inputs = |existing: &&BundleDeployment| {
-            existing.annotations().get(annotation::INPUTS).is_some_and(|inputs| *inputs == *self.target.inputs)
+        let existing = self.existing.as_deref().filter(|_| self.values_intact)?;
+        let stands = match existing.annotations().get(annotation::INPUTS) {
+            Some(stored) => self.target.inputs.are(stored),
+            None => self.is_fleets_result(existing),
         };
-        self.existing.as_deref().filter(|_| self.values_intact).filter(same_inputs)
+        stands.then_some(existing)
+    }
+
+    /// Fleet records no inputs. This is whether it made the deployment from ours, with a result that we would correct.
+    fn is_fleets_result(&self, existing: &BundleDeployment) -> bool {
+        let Ok(change) = &self.target.outcome else { return false };
+        let fleets_id = change.fleets_id.as_deref().unwrap_or(&change.deployment_id);
+        let may_be_corrected = change.fleets_id.is_some() || self.target.inputs.former.is_some();
+        // The ID does not cover these.
+        let stored = &existing.spec.staged_options;
+        let is_watched_alike = stored.diff == change.options.diff
+            && stored.correct_drift == change.options.correct_drift
+            && stored.health == change.options.health;
+        may_be_corrected && existing.spec.staged_deployment_id == fleets_id && is_watched_alike
     }
 
     fn staged(&self) -> Option<(&str, &BundleDeploymentOptions)> {
@@ -179,7 +195,7 @@ impl Observed {
         let release = staged.is_some() && (step == Step::Release || current);
         let mut copy_along = false;
         if let Some((deployment_id, options)) = staged {
-            wanted.annotations_mut().insert(annotation::INPUTS.into(), self.target.inputs.to_string());
+            wanted.annotations_mut().insert(annotation::INPUTS.into(), self.target.inputs.digest.clone());
             (wanted.spec.staged_deployment_id, wanted.spec.staged_options) = (deployment_id.into(), options.clone());
         }
         if release {

@@ -1,3 +1,4 @@
+use fleet_bundle::options::Inputs;
 use serde_json::json;
 
 use super::*;
@@ -25,7 +26,11 @@ impl Bench {
     /// Gives the plan for a version that resolves to `id` from `inputs`, and stores what it writes.
     fn pass(&mut self, inputs: &str, id: Result<&str, Hold>) -> Plan {
         let outcome = id.map(|id| Arc::new(Change { deployment_id: id.into(), ..Default::default() }));
-        let target = Target { member: Arc::new(self.member.clone()), inputs: inputs.into(), outcome };
+        let target = Target {
+            member: Arc::new(self.member.clone()),
+            inputs: Inputs { digest: inputs.into(), former: None }.into(),
+            outcome,
+        };
         let (existing, copies) = (self.stored.clone().map(Arc::new), Ok(self.copies.clone()));
         let mut seating = Seating::default();
         seating.set_all(vec![target]);
@@ -145,4 +150,31 @@ fn deployments_in_the_released_format_stand() {
         compared += 1;
     }
     assert_eq!(compared, 8);
+}
+
+#[test]
+fn what_fleet_made_of_the_same_inputs_stands_until_they_change() {
+    let observed = |stored: &BundleDeployment, digest: &str, fleets_id: &str| {
+        let change =
+            Change { deployment_id: "corrected".into(), fleets_id: Some(fleets_id.into()), ..Change::default() };
+        let member = Member { hub_namespace_exists: true, ..Member::default() };
+        let inputs = Inputs { digest: digest.into(), former: None }.into();
+        let target = Target { member: member.into(), inputs, outcome: Ok(change.into()) };
+        Observed {
+            target,
+            existing: Some(stored.clone().into()),
+            values_intact: true,
+            copies: Ok(String::new()),
+            failed: None,
+        }
+    };
+    let write = |observed: Observed| observed.write(&Bundle::default(), &Prepared::default(), Step::Release).unwrap();
+    let mut fleets = BundleDeployment::default();
+    fleets.spec.deployment_id = "fleets".into();
+    fleets.spec.staged_deployment_id = "fleets".into();
+
+    let taken_over = write(observed(&fleets, "first", "fleets"));
+    assert!(!taken_over.is_a_release() && taken_over.values.is_none());
+    assert_eq!(write(observed(&taken_over.wanted, "second", "fleets")).wanted.spec.deployment_id, "corrected");
+    assert_eq!(write(observed(&fleets, "first", "other")).wanted.spec.deployment_id, "corrected");
 }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fleet_bundle::targeting::{self, KnownGroup};
-use fleet_bundle::{content, values};
+use fleet_bundle::{content, options, values};
 use fleet_crds::condition::reason;
 use fleet_crds::labels::force_sync;
 use fleet_crds::{Bundle, BundleSpec, Key, Problem, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
-use super::Deployer;
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
+use super::{Deployer, template_key};
 use crate::fleets_agents;
+use crate::sync_report::{SourceKey, SourceKind};
 
 impl Deployer {
     /// A problem leaves every deployment of the Bundle as it is.
@@ -62,6 +63,17 @@ impl Deployer {
                 Err(error) => return Ok(Err(problem(reason::INVALID_SPEC, error.to_string()))),
             }
         }
+        let source = SourceKey::of(bundle, &key.namespace);
+        // A folder's options were checked when it was read. One that an earlier version read stands until it changes.
+        let is_of_git_repo = source.as_ref().is_some_and(|source| source.kind == SourceKind::GitRepo);
+        if !is_of_git_repo && let Err(fault) = options::validate(&spec) {
+            return Ok(Err(problem(reason::INVALID_SPEC, fault)));
+        }
+        let template_key = if options::has_random_values(&spec) {
+            template_key::read_or_create(&self.hub).await.context("failed to read the key for random values")?
+        } else {
+            options::Seed::default()
+        };
         let content_digest = match split_content {
             _ if spec.helm_op_options.is_some() => String::new(),
             Some(digest) => digest.to_owned(),
@@ -70,7 +82,10 @@ impl Deployer {
         let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
         let prepared = Arc::new(Prepared {
             name: key.name.to_string(),
-            is_beyond_fleet: fleets_agents::would_miss_files(&resources),
+            owner: source.map_or_else(|| key.clone(), |source| source.key),
+            template_key,
+            is_beyond_fleet: fleets_agents::would_miss_files(&resources)
+                || fleets_agents::would_deploy_ciphertext(&resources),
             spec,
             content_name,
             content_digest,
@@ -84,7 +99,8 @@ impl Deployer {
 
 /// What in a spec has no effect. `groups` are those of its clusters' namespace, if they are all in the Bundle's own.
 pub fn warnings(spec: &BundleSpec, groups: Option<&[KnownGroup]>) -> Vec<String> {
-    let faults = spec.targets.iter().filter_map(|target| {
+    // A customization's group holds its clusters back, which status says already.
+    let faults = spec.targets.iter().skip(targeting::customization_count(spec)).filter_map(|target| {
         let fault = targeting::fault_of_groups(&target.matcher, groups?)?;
         Some(format!("the target {:?} may miss clusters: {fault}", target.matcher.name))
     });

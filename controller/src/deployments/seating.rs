@@ -3,7 +3,7 @@
 //! A rollout is decided over all seats, which are a few bytes each. Deployments are looked at only on the clusters
 //! that have news, or on which that decision has changed, so one new cluster costs the same in any fleet.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_bundle::rollout::{self, Layout, Seat, Soaks, Step};
@@ -15,8 +15,6 @@ use jiff::Timestamp;
 use super::plan::{Observed, Write};
 use super::targets::{Change, Prepared, Target};
 use crate::ledger::{Desire, Hold, Rollout};
-
-const LISTED_WARNINGS: usize = 10;
 
 #[derive(Default)]
 pub struct Seating {
@@ -120,8 +118,7 @@ impl Seating {
 
     /// All of a plan that is not about one cluster.
     fn outline(&self, layout: &Layout, steps: &rollout::Plan) -> Plan {
-        let own: BTreeSet<_> = self.changes().flat_map(|change| &change.warnings).collect();
-        let mut warnings: Vec<_> = layout.warnings.iter().chain(own).take(LISTED_WARNINGS).cloned().collect();
+        let mut warnings = layout.warnings.clone();
         let uncovered = steps.steps.iter().filter(|step| **step == Step::Uncovered).count();
         if uncovered > 0 {
             warnings.push(format!("no partition covers {uncovered} of the targeted clusters, so they get no changes"));
@@ -159,6 +156,9 @@ fn order(cluster: &Key) -> (&str, &str) {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use fleet_bundle::options::Inputs;
     use fleet_crds::BundleDeployment;
     use proptest::prelude::*;
     use serde_json::json;
@@ -188,7 +188,14 @@ mod tests {
                     let member = Member { key: cluster.clone(), hub_namespace_exists: true, paused, ..<_>::default() };
                     let id: Arc<str> = version.to_string().into();
                     let outcome = Ok(Arc::new(Change { deployment_id: id.clone(), ..Change::default() }));
-                    self.targets.insert(cluster.clone(), Target { member: member.into(), inputs: id, outcome });
+                    self.targets.insert(
+                        cluster.clone(),
+                        Target {
+                            member: member.into(),
+                            inputs: Inputs { digest: id.to_string(), former: None }.into(),
+                            outcome,
+                        },
+                    );
                 }
                 Happening::Leave => drop((self.targets.remove(cluster), self.deployments.remove(cluster))),
                 Happening::Report { healthy } => {

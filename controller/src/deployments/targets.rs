@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fleet_bundle::options;
+use fleet_bundle::options::{self, Inputs};
 use fleet_bundle::policy::Rules;
 use fleet_bundle::targeting::{self, Selection};
 use fleet_crds::condition::reason;
-use fleet_crds::{BundleDeploymentOptions, BundleSpec, names};
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
 
 use crate::fleets_agents;
 use crate::ledger::Hold;
@@ -16,10 +16,14 @@ use crate::roster::Member;
 const NEEDS_OUR_AGENT: &str = "the bundle is larger than one object and so is stored in parts, which this cluster's \
                                agent cannot read; it needs the current agent of fleet-rs";
 
-/// A Bundle's spec, ready to be targeted.
-#[derive(Debug, Default, PartialEq)]
+/// A Bundle's spec, ready to be targeted. It has no `Debug`, because it holds values and a key.
+#[derive(Default, PartialEq)]
 pub struct Prepared {
     pub name: String,
+    /// Its GitRepo or HelmOp, or else the Bundle itself.
+    pub owner: Key,
+    /// Read only if its templates have random values.
+    pub template_key: options::Seed,
     /// With its values, without its files.
     pub spec: BundleSpec,
     /// Some of its files mean nothing to Fleet's agent.
@@ -35,8 +39,8 @@ pub struct Prepared {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub member: Arc<Member>,
-    /// The digest of all that `outcome` was made from.
-    pub inputs: Arc<str>,
+    /// Stands for all that `outcome` was made from.
+    pub inputs: Arc<Inputs>,
     pub outcome: Result<Arc<Change>, Hold>,
 }
 
@@ -48,13 +52,17 @@ pub struct Change {
     pub options: BundleDeploymentOptions,
     /// The values as JSON; empty if there are none.
     pub values: Vec<u8>,
-    pub warnings: Vec<String>,
+    /// The ID that Fleet gave to the same version, if that is another.
+    pub fleets_id: Option<String>,
 }
 
 /// What a cluster within the Bundle's reach gets of it. One that is being uninstalled keeps only its agent.
 pub fn selection(name: &str, spec: &BundleSpec, member: &Member) -> Option<Selection> {
-    let is_wanted = !member.uninstalling || name.starts_with(names::AGENT_BUNDLE_PREFIX);
-    targeting::select(spec, &member.facts).filter(|_| is_wanted)
+    if takes_bundle(member, name) { targeting::select(spec, &member.facts) } else { None }
+}
+
+fn takes_bundle(member: &Member, name: &str) -> bool {
+    !member.uninstalling || name.starts_with(names::AGENT_BUNDLE_PREFIX)
 }
 
 pub struct Resolver<'a> {
@@ -80,7 +88,14 @@ impl<'a> Resolver<'a> {
     /// `None` if the cluster is not targeted.
     pub fn target(&mut self, member: &Arc<Member>, earlier: Option<&Target>) -> Option<Target> {
         let Prepared { name, spec, content_name, force_sync, .. } = self.bundle;
-        let merged = self.merged.entry(selection(name, spec, member)?).or_insert_with_key(|selection| {
+        if takes_bundle(member, name)
+            && let Some(doubt) = targeting::doubt_about_options(spec, &member.facts, &member.groups)
+        {
+            let outcome = Err(Hold::new(reason::GROUP_MISSING, doubt));
+            return Some(Target { member: member.clone(), inputs: Arc::default(), outcome });
+        }
+        let selection = selection(name, spec, member)?;
+        let merged = self.merged.entry(selection.clone()).or_insert_with_key(|selection| {
             let mut merged = options::merged(spec, selection);
             self.rules.constrain(&mut merged);
             merged
@@ -89,7 +104,9 @@ impl<'a> Resolver<'a> {
         merged.force_sync_generation =
             merged.force_sync_generation.wrapping_add(*force_sync).wrapping_add(member.force_sync);
 
-        let inputs = options::inputs(spec, content_name, &merged, &member.facts);
+        let request =
+            options::Request { spec, selection: &selection, content_id: content_name, merged, cluster: &member.facts };
+        let inputs = request.inputs();
         let outcome = match earlier.filter(|earlier| *earlier.inputs == inputs).map(|earlier| &earlier.outcome) {
             _ if self.bundle.is_beyond_fleet && member.standing.is_fleets => {
                 Err(Hold::new(reason::AGENT_OUTDATED, fleets_agents::WOULD_MISS_FILES))
@@ -99,7 +116,7 @@ impl<'a> Resolver<'a> {
             }
             Some(Ok(change)) => Ok(change.clone()),
             Some(Err(hold)) if hold.reason == reason::TEMPLATE_ERROR => Err(hold.clone()),
-            _ => match options::resolve(spec, content_name, merged, &member.facts) {
+            _ => match request.resolve(&request.seed(&self.bundle.template_key, &self.bundle.owner, name)) {
                 Ok(resolved) => Ok(self.change(resolved)),
                 Err(error) => Err(Hold::new(reason::TEMPLATE_ERROR, error.to_string())),
             },
@@ -108,10 +125,10 @@ impl<'a> Resolver<'a> {
     }
 
     fn change(&mut self, resolved: options::Resolved) -> Arc<Change> {
-        let options::Resolved { mut options, deployment_id, warnings } = resolved;
+        let options::Resolved { mut options, deployment_id, fleets_id } = resolved;
         let values = options.helm.as_mut().and_then(|helm| helm.values.take()).filter(|values| !values.is_empty());
         let values = values.and_then(|values| fleet_gocompat::json::to_vec(&values).ok()).unwrap_or_default();
-        let change = Change { deployment_id: deployment_id.into(), options, values, warnings };
+        let change = Change { deployment_id: deployment_id.into(), options, values, fleets_id };
         let shared = self.latest.take().filter(|latest| **latest == change).unwrap_or_else(|| Arc::new(change));
         self.latest.insert(shared).clone()
     }

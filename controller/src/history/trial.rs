@@ -14,7 +14,8 @@ const DEADLINE: Duration = Duration::from_secs(600);
 const MAX_FAILED_PERCENT: i64 = 25;
 const SOONEST_HEARING: Duration = Duration::from_secs(1);
 /// Only a person or a Schedule ends these.
-const HOLDS: [&str; 6] = [
+const HOLDS: [&str; 7] = [
+    reason::GROUP_MISSING,
     reason::AWAITING_APPROVAL,
     reason::REMOVAL_HELD,
     reason::PAUSED,

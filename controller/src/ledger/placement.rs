@@ -55,7 +55,9 @@ impl Desire {
     }
 
     pub fn is_removal(&self) -> bool {
-        let is_unable = |hold: &Hold| matches!(hold.reason, reason::TEMPLATE_ERROR | reason::AGENT_OUTDATED);
+        let is_unable = |hold: &Hold| {
+            matches!(hold.reason, reason::TEMPLATE_ERROR | reason::AGENT_OUTDATED | reason::GROUP_MISSING)
+        };
         self.deployment_id.is_none() && !self.hold.as_ref().is_some_and(is_unable)
     }
 }

@@ -198,7 +198,7 @@ fn of_kind<K: Resource<DynamicType = ()> + DeserializeOwned>(
     objects.iter().filter(|(_, object)| object["kind"] == *K::kind(&())).map(read).collect()
 }
 
-fn is_of(git_repo: &GitRepo, location: &Location) -> bool {
+pub fn is_of(git_repo: &GitRepo, location: &Location) -> bool {
     let identity = |address: &str| address.parse::<Address>().ok()?.identity();
     match git_repo.spec.repo.parse::<Address>() {
         Ok(Address::Local(folder)) => {

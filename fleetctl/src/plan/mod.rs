@@ -6,6 +6,7 @@
 //! GitRepos     old, new   has and would get   each version            of brake and rollout
 //! ```
 
+mod dependencies;
 mod forecasts;
 mod impact;
 mod inventory;
@@ -74,6 +75,7 @@ pub async fn make(question: &Question, fleet: &Fleet) -> Result<Report> {
     for (git_repo, location) in git_repos.into_iter().zip(location.iter().cycle()) {
         sources.push(sources::read(git_repo, location, question, hub, &inventory, &mut findings).await?);
     }
+    dependencies::check(&sources, hub, &mut findings).await?;
     let stored = match hub.filter(|_| question.base.is_none()) {
         Some(client) => Some(Stored::load(client, &mut sources, &inventory, &sites).await?),
         None => None,

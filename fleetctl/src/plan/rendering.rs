@@ -166,7 +166,8 @@ impl Job<'_> {
         let helm = version.options.helm.as_ref();
         let all = [
             (traits.looks_up, "what `lookup` finds in the cluster; here it finds nothing"),
-            (traits.is_random || version.has_random_values, "random or timed values, which each deploy makes anew"),
+            (traits.is_random, "random or timed values, which each deploy makes anew"),
+            (version.has_random_values, "the random or timed values of its ${ } templates, for which others stand"),
             (helm.is_some_and(|helm| !helm.values_from.is_empty()), "its valuesFrom, which only the cluster holds"),
             (
                 self.material.as_ref().is_ok_and(|it| it.is_encrypted),

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fleet_bundle::content;
+use fleet_bundle::options::{self, Inputs};
 use fleet_bundle::policy::Rules;
 use fleet_bundle::targeting::{self, ClusterFacts};
-use fleet_bundle::{content, options};
 use fleet_crds::labels::annotation::INPUTS;
 use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, Key, labels, names};
 use kube::ResourceExt;
@@ -15,6 +16,7 @@ use super::report::Findings;
 use super::sites::Site;
 use super::sources::{Source, Versions};
 use super::stored::{Stored, differs_everywhere};
+use crate::repository::preview::TEMPLATE_KEY;
 
 /// One bundle with one set of options. All clusters that have or get it share it.
 pub struct Version {
@@ -52,7 +54,7 @@ struct Resolver<'a> {
     content: Option<String>,
     rules: &'a Rules,
     inventory: &'a Inventory,
-    by_inputs: HashMap<String, Result<Arc<Version>, String>>,
+    by_inputs: HashMap<Inputs, Result<Arc<Version>, String>>,
     by_id: HashMap<String, Arc<Version>>,
 }
 
@@ -87,6 +89,13 @@ fn forecast<'a>(
         if !everywhere && !site.is_relabeled() {
             continue;
         }
+        let within_reach = versions.new.as_ref().filter(|bundle| inventory.reaches(bundle, &site.key.namespace));
+        if let Some(doubt) =
+            within_reach.and_then(|bundle| targeting::doubt_about_options(&bundle.spec, &site.after, &site.groups))
+        {
+            findings.held.add(format!("{name} is held: {doubt}"), [&site.key]);
+            continue;
+        }
         let deployment = stored.and_then(|stored| stored.deployment(&versions.key, &site.key));
         let (inputs, wanted) = new.as_mut().and_then(|new| new.version(site, &site.after)).unzip();
         let new_version = match wanted.transpose() {
@@ -99,19 +108,27 @@ fn forecast<'a>(
         let (old_inputs, computed) = old.as_mut().and_then(|old| old.version(site, &site.before)).unzip();
         let computed = computed.and_then(Result::ok);
         let (had_it, given, given_for) = match (stored, deployment) {
-            (None, _) => (computed.is_some(), computed.as_ref().map(|version| &version.id), old_inputs.as_ref()),
+            (None, _) => {
+                let digest = old_inputs.as_ref().map(|inputs| &inputs.digest);
+                (computed.is_some(), computed.as_ref().map(|version| &version.id), digest)
+            }
             (_, None) => (false, None, None),
             (_, Some(found @ BundleDeployment { spec, .. })) => {
                 let is_released = spec.deployment_id == spec.staged_deployment_id;
                 (true, Some(&spec.deployment_id), found.annotations().get(INPUTS).filter(|_| is_released))
             }
         };
-        // While the inputs are unchanged the hub keeps what it has, even if that has random values.
-        if given == new_version.as_ref().map(|version| &version.id)
-            || (inputs.is_some() && given_for == inputs.as_ref())
-        {
+        let was_given_for =
+            |inputs: &Option<Inputs>| inputs.as_ref().zip(given_for).is_some_and(|(inputs, stored)| inputs.are(stored));
+        // While the inputs are unchanged the hub keeps what it has, even if that has timed values.
+        if given == new_version.as_ref().map(|version| &version.id) || was_given_for(&inputs) {
             continue;
         }
+        // Only the hub can make the random values that are deployed, so ours stand in for them on both sides.
+        let stands_in = computed.as_ref().is_some_and(|version| version.has_random_values)
+            && was_given_for(&old_inputs)
+            && deployment.is_some_and(BundleDeployment::is_applied)
+            && versions.old.as_deref().is_some_and(fleet_bundle::is_read_by_current_rules);
         let staying = versions.new.as_ref().filter(|_| new_version.is_none() && !site.is_uninstalling);
         if let Some(doubt) = staying.and_then(|bundle| targeting::doubt_about_groups(&bundle.spec, &site.groups)) {
             findings.held.add(format!("{name} is not removed while {doubt}"), [&site.key]);
@@ -121,7 +138,9 @@ fn forecast<'a>(
         if stored.is_some() {
             let release = deployment.and_then(|found| found.status.release.rsplit_once(':'));
             shift.revision = release.and_then(|(_, revision)| revision.parse().ok()).unwrap_or_default();
-            shift.old = deployment.and_then(|found| deployed(found, shift.old.take(), &mut on_the_hub));
+            if !stands_in {
+                shift.old = deployment.and_then(|found| deployed(found, shift.old.take(), &mut on_the_hub));
+            }
             if deployment.is_some_and(|found| !found.is_applied()) {
                 findings
                     .unknown
@@ -165,9 +184,10 @@ impl<'a> Resolver<'a> {
     }
 
     /// With the digest of its inputs. `None` if the cluster is not targeted.
-    fn version(&mut self, site: &Site, facts: &ClusterFacts) -> Option<(String, Result<Arc<Version>, String>)> {
+    fn version(&mut self, site: &Site, facts: &ClusterFacts) -> Option<(Inputs, Result<Arc<Version>, String>)> {
         let (bundle, spec) = (self.bundle, &self.bundle.spec);
-        let mut merged = options::merged(spec, &self.selection(site, facts)?);
+        let selection = self.selection(site, facts)?;
+        let mut merged = options::merged(spec, &selection);
         self.rules.constrain(&mut merged);
         let forced = labels::force_sync(&**bundle).wrapping_add(site.force_sync);
         merged.force_sync_generation = merged.force_sync_generation.wrapping_add(forced);
@@ -176,10 +196,13 @@ impl<'a> Resolver<'a> {
             Some(digest) => names::content_name(digest),
             None => content::id(&spec.resources),
         });
-        let inputs = options::inputs(spec, content, &merged, facts);
+        let request = options::Request { spec, selection: &selection, content_id: content, merged, cluster: facts };
+        let inputs = request.inputs();
         let outcome = self.by_inputs.entry(inputs.clone()).or_insert_with(|| {
-            let resolve = || options::resolve(spec, content, merged.clone(), facts).map_err(|error| error.to_string());
-            let (first, second) = (resolve()?, resolve()?);
+            // One seed for both sides and all clusters, so that a random value differs only where its template does.
+            let resolve = |seed| request.resolve(seed).map_err(|error| error.to_string());
+            let first = resolve(&TEMPLATE_KEY)?;
+            let second = resolve(&options::Seed::default())?;
             let version = Version {
                 bundle: bundle.name_any(),
                 has_random_values: first.deployment_id != second.deployment_id,

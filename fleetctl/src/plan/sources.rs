@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use fleet_bundle::{Problem, ReadBundle, Tree, values};
 use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, Rollback, labels};
 use fleet_remote::{ChartCredentials, RemoteCharts};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 
 use super::Question;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, is_of};
 use super::report::Findings;
 use crate::hub;
+use crate::repository::credentials;
 use crate::repository::revisions::Location;
 
 /// A GitRepo or HelmOp, or the Bundles that have neither.
@@ -78,7 +78,7 @@ pub async fn read(
     // As in the controller, the pause is laid over what is read.
     let mut git_repo = GitRepo { spec, ..git_repo };
     git_repo.spec.paused = false;
-    let credentials = chart_credentials(&git_repo, hub).await?;
+    let credentials = credentials::for_charts(&git_repo, hub).await?;
     let read = async |revision: &Option<String>, earlier: &Bundles| {
         let (location, revision, earlier) = (location.clone(), revision.clone(), earlier.clone());
         let (git_repo, credentials) = (git_repo.clone(), credentials.clone());
@@ -100,7 +100,11 @@ pub async fn read(
             base.bundles.into_iter().filter_map(|(name, bundle)| Some((name, bundle?))).collect()
         }
     };
-    let new = read(&question.revision, &old).await?;
+    let revision = match &question.revision {
+        None if question.gitrepo_file.is_some() => followed_revision(&git_repo, inventory, location)?,
+        given => given.clone(),
+    };
+    let new = read(&revision, &old).await?;
     new.warnings.iter().for_each(|warning| findings.warnings.add(warning.to_string(), []));
     new.problems.iter().for_each(|problem| findings.problems.add(problem.to_string(), []));
 
@@ -140,6 +144,27 @@ pub async fn read(
         is_bystander: false,
         bundles,
     })
+}
+
+/// What a GitRepo from a file would deploy in place of the working tree: its revision, or a branch that is new to it.
+fn followed_revision(given: &GitRepo, inventory: &Inventory, location: &Location) -> Result<Option<String>> {
+    let stored = inventory.git_repos.iter().find(|stored| Key::of(*stored) == Key::of(given));
+    if stored.is_some_and(|stored| stored.spec.repo != given.spec.repo && is_of(stored, location)) {
+        let root = location.root.display();
+        ensure!(
+            is_of(given, location),
+            "the GitRepo's new repo is no remote of {root}; plan in a checkout of that one"
+        );
+    }
+    let revision = given.spec.revision.trim();
+    if !revision.is_empty() {
+        return Ok(Some(revision.to_owned()));
+    }
+    let branch = given.spec.branch.trim().trim_start_matches("refs/heads/");
+    let follows_it_already = stored.is_none_or(|stored| {
+        stored.spec.revision.is_empty() && stored.spec.branch.trim().trim_start_matches("refs/heads/") == branch
+    });
+    if follows_it_already { Ok(None) } else { location.branch(branch) }
 }
 
 /// Like the controller, it reads only the folders that have changed, so a version range resolves anew only there.
@@ -184,20 +209,4 @@ fn read_tree(tree: &dyn Tree, git_repo: &GitRepo, credentials: ChartCredentials,
 
 fn is_paused_by_hand(bundle: &Bundle) -> bool {
     bundle.spec.paused && bundle.uid().is_some() && !bundle.annotations().contains_key(PAUSED_BY)
-}
-
-/// The GitRepo's own, if this user may read them. Without, only a chart that needs them fails.
-async fn chart_credentials(git_repo: &GitRepo, hub: Option<&Client>) -> Result<ChartCredentials> {
-    let (spec, mut credentials) = (&git_repo.spec, ChartCredentials::default());
-    credentials.tls.insecure = spec.insecure_skip_tls_verify;
-    credentials.allow(&spec.helm_repo_url_regex).context("helmRepoURLRegex is not a regular expression")?;
-    let by_folder = !spec.helm_secret_name_for_paths.is_empty();
-    let name = if by_folder { &spec.helm_secret_name_for_paths } else { &spec.helm_secret_name };
-    let Some(client) = hub.filter(|_| !name.is_empty()) else { return Ok(credentials) };
-    if let Ok(secret) = Api::<Secret>::namespaced(client.clone(), &Key::of(git_repo).namespace).get(name).await {
-        let data = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect();
-        let taken = if by_folder { credentials.set_by_folder(&data) } else { credentials.set_default(&data) };
-        taken.map_err(|cause| anyhow!("the Secret {name:?} cannot be used: {cause}"))?;
-    }
-    Ok(credentials)
 }

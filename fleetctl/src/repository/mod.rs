@@ -2,9 +2,11 @@
 
 mod checkout;
 pub mod cluster;
+pub mod credentials;
 pub mod preview;
 pub mod revisions;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -42,6 +44,16 @@ pub struct Repository {
     pub bundles: Vec<LocalBundle>,
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
+    /// Empty unless some bundle depends on another.
+    pub all_bundle_names: BundleNames,
+}
+
+/// The names of a repository's bundles, those outside the folders that were read included.
+#[derive(Default)]
+pub struct BundleNames {
+    pub present: BTreeSet<String>,
+    /// At `HEAD`.
+    pub committed: BTreeSet<String>,
 }
 
 pub struct LocalBundle {
@@ -79,14 +91,9 @@ impl Source {
         let (charts, mut bundles) = (RemoteCharts::anonymous(), Vec::new());
         for folder in found.folders {
             match fleet_bundle::read(&checkout, &charts, &gitrepo, "", &folder) {
-                Ok(Some(ReadBundle { mut bundle, values, warnings, places })) => {
-                    values::restore(
-                        &mut bundle.spec,
-                        &values.into_iter().map(|(key, data)| (key, ByteString(data))).collect(),
-                    )?;
-                    bundle.spec.values_hash.clear();
-                    found.warnings.extend(warnings);
-                    bundles.push(LocalBundle { folder, bundle, places, root: checkout.root.clone() });
+                Ok(Some(mut read)) => {
+                    found.warnings.append(&mut read.warnings);
+                    bundles.push(LocalBundle::new(folder, read, checkout.root.clone())?);
                 }
                 Ok(None) => found.warnings.push(Problem::new(
                     fleet_bundle::path::shown(&folder.path),
@@ -98,12 +105,43 @@ impl Source {
         if bundles.is_empty() && found.problems.is_empty() {
             found.problems.push(Problem::new("", "no bundle holds anything to deploy"));
         }
+        let has_dependencies = bundles.iter().any(|local| !local.bundle.spec.depends_on.is_empty());
+        let all_bundle_names =
+            if has_dependencies { BundleNames::of(&checkout, &gitrepo) } else { BundleNames::default() };
         let locate = |all: Vec<Problem>| all.into_iter().map(|each| checkout::locate(&checkout.root, each)).collect();
-        Ok(Repository { gitrepo, bundles, problems: locate(found.problems), warnings: locate(found.warnings) })
+        Ok(Repository {
+            gitrepo,
+            bundles,
+            problems: locate(found.problems),
+            warnings: locate(found.warnings),
+            all_bundle_names,
+        })
+    }
+}
+
+impl BundleNames {
+    fn of(checkout: &Checkout, gitrepo: &GitRepo) -> Self {
+        let mut everywhere = GitRepo { metadata: gitrepo.metadata.clone(), ..GitRepo::default() };
+        everywhere.spec.paths = vec![".".into()];
+        let names_in = |tree: &dyn fleet_bundle::Tree| {
+            let folders =
+                [gitrepo, &everywhere].into_iter().flat_map(|each| fleet_bundle::discover(tree, each).folders);
+            folders.map(|folder| folder.bundle_name).collect()
+        };
+        let head = revisions::Location::of(&checkout.root).and_then(|location| location.tree(Some("HEAD")));
+        Self { present: names_in(checkout), committed: head.map(|head| names_in(&*head)).unwrap_or_default() }
     }
 }
 
 impl LocalBundle {
+    /// `root` is that of the checkout, or empty if the folder was read from no checkout.
+    pub fn new(folder: Folder, read: ReadBundle, root: PathBuf) -> Result<Self> {
+        let ReadBundle { mut bundle, values, places, .. } = read;
+        values::restore(&mut bundle.spec, &values.into_iter().map(|(key, data)| (key, ByteString(data))).collect())?;
+        bundle.spec.values_hash.clear();
+        Ok(Self { folder, bundle, places, root })
+    }
+
     /// Names the file of a problem from the current folder rather than the repository's root.
     pub fn locate(&self, problem: Problem) -> Problem {
         checkout::locate(&self.root, problem)

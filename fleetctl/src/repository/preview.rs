@@ -1,5 +1,7 @@
 //! What one cluster would get of one bundle: the hub's and the agent's steps, with no cluster to ask.
 
+use std::sync::LazyLock;
+
 use fleet_bundle::targeting::{ClusterFacts, Selection};
 use fleet_bundle::{Problem, content, options, path};
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, ObjectReference, names};
@@ -19,6 +21,9 @@ const CLUSTER_SCOPED: &str = "APIService CSIDriver CSINode CertificateSigningReq
 /// How many previews are worth having under way at once.
 pub const CONCURRENCY: usize = 4;
 
+/// Stands in for the hub's key. It is new with each run, so a random value that is printed is no predictable one.
+pub static TEMPLATE_KEY: LazyLock<options::Seed> = LazyLock::new(rand::random);
+
 pub struct Preview {
     pub options: BundleDeploymentOptions,
     pub deployment_id: String,
@@ -34,7 +39,15 @@ impl LocalBundle {
     pub async fn preview(&self, selection: &Selection, cluster: &ClusterFacts) -> Result<Preview, Problem> {
         let (spec, name) = (&self.bundle.spec, &self.folder.bundle_name);
         let content_id = content::id(&spec.resources);
-        let resolved = options::resolve(spec, &content_id, options::merged(spec, selection), cluster)
+        let request = options::Request {
+            spec,
+            selection,
+            content_id: &content_id,
+            merged: options::merged(spec, selection),
+            cluster,
+        };
+        let resolved = request
+            .resolve(&request.seed(&TEMPLATE_KEY, &Default::default(), name))
             .map_err(|error| self.at_value(selection, &error.path, error.to_string()))?;
         let options = resolved.options;
 
@@ -56,11 +69,7 @@ impl LocalBundle {
         let hooks = rendered.hooks.iter().filter(|hook| hook.events.iter().any(|event| !event.starts_with("test")));
         let hooks =
             hooks.map(|hook| hook.object().map_err(|error| self.in_resource(error))).collect::<Result<_, _>>()?;
-        let templating = resolved.warnings.iter().map(|warning| {
-            let keys = warning.split_once(": ").map_or("", |(keys, _)| keys).split('.');
-            self.at_value(selection, &keys.map(str::to_owned).collect::<Vec<_>>(), warning.clone())
-        });
-        let warnings = templating.chain(rendered.warnings.iter().map(|warning| self.in_resource(warning))).collect();
+        let warnings = rendered.warnings.iter().map(|warning| self.in_resource(warning)).collect();
         let mut preview = Preview {
             options,
             deployment_id: resolved.deployment_id,
@@ -175,4 +184,11 @@ pub async fn programs_for(files: &Files, options: &BundleDeploymentOptions) -> a
         })
     })
     .await?
+}
+
+/// Whether other values could mend a failure. Any other is a fault of the files.
+pub fn may_be_due_to_values(problem: &Problem) -> bool {
+    const SIGNS: [&str; 5] =
+        ["helm values template", "execution error", "executing", "values don't meet the specifications", "nil pointer"];
+    SIGNS.iter().any(|words| problem.message.contains(words))
 }

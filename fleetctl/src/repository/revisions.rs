@@ -43,6 +43,26 @@ impl Location {
         Ok(Self { root: checkout.root, paths, remotes: remotes.unwrap_or_default() })
     }
 
+    /// The revision that holds a branch, or `None` if that is the working tree. Empty means the default branch.
+    pub fn branch(&self, name: &str) -> Result<Option<String>> {
+        let git =
+            Repository::open(&self.root).map_err(|_| anyhow!("{} is not in a git repository", self.root.display()))?;
+        let names = if name.is_empty() { vec!["master", "HEAD", "main"] } else { vec![name] };
+        let checked_out = git.head().ok().map(|head| String::from_utf8_lossy(head.name_bytes()).into_owned());
+        for name in names {
+            let local = format!("refs/heads/{name}");
+            if checked_out.as_ref() == Some(&local) {
+                return Ok(None);
+            }
+            // The hub reads the remote's, which a local branch may be behind.
+            let mut candidates = [format!("refs/remotes/origin/{name}"), local].into_iter();
+            if let Some(found) = candidates.find(|reference| git.find_reference(reference).is_ok()) {
+                return Ok(Some(found));
+            }
+        }
+        Err(anyhow!("{} has no branch {name:?}; it may need a `git fetch`", self.root.display()))
+    }
+
     /// A revision as git names it, or else the working tree.
     pub fn tree(&self, revision: Option<&str>) -> Result<Box<dyn Tree>> {
         if let Some(revision) = revision {

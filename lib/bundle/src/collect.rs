@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    EntryKind, Problem, fleet_yaml,
+    EntryKind, Problem,
+    charts::{self, METADATA_FILE},
+    fleet_yaml,
     ignore::{self, Rule},
     limits, path,
     repository::{Found, Repository},
@@ -21,7 +23,6 @@ pub(crate) struct Collector {
     owner: String,
     bytes: u64,
     entries: usize,
-    pub warnings: Vec<Problem>,
 }
 
 #[derive(Default)]
@@ -29,6 +30,18 @@ pub(crate) struct Collected {
     pub files: Files,
     /// What could not be read within nested bundles, by path. It matters only if this bundle deploys that path too.
     pub nested_problems: Vec<(String, Problem)>,
+    /// The files and folders whose names start with a dot.
+    pub hidden: Vec<Hidden>,
+    /// What `.fleetignore` lists, by name, and whether it is a folder.
+    pub ignored: Vec<(String, bool)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Hidden {
+    pub name: String,
+    pub kind: EntryKind,
+    /// From the repository's root.
+    path: String,
 }
 
 impl Collected {
@@ -43,6 +56,7 @@ struct Walk<'a> {
     left_out: &'a BTreeSet<String>,
     rules: Vec<Rule>,
     ancestors: Vec<String>,
+    is_in_chart: bool,
     collected: Collected,
 }
 
@@ -58,8 +72,14 @@ impl Collector {
         folder: &Found,
         left_out: &BTreeSet<String>,
     ) -> Result<Collected, Problem> {
-        let mut walk =
-            Walk { repository, left_out, rules: Vec::new(), ancestors: Vec::new(), collected: Collected::default() };
+        let mut walk = Walk {
+            repository,
+            left_out,
+            rules: Vec::new(),
+            ancestors: Vec::new(),
+            is_in_chart: false,
+            collected: Collected::default(),
+        };
         self.descend(&mut walk, &folder.path, "", false)?;
         Ok(walk.collected)
     }
@@ -71,33 +91,47 @@ impl Collector {
         self.charge(0)?;
         let listing = walk.repository.list(folder)?;
         let nested = nested || (!prefix.is_empty() && fleet_yaml::among(&listing).is_some());
-        let (inherited_rules, earlier_warnings) = (walk.rules.len(), self.warnings.len());
+        let inherited_rules = walk.rules.len();
+        let is_top_of_chart = !walk.is_in_chart && !nested && listing.iter().any(|entry| entry.name == METADATA_FILE);
+        walk.is_in_chart |= is_top_of_chart;
         if listing.iter().any(|entry| entry.name == ignore::FILE_NAME) {
-            let outcome = self.add_rules(walk, &path::join(folder, ignore::FILE_NAME));
+            let outcome = add_rules(walk, &path::join(folder, ignore::FILE_NAME), prefix);
             self.defer(walk, path::join(prefix, ignore::FILE_NAME), nested, outcome)?;
         }
         walk.ancestors.push(folder.to_owned());
         for entry in listing.iter() {
             let name = path::join(prefix, &entry.name);
             let is_folder = entry.kind == EntryKind::Folder;
-            let ignored = walk.rules.iter().any(|rule| rule.matches(&entry.name, is_folder));
-            if ignored || entry.name.starts_with('.') || walk.left_out.contains(&name) {
-                continue;
+            let path = path::join(folder, &entry.name);
+            if ignore::is_ignored(&walk.rules, &name, is_folder) {
+                walk.collected.ignored.push((name, is_folder));
+            } else if entry.name.starts_with('.') {
+                walk.collected.hidden.push(Hidden { name, kind: entry.kind, path });
+            } else if !walk.left_out.contains(&name) {
+                let outcome = self.visit(walk, path, entry.kind, &name, nested);
+                self.defer(walk, name, nested, outcome)?;
             }
-            let outcome = self.visit(walk, path::join(folder, &entry.name), entry.kind, &name, nested);
-            self.defer(walk, name, nested, outcome)?;
+        }
+        if is_top_of_chart {
+            self.read_as_helm_does(walk, folder, prefix)?;
+            walk.is_in_chart = false;
         }
         walk.ancestors.pop();
         walk.rules.truncate(inherited_rules);
-        if nested {
-            self.warnings.truncate(earlier_warnings);
-        }
         Ok(())
     }
 
-    fn add_rules(&mut self, walk: &mut Walk, file: &str) -> Result<(), Problem> {
-        let bytes = walk.repository.settings(file)?.unwrap_or_default();
-        walk.rules.extend(ignore::parse(file, &bytes, &mut self.warnings)?);
+    /// Adds the hidden files that a chart's templates read, and drops the manifests that its `.helmignore` lists.
+    fn read_as_helm_does(&mut self, walk: &mut Walk, folder: &str, chart: &str) -> Result<(), Problem> {
+        let ignore_file = path::join(folder, charts::IGNORE_FILE);
+        let ignore_rules = walk.repository.settings(&ignore_file)?.unwrap_or_default();
+        let helmignore = charts::Helmignore::parse(&ignore_file, chart, &ignore_rules)?;
+        walk.collected.files.retain(|name, _| !helmignore.drops_manifest(name));
+        for Hidden { name, kind, path } in charts::hidden_files_in_use(&walk.collected, chart) {
+            if !helmignore.lists(&name, kind == EntryKind::Folder) {
+                self.visit(walk, path, kind, &name, false)?;
+            }
+        }
         Ok(())
     }
 
@@ -171,4 +205,10 @@ impl Collector {
             (self.entries > limits::BUNDLE_ENTRIES).then(|| format!("{} files", limits::BUNDLE_ENTRIES))
         }
     }
+}
+
+fn add_rules(walk: &mut Walk, file: &str, prefix: &str) -> Result<(), Problem> {
+    let bytes = walk.repository.settings(file)?.unwrap_or_default();
+    walk.rules.extend(ignore::parse(file, prefix, &bytes)?);
+    Ok(())
 }

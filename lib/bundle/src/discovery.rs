@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_crds::{GitRepo, names};
+use fleet_crds::{GitRepo, GitRepoSpec, names};
+use fleet_gocompat::text;
 
 use crate::{
     Entry, EntryKind, Problem, Tree, fleet_yaml, limits, path,
@@ -38,6 +39,7 @@ pub fn discover(tree: &dyn Tree, gitrepo: &GitRepo) -> Discovery {
     } else {
         spec.bundles.iter().filter_map(|listed| search.listed(&listed.base, &listed.options).err()).collect()
     };
+    problems.extend(path_beside_bundles(spec));
     if search.found.is_empty() && problems.is_empty() {
         let message = format!("no resource found at the following paths to deploy: [{}]", paths.join(" "));
         return Discovery { problems: vec![Problem::new("", message)], ..Discovery::default() };
@@ -62,6 +64,20 @@ pub fn discover(tree: &dyn Tree, gitrepo: &GitRepo) -> Discovery {
     search.warnings.sort();
     search.warnings.dedup();
     Discovery { folders, problems, warnings: search.warnings }
+}
+
+/// `bundles` replaces the search, so a path that none of them lies in would not be deployed.
+fn path_beside_bundles(spec: &GitRepoSpec) -> Option<Problem> {
+    let holds_a_bundle = |pattern: &&String| {
+        let folder = path::resolve("", pattern).unwrap_or_default();
+        let mut bases = spec.bundles.iter().filter_map(|listed| path::resolve("", &listed.base));
+        bases.any(|base| path::within(&base, &folder).is_some())
+    };
+    let idle = spec.paths.iter().find(|pattern| !spec.bundles.is_empty() && !holds_a_bundle(pattern))?;
+    Some(Problem::new(
+        idle,
+        "paths is not searched beside bundles; list this folder in bundles, or remove it from paths",
+    ))
 }
 
 fn derived_name(gitrepo: &str, folder: &str, options_file: &str) -> String {
@@ -95,25 +111,45 @@ struct Search<'a> {
 impl Search<'_> {
     fn listed(&mut self, base: &str, options_file: &str) -> Result<(), Problem> {
         let folder = inside(base)?;
-        let found = self.existing(&folder, base)?;
-        self.note_near_misses(&folder, &self.repository.list(&found.path)?);
+        self.existing(&folder, base)?;
         self.found.insert((folder, options_file.to_owned()));
         Ok(())
     }
 
     fn path(&mut self, pattern: &str) -> Result<(), Problem> {
-        let mut any = false;
+        let mut deploys_something = false;
+        let mut skipped = Vec::new();
         for (folder, found) in self.expand(pattern)? {
             let below = self.walk(&folder, &found.path, 0)?;
             if below.unclaimed_yaml {
                 self.found.insert((folder, String::new()));
             }
-            any |= below.unclaimed_yaml || below.bundles;
+            if below.unclaimed_yaml || below.bundles {
+                deploys_something = true;
+            } else {
+                skipped.extend(below.other_files);
+            }
         }
-        if !any {
-            self.warnings.push(Problem::new(pattern, "this path holds no YAML file, so it deploys nothing"));
+        if let Some(file) = skipped.iter().find(|file| self.is_meant_to_deploy(file)) {
+            let message = "this would not be deployed: JSON manifests need a fleet.yaml or a YAML file beside them, \
+                           and Jsonnet is not supported";
+            return Err(Problem::new(file, message));
+        }
+        match skipped.first() {
+            _ if deploys_something => {}
+            Some(file) if pattern != "." => {
+                return Err(Problem::new(pattern, format!("this path holds no YAML file, only others such as {file}")));
+            }
+            _ => self.warnings.push(Problem::new(pattern, "this path holds no YAML file, so it deploys nothing")),
         }
         Ok(())
+    }
+
+    fn is_meant_to_deploy(&self, file: &str) -> bool {
+        let is_manifest = |text: &str| text.contains("\"apiVersion\"") && text.contains("\"kind\"");
+        let content = || self.repository.settings(file).ok().flatten().unwrap_or_default();
+        path::has_extension(file, &["jsonnet"])
+            || (path::has_extension(file, &["json"]) && text::decode(&content()).is_ok_and(|text| is_manifest(&text)))
     }
 
     /// The folders that an entry of `paths` stands for.
@@ -125,7 +161,7 @@ impl Search<'_> {
         }
         let mut matches = vec![(String::new(), Found { path: String::new(), is_folder: true })];
         for part in cleaned.split('/') {
-            let part = path::name_pattern(part).map_err(|message| Problem::new(pattern, message))?;
+            let part = path::path_pattern(part).map_err(|message| Problem::new(pattern, message))?;
             for (folder, found) in std::mem::take(&mut matches) {
                 for entry in self.repository.list(&found.path)?.iter().filter(|entry| part.is_match(&entry.name)) {
                     let child = path::join(&folder, &entry.name);
@@ -149,6 +185,9 @@ impl Search<'_> {
 
     fn existing(&self, folder: &str, written: &str) -> Result<Found, Problem> {
         match self.repository.find(folder)? {
+            Some(_) if path::split(folder).1.starts_with('.') => {
+                Err(Problem::new(written, "a folder whose name starts with a dot is not deployed; rename it"))
+            }
             Some(found) if found.is_folder => Ok(found),
             Some(_) => Err(Problem::new(written, "this path is a file; name the folder that holds it")),
             None => {
@@ -168,35 +207,24 @@ impl Search<'_> {
             return Err(Problem::new(folder, format!("folders are nested more than {} deep", limits::DEPTH)));
         }
         let listing = self.repository.list(actual)?;
-        self.note_near_misses(folder, &listing);
         let mut below = Below::default();
         for Entry { name, kind, .. } in listing.iter() {
             if *kind == EntryKind::Folder {
                 let inner = self.walk(&path::join(folder, name), &path::join(actual, name), depth + 1)?;
                 below.bundles |= inner.bundles;
                 below.unclaimed_yaml |= inner.unclaimed_yaml;
-            } else {
-                below.unclaimed_yaml |= path::has_extension(name, &["yaml", "yml"]);
+                below.other_files.extend(inner.other_files);
+            } else if path::has_extension(name, &["yaml", "yml"]) {
+                below.unclaimed_yaml = true;
+            } else if !name.starts_with('.') && !below.bundles && !below.unclaimed_yaml {
+                below.other_files.push(path::join(folder, name));
             }
         }
         if fleet_yaml::among(&listing).is_some() {
             self.found.insert((folder.to_owned(), String::new()));
-            below = Below { bundles: true, unclaimed_yaml: false };
+            below = Below { bundles: true, ..Below::default() };
         }
         Ok(below)
-    }
-
-    fn note_near_misses(&mut self, folder: &str, listing: &[Entry]) {
-        let used = fleet_yaml::among(listing);
-        for Entry { name, .. } in listing.iter().filter(|entry| entry.kind != EntryKind::Folder) {
-            if fleet_yaml::FILE_NAMES.iter().any(|right| name.eq_ignore_ascii_case(right)) && used != Some(name) {
-                let message = match used {
-                    Some(used) => format!("this file has no effect, since the options are read from {used}"),
-                    None => "this file has no effect unless it is named fleet.yaml, in lower case".to_owned(),
-                };
-                self.warnings.push(Problem::new(path::join(folder, name), message));
-            }
-        }
     }
 }
 
@@ -205,6 +233,8 @@ struct Below {
     bundles: bool,
     /// Some YAML file lies outside every folder with a `fleet.yaml`.
     unclaimed_yaml: bool,
+    /// Complete only if there is neither of those.
+    other_files: Vec<String>,
 }
 
 fn inside(written: &str) -> Result<String, Problem> {

@@ -11,12 +11,17 @@ use crate::{Entry, EntryKind, Folder, Problem, Tree, path, repository::Repositor
 const MAX_PATHS: usize = 200;
 const MAX_WARNINGS: usize = 50;
 
+/// Rises when reading the same files can give another Bundle. No Bundle is read again for that alone.
+const RULES: u32 = 1;
+
 /// Stored as JSON in an annotation. A value that cannot be parsed only means that the folder is read again.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Record {
     digest: String,
     folder: String,
+    /// The [`RULES`] that it was read by; 0 for format version 1, and for what was taken over from Fleet.
+    rules: u32,
     /// The files and folders that were read, or found absent.
     paths: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -27,11 +32,28 @@ impl Record {
     fn of(bundle: &Bundle) -> Option<Self> {
         serde_json::from_str(bundle.metadata.annotations.as_ref()?.get(annotation::INPUTS)?).ok()
     }
+
+    fn store(&self, bundle: &mut Bundle) {
+        let annotations = bundle.metadata.annotations.get_or_insert_default();
+        annotations.insert(annotation::INPUTS.into(), json!(self).to_string());
+    }
 }
 
 /// The folder in git that a Bundle was read from, `.` for the root.
 pub fn folder_of(bundle: &Bundle) -> Option<String> {
     Record::of(bundle).map(|record| record.folder).filter(|folder| !folder.is_empty())
+}
+
+/// Whether reading its folder again would give the same Bundle.
+pub fn is_read_by_current_rules(bundle: &Bundle) -> bool {
+    Record::of(bundle).is_some_and(|record| record.rules == RULES)
+}
+
+/// Notes that the Bundle keeps what Fleet made of its folder.
+pub fn mark_as_inherited(bundle: &mut Bundle) {
+    if let Some(record) = Record::of(bundle) {
+        Record { rules: 0, ..record }.store(bundle);
+    }
 }
 
 /// The warnings of `stored`, if reading `folder` again would start from the same files and the same GitRepo.
@@ -75,14 +97,11 @@ pub(crate) fn record(
         let record = Record {
             digest,
             folder: path::shown(&folder.path).to_owned(),
+            rules: RULES,
             paths,
             warnings: warnings.iter().take(MAX_WARNINGS).cloned().collect(),
         };
-        bundle
-            .metadata
-            .annotations
-            .get_or_insert_default()
-            .insert(annotation::INPUTS.into(), json!(record).to_string());
+        record.store(bundle);
     }
     Ok(())
 }

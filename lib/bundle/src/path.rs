@@ -44,10 +44,10 @@ pub(crate) fn has_extension(path: &str, extensions: &[&str]) -> bool {
     path.rsplit_once('.').is_some_and(|(_, found)| extensions.iter().any(|each| found.eq_ignore_ascii_case(each)))
 }
 
-/// Compiles a pattern for one name, as Go's `filepath.Match` reads it: braces stand for themselves.
-pub(crate) fn name_pattern(pattern: &str) -> Result<GlobMatcher, String> {
+/// Compiles a pattern for a name or a path, as Go's `filepath.Match` reads it: braces stand for themselves.
+pub(crate) fn path_pattern(pattern: &str) -> Result<GlobMatcher, String> {
     let literal_braces = pattern.replace('{', "[{]").replace('}', "[}]");
-    match GlobBuilder::new(&literal_braces).backslash_escape(true).build() {
+    match GlobBuilder::new(&literal_braces).backslash_escape(true).literal_separator(true).build() {
         Ok(glob) => Ok(glob.compile_matcher()),
         Err(error) => Err(format!("the pattern {pattern:?} is not valid: {}", error.kind())),
     }

@@ -35,6 +35,8 @@ pub struct Partition {
     pub seats: Vec<usize>,
     pub max_unavailable: usize,
     pub soak: Option<Duration>,
+    /// All its clusters must be healthy before the next partition starts, however many may update at once.
+    pub must_be_healthy: bool,
 }
 
 /// Since when each partition has been healthy, by its place in the order.
@@ -85,10 +87,13 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
     let max_unavailable = strategy.max_unavailable.clone().unwrap_or(percent(100));
     let mut partitions = Vec::new();
     let mut add = |name, seats: Vec<usize>, own: Option<&IntOrString>, own_soak: &str| {
+        let has_limit = own.is_some() || strategy.max_unavailable.is_some();
         let max_unavailable = limit("maxUnavailable", own.unwrap_or(&max_unavailable), seats.len())?;
         let soak = duration::parse(if own_soak.is_empty() { &strategy.soak_time } else { own_soak });
         let soak = soak.map_err(|fault| format!("rolloutStrategy: soakTime {fault}"))?;
-        partitions.push(Partition { name, seats, max_unavailable, soak });
+        let is_unlimited_soak = soak.is_some() && max_unavailable >= seats.len();
+        let must_be_healthy = is_unlimited_soak || (asks_for_partitions(strategy) && !has_limit);
+        partitions.push(Partition { name, seats, max_unavailable, soak, must_be_healthy });
         Ok::<_, String>(())
     };
     let all: Vec<usize> = (0..clusters.len()).collect();
@@ -124,10 +129,17 @@ pub fn layout(strategy: &RolloutStrategy, clusters: &[&ClusterFacts]) -> Result<
     Ok(layout)
 }
 
+/// A large fleet is partitioned unasked. There, one unhealthy cluster must not stop every change.
+pub fn asks_for_partitions(strategy: &RolloutStrategy) -> bool {
+    !strategy.partitions.is_empty()
+        || strategy.auto_partition_size.is_some()
+        || strategy.auto_partition_threshold.is_some()
+}
+
 impl Partition {
-    /// How many of its clusters may lag when the next partition starts. A soak without a limit asks for all.
+    /// How many of its clusters may lag when the next partition starts.
     pub fn tolerance(&self) -> usize {
-        if self.soak.is_some() && self.max_unavailable >= self.seats.len() { 0 } else { self.max_unavailable }
+        if self.must_be_healthy { 0 } else { self.max_unavailable }
     }
 }
 

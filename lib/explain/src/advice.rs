@@ -107,6 +107,10 @@ pub(crate) fn held(snapshot: &Snapshot, reason: &str, bundle: &Key, cluster: Opt
             "Give the Cluster the label or template value that is asked for, or mend the template in fleet.yaml. \
              What runs there is left as it is.",
         ),
+        reason::GROUP_MISSING => say(
+            "A customization's ClusterGroup is missing",
+            "Create or mend the ClusterGroup, or take the customization out. What runs there is left as it is.",
+        ),
         reason::AGENT_OUTDATED => say(
             "The agent is too old for this bundle",
             "Upgrade the agent on that cluster, or take what it lacks out of fleet.yaml.",

@@ -60,7 +60,7 @@ impl<'a> Symptom<'a> {
             | Self::Held { reason: reason::NO_PARTITION | reason::AGENT_OUTDATED | reason::WAIT_CHECK_IN, .. } => {
                 Verdict::Waiting
             }
-            Self::Held { reason: reason::AWAITING_APPROVAL, .. } => Verdict::Waiting,
+            Self::Held { reason: reason::AWAITING_APPROVAL | reason::GROUP_MISSING, .. } => Verdict::Waiting,
             Self::Held { reason: reason::OFFLINE, .. } => Verdict::Offline,
             Self::Held { .. } | Self::Refused { .. } => Verdict::Failed,
             Self::Waiting { reason: reason::PAUSED | reason::CLUSTER_PAUSED, .. } => Verdict::Paused,

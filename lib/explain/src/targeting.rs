@@ -141,9 +141,14 @@ fn doubt(placement: &mut Placement<'_>) {
     let certain = match (placement.deployment, placement.cluster) {
         // These holds leave no trace in a BundleDeployment.
         (Some(_), _) => !status.holds.iter().any(|hold| {
-            let traceless =
-                [reason::TEMPLATE_ERROR, reason::WRITE_FAILED, reason::NO_PARTITION, reason::AGENT_OUTDATED]
-                    .contains(&hold.reason.as_str());
+            let traceless = [
+                reason::TEMPLATE_ERROR,
+                reason::WRITE_FAILED,
+                reason::NO_PARTITION,
+                reason::AGENT_OUTDATED,
+                reason::GROUP_MISSING,
+            ]
+            .contains(&hold.reason.as_str());
             traceless && i64::try_from(hold.clusters.len()).is_ok_and(|named| named < hold.count)
         }),
         (None, Some(cluster)) if cluster.status.is_offline() => {

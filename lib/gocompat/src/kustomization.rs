@@ -19,7 +19,17 @@ pub fn resources(kustomization: &Value) -> impl Iterator<Item = &str> {
 
 /// The files that generators pack into ConfigMaps and Secrets.
 pub fn packed_files(kustomization: &Value) -> impl Iterator<Item = &str> {
-    items(kustomization, &["configMapGenerator", "secretGenerator"]).flat_map(generator_files)
+    config_map_files(kustomization).chain(secret_files(kustomization))
+}
+
+/// Those of [`packed_files`] that go into Secrets.
+pub fn secret_files(kustomization: &Value) -> impl Iterator<Item = &str> {
+    items(kustomization, &["secretGenerator"]).flat_map(generator_files)
+}
+
+/// Those of [`packed_files`] that go into ConfigMaps.
+pub fn config_map_files(kustomization: &Value) -> impl Iterator<Item = &str> {
+    items(kustomization, &["configMapGenerator"]).flat_map(generator_files)
 }
 
 /// The entries that configure built-in plugins: each a file, a folder or inline YAML.

@@ -6,6 +6,7 @@ mod error;
 mod float;
 pub mod json;
 pub mod kustomization;
+pub mod sops;
 pub mod template;
 pub mod text;
 pub mod version;

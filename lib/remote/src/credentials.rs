@@ -13,7 +13,7 @@ use serde_json::Value;
 
 const PATHS_KEY: &str = "secrets-path.yaml";
 
-type SecretData = BTreeMap<String, Vec<u8>>;
+pub type SecretData = BTreeMap<String, Vec<u8>>;
 
 /// A GitRepo's settings for chart servers.
 #[derive(Clone, Default)]

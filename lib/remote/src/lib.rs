@@ -3,6 +3,7 @@
 //! This is apart from `fleet-charts` so that the agent, which downloads charts too, links no git.
 
 mod credentials;
+mod git_access;
 mod git_chart;
 mod tree;
 
@@ -14,7 +15,8 @@ use fleet_charts::{Charts, Files, Reference};
 use fleet_git::{Git, Snapshot};
 use fleet_http::Http;
 
-pub use credentials::{ChartCredential, ChartCredentials};
+pub use credentials::{ChartCredential, ChartCredentials, SecretData};
+pub use git_access::{DEFAULT_GIT_SECRET, GitDefaults, git_access};
 use git_chart::GitChart;
 pub use tree::GitTree;
 

@@ -4,7 +4,7 @@ use fleet_gocompat::yaml::{self, Document};
 use serde_json::Value;
 
 use crate::error::location;
-use crate::{Error, Object};
+use crate::{Error, Object, metadata};
 
 const MAX_OBJECTS: usize = 20_000;
 const MAX_MEMORY_MIB: usize = 256;
@@ -71,16 +71,27 @@ pub(crate) fn objects(file: &str, origin: Origin, mut document: Document) -> Res
             let remedy = if origin == Origin::File { "; add it, or list the file in .fleetignore" } else { "" };
             return Err(Error::at(file, line, format!("the manifest has no `{field}`{remedy}")));
         }
+        if origin == Origin::File
+            && let Some(fault) = metadata::fault(&value)
+        {
+            return Err(Error::at(file, document.line_of(&format!("{pointer}{}", fault.pointer)), fault.message));
+        }
         objects.push(Object { value, source: location(file, line) });
     }
     Ok(objects)
 }
 
 /// Without the `---`, the second object would replace the first, which would then be pruned.
-pub(crate) fn refuse_missing_separator(file: &str, document: &Document) -> Result<(), Error> {
+fn refuse_missing_separator(file: &str, document: &Document) -> Result<(), Error> {
     let message = "`kind` stands twice in one document; put a `---` line between the objects";
     let repeated = document.repeated.iter().find(|repeated| repeated.pointer == "/kind");
     repeated.map_or(Ok(()), |kind| Err(Error::at(file, kind.line, message)))
+}
+
+/// Refuses a document, as a person wrote it, of which some value would be lost.
+pub(crate) fn refuse_conflict(file: &str, document: &Document) -> Result<(), Error> {
+    refuse_missing_separator(file, document)?;
+    document.conflict().map_or(Ok(()), |conflict| Err(Error::at(file, conflict.line, conflict.complaint())))
 }
 
 /// Settings files have no `apiVersion` or `metadata`, though a chart's values may well have a `kind`.
@@ -88,7 +99,7 @@ pub(crate) fn is_other_data(value: &Value) -> bool {
     value.get("apiVersion").is_none() && value.get("metadata").is_none() && !is_list(value)
 }
 
-fn is_list(value: &Value) -> bool {
+pub(crate) fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
     kind == "List" || (kind.ends_with("List") && value.get("items").is_some())
 }

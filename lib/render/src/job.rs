@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use fleet_gocompat::sops::is_encrypted;
 use fleet_gocompat::yaml::Document;
 use fleet_gocompat::{text, yaml};
 use parking_lot::Mutex;
@@ -48,24 +49,13 @@ impl Job {
 
     /// The documents of a file as kubectl reads them, decrypted.
     pub fn documents(&self, file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
-        self.documents_if(file, bytes, |_| true)
+        let mut documents = yaml_documents(file, bytes)?;
+        self.decrypt(file, &mut documents)?;
+        Ok(documents)
     }
 
-    /// Gives none, and so needs no key, unless some document `is_wanted`.
-    pub fn documents_if(
-        &self,
-        file: &str,
-        bytes: &[u8],
-        is_wanted: fn(&Value) -> bool,
-    ) -> Result<Vec<Document>, Error> {
-        let read = text::decode(bytes).and_then(|text| yaml::documents(&text));
-        let mut documents = read.map_err(|error| Error::in_file(file, error))?;
-        if !documents.iter().any(|document| is_wanted(&document.value)) {
-            documents.clear();
-        } else if sops::is_sealed(&documents) {
-            sops::open(self, file, &mut documents)?;
-        }
-        Ok(documents)
+    pub fn decrypt(&self, file: &str, documents: &mut [Document]) -> Result<(), Error> {
+        if is_encrypted(documents) { sops::open(self, file, documents) } else { Ok(()) }
     }
 
     pub fn warn(&self, warning: Error) {
@@ -114,4 +104,9 @@ impl Job {
         }
         error
     }
+}
+
+/// The documents of a file as kubectl reads them, not decrypted.
+pub(crate) fn yaml_documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    text::decode(bytes).and_then(|text| yaml::documents(&text)).map_err(|error| Error::in_file(file, error))
 }

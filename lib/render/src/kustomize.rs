@@ -14,7 +14,7 @@ use crate::documents::{self, Origin};
 use crate::job::Job;
 use crate::process::{LIMITS, Run};
 use crate::tree::{File, Scratch, Tree, has_extension, join};
-use crate::{Error, Object, manifest};
+use crate::{Error, Object, manifest, sops};
 
 const ROOT: &str = "tree";
 /// Where a kustomization finds Helm's output.
@@ -49,6 +49,8 @@ fn lay_out(job: &Job, folder: &str, from_helm: String) -> Result<(Scratch, Strin
         has_helm_output: !from_helm.trim().is_empty(),
         pending: vec![Visit { folder: folder.to_owned(), plugins_of: None }],
         rewritten: BTreeMap::from([(join(folder, HELM_OUTPUT).unwrap_or_default(), from_helm)]),
+        decrypted: BTreeMap::new(),
+        in_config_maps: HashSet::new(),
     };
     let mut visited = HashSet::new();
     while let Some(visit) = walk.pending.pop() {
@@ -56,10 +58,13 @@ fn lay_out(job: &Job, folder: &str, from_helm: String) -> Result<(Scratch, Strin
             walk.kustomization(&visit)?;
         }
     }
+    // A ConfigMap is no place for plain text. The file then stays encrypted, which is refused once it is built.
+    walk.decrypted.retain(|path, _| !walk.in_config_maps.contains(path));
     let scratch = Scratch::new()?;
     let others = tree.below("").filter(|(path, _)| !walk.rewritten.contains_key(*path));
     let rewritten = walk.rewritten.iter().map(|(path, text)| (path.as_str(), text.as_bytes()));
-    for (path, bytes) in others.map(|(path, file)| (path, file.bytes)).chain(rewritten) {
+    let others = others.map(|(path, file)| (path, walk.decrypted.get(path).map_or(file.bytes, Vec::as_slice)));
+    for (path, bytes) in others.chain(rewritten) {
         scratch.write(&format!("{ROOT}/{path}"), bytes)?;
     }
     Ok((scratch, source.to_owned()))
@@ -80,6 +85,10 @@ struct Walk<'a> {
     pending: Vec<Visit>,
     /// What kustomize gets in place of the bundle's bytes, by path.
     rewritten: BTreeMap<String, String>,
+    /// The encrypted files that go into Secrets, by path.
+    decrypted: BTreeMap<String, Vec<u8>>,
+    /// The files that go into ConfigMaps, by path.
+    in_config_maps: HashSet<String>,
 }
 
 impl Walk<'_> {
@@ -88,7 +97,13 @@ impl Walk<'_> {
         let found =
             SPELLINGS.iter().filter_map(|name| join(folder, name)).find_map(|path| Some((self.tree.get(&path)?, path)));
         let Some((file, path)) = found else { return Ok(()) };
-        let first = self.job.documents(file.name, file.bytes)?.into_iter().next();
+        let mut written = self.job.documents(file.name, file.bytes)?.into_iter();
+        let first = written.next();
+        if let Some(second) = written.next() {
+            return Err(Error::at(file.name, second.line, "a kustomization is one YAML document; remove the `---`"));
+        }
+        // It is written anew below, which would hide the repeat from kustomize.
+        first.iter().try_for_each(|first| documents::refuse_conflict(file.name, first))?;
         let empty = || Document { value: Value::Null, line: 1, repeated: Vec::new(), outline: Outline::default() };
         let mut document = first.unwrap_or_else(empty);
         let value = &document.value;
@@ -130,6 +145,7 @@ impl Walk<'_> {
     fn manifests(&mut self, path: String, file: File<'_>) -> Result<(), Error> {
         let text = self.job.text(file.name, file.bytes)?;
         for document in yaml::documents_with_strict_booleans(&text).map_err(|error| Error::in_file(file.name, error))? {
+            documents::refuse_conflict(file.name, &document)?;
             // Unlike a raw bundle, kustomize does not ask for an apiVersion.
             if document.value.get("kind").is_none() || document.value.get("apiVersion").is_some() {
                 documents::objects(file.name, Origin::File, document)?;
@@ -141,8 +157,13 @@ impl Walk<'_> {
 
     /// Patches are text, whereas what a generator packs must keep its bytes.
     fn other_file(&mut self, path: String, file: File<'_>, user: &Value, reference: &str) -> Result<(), Error> {
-        let is_packed = kustomization::packed_files(user).any(|entry| entry == reference);
-        if !is_packed && has_extension(&path, &["yaml", "yml", "json"]) {
+        if kustomization::config_map_files(user).any(|entry| entry == reference) {
+            self.in_config_maps.insert(path);
+        } else if kustomization::secret_files(user).any(|entry| entry == reference) {
+            if let Some(plain) = sops::open_packed(self.job, file.name, file.bytes)? {
+                self.decrypted.insert(path, plain);
+            }
+        } else if has_extension(&path, &["yaml", "yml", "json"]) {
             let text = self.job.text(file.name, file.bytes)?;
             self.rewritten.entry(path).or_insert(text);
         }

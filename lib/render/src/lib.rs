@@ -37,6 +37,7 @@ use fleet_crds::BundleDeploymentOptions;
 pub use hook::Hook;
 use job::Job;
 pub use object::{Object, place_in_namespace};
+use release::Rules;
 pub use sending::{is_kept, tidy_for_sending};
 use serde_json::Value;
 pub use sops::is_encrypted;
@@ -119,12 +120,13 @@ async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
         None => helm::Output::without_chart(&job.request),
     };
     let from_helm = std::mem::take(&mut output.manifest);
+    let rules = if style.chart.is_some() { Rules::Helm } else { Rules::Strict };
     match style.kustomization {
         Some(folder) => objects.extend(kustomize::build(job, folder, from_helm).await?),
         None if from_helm.is_empty() => {}
         None => objects.extend(job.step(move |_| manifest::parse(&from_helm)).await?),
     }
-    job.step(move |job| release::assemble(job, objects, output)).await
+    job.step(move |job| release::assemble(job, objects, output, rules)).await
 }
 
 /// Reads the raw manifests, and lays out what Helm has to render.
@@ -138,7 +140,11 @@ fn prepare(job: &Job) -> Result<(Style, Vec<Object>, Option<helm::Workspace>), E
             let files = raw::select(job, &tree)?;
             let has_templates = files.keys().any(|name| raw::is_template(name));
             let workspace = has_templates.then(|| helm::Workspace::for_templates(job, &files)).transpose()?;
-            (raw::objects(job, &files)?, workspace)
+            let objects = raw::objects(job, &files)?;
+            if objects.is_empty() && !has_templates {
+                raw::refuse_if_all_is_skipped(&tree)?;
+            }
+            (objects, workspace)
         }
     };
     Ok((style, objects, workspace))

@@ -5,27 +5,39 @@ use std::collections::HashMap;
 use crate::documents::Gathered;
 use crate::hook::HOOK;
 use crate::job::Job;
-use crate::{Error, Hook, Object, Rendered, helm, manifest, metadata, order};
+use crate::{Error, Hook, Object, Rendered, helm, hook, manifest, metadata, order, sops};
 
-pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output) -> Result<Rendered, Error> {
-    let (mut objects, mut hooks) = (Vec::new(), Vec::new());
+/// Whose rules decide on an odd hook or an object that is defined twice.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rules {
+    /// A chart is often another's, and must deploy as Helm deploys it.
+    Helm,
+    Strict,
+}
+
+pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output, rules: Rules) -> Result<Rendered, Error> {
+    sops::refuse_ciphertext(&job.request.files, &all)?;
+    let mut objects = Vec::new();
+    let mut hooks = Vec::new();
     for mut object in all {
         check_name(&object)?;
+        if let Some(fault) = metadata::fault(&object.value).filter(|_| !is_test(&object)) {
+            return Err(object.error(fault.message));
+        }
+        if let Some(fault) = hook::fault(&object).filter(|_| rules == Rules::Strict) {
+            return Err(object.error(fault));
+        }
         metadata::stamp(job, &mut object);
-        match object.annotation(HOOK).map(|events| (events, Hook::of(&object))) {
+        // Helm has dropped the hooks that it does not know. One that is left lay in a List, and Helm installs those.
+        match Hook::of(&object) {
+            Some(hook) => hooks.push(hook),
             None => objects.push(object),
-            Some((_, Some(hook))) => hooks.push(hook),
-            Some((events, None)) => job.warn(object.error(format!("skipped, as {events:?} names an unknown hook"))),
         }
     }
     // Once they are stamped, so that a manifest which is recorded can be read back.
     let mut gathered = Gathered::default();
     gathered.add(objects)?;
-    let mut objects = without_repeats(job, gathered.objects, |earlier, later| {
-        let (kind, name, place) = (later.kind(), later.name(), &earlier.source);
-        job.warn(later.error(format!("{kind} {name} replaces the one from {place}")));
-        Ok(())
-    })?;
+    let mut objects = without_repeats(job, gathered.objects, rules)?;
     order::sort_for_install(&mut objects);
     hooks.sort_by_cached_key(Hook::running_order);
     let helm::Output { crds, chart, config, notes, .. } = output;
@@ -34,12 +46,8 @@ pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output) -> Res
     Ok(Rendered { objects, hooks, crds, manifest, chart, config, notes, warnings: job.warnings() })
 }
 
-/// Keeps the last definition of each object, and tells `on_clash` of two that differ. Hooks may share a name.
-pub(crate) fn without_repeats(
-    job: &Job,
-    objects: Vec<Object>,
-    on_clash: impl Fn(&Object, &Object) -> Result<(), Error>,
-) -> Result<Vec<Object>, Error> {
+/// Keeps the last definition of each object. Hooks may share a name.
+fn without_repeats(job: &Job, objects: Vec<Object>, rules: Rules) -> Result<Vec<Object>, Error> {
     let mut kept: Vec<Object> = Vec::with_capacity(objects.len());
     let mut places = HashMap::new();
     for object in objects {
@@ -57,26 +65,29 @@ pub(crate) fn without_repeats(
             copy.value
         });
         if before != after {
-            on_clash(earlier, &object)?;
+            let clash = format!("{} {} is defined differently in {}", object.kind(), object.name(), earlier.source);
+            match rules {
+                Rules::Strict => return Err(object.error(format!("{clash}; keep one of the two"))),
+                Rules::Helm => job.warn(object.error(format!("{clash}; as with Helm, this one is deployed"))),
+            }
         }
         *earlier = object;
     }
     Ok(kept)
 }
 
+/// A test is recorded and never applied.
+fn is_test(object: &Object) -> bool {
+    object.annotation(HOOK).is_some_and(|events| events.starts_with("test") && !events.contains(','))
+}
+
 fn check_name(object: &Object) -> Result<(), Error> {
     let (metadata, kind) = (&object.value["metadata"], object.kind());
-    let never_runs = object.annotation(HOOK).is_some_and(|events| events.starts_with("test") && !events.contains(','));
     let mistyped =
         ["name", "namespace"].into_iter().find(|field| !metadata[field].is_null() && !metadata[field].is_string());
     Err(object.error(match mistyped {
         Some(field) => format!("metadata.{field} of the {kind} is no string; put it in quotes"),
-        None if !object.name().is_empty() || never_runs => return Ok(()),
-        None if object.group() == "kustomize.config.k8s.io" => {
-            "a kustomization is built only if it is named kustomization.yaml and lies in the bundle's folder or in \
-             kustomize.dir"
-                .into()
-        }
+        None if !object.name().is_empty() || is_test(object) => return Ok(()),
         None if metadata["generateName"].is_string() => format!("the {kind} needs a name in place of generateName"),
         None => format!("the {kind} has no metadata.name"),
     }))

@@ -17,7 +17,11 @@ impl Style {
         let dir = options.kustomize.as_ref().map_or("", |kustomize| &kustomize.dir);
         let folder = join(&tree.folder, dir);
         let folder = folder.ok_or_else(|| Error::new(format!("kustomize.dir {dir:?} leads out of the repository")))?;
-        let kustomization = tree.file_in(&folder, "kustomization.yaml").map(|_| folder);
+        let has_kustomization = tree.file_in(&folder, "kustomization.yaml").is_some();
+        if !has_kustomization && !dir.is_empty() {
+            return Err(Error::new(format!("kustomize.dir {dir:?} holds no kustomization.yaml")));
+        }
+        let kustomization = has_kustomization.then_some(folder);
         Ok(Self { chart, kustomization })
     }
 }

@@ -1,22 +1,40 @@
 //! What stays of a Bundle that Fleet wrote, when the commit that Fleet read is read once more.
 
+use fleet_bundle::targeting::customization_count;
 use fleet_crds::{Bundle, BundleSpec, labels};
 
 use crate::fleets_agents::would_miss_files;
 
-/// Gives `read` the files that Fleet stored. Reading them again could differ without any change in git: a version
-/// range may have a newer chart by now, and our compression has other bytes.
+/// Gives `read` the files and values that Fleet stored. Reading them again could differ without any change in git: a
+/// version range may have a newer chart by now, our compression has other bytes, and Fleet passes some files over.
 pub fn keep_files(read: &mut Bundle, fleets: &Bundle) {
     let is_same_order = is_same_commit(read, fleets)
         && read.spec.options.force_sync_generation == fleets.spec.options.force_sync_generation
         && charts(&read.spec) == charts(&fleets.spec)
         && !would_miss_files(&read.spec.resources);
+    if is_same_order {
+        keep_values(&mut read.spec, &fleets.spec);
+        fleet_bundle::mark_as_inherited(read);
+    }
     // Files in OCI storage move to the hub at once only if that leaves the deployment ID as it is.
     let (stored, in_registry) = (&fleets.spec.resources, &fleets.spec.contents_id);
     if is_same_order && (in_registry.is_empty() || *in_registry != fleet_bundle::content::id(&read.spec.resources)) {
         read.spec.resources.clone_from(stored);
         read.spec.contents_id.clone_from(in_registry);
         read.spec.options.overwrites.clone_from(&fleets.spec.options.overwrites);
+    }
+}
+
+/// The `helm` blocks count too, since the reader clears `valuesFiles` only where it finds values.
+fn keep_values(read: &mut BundleSpec, fleets: &BundleSpec) {
+    let customizations = customization_count(read);
+    if read.values_hash == fleets.values_hash || customizations != customization_count(fleets) {
+        return;
+    }
+    read.values_hash.clone_from(&fleets.values_hash);
+    read.options.helm.clone_from(&fleets.options.helm);
+    for (own, stored) in read.targets.iter_mut().zip(&fleets.targets).take(customizations) {
+        own.options.helm.clone_from(&stored.options.helm);
     }
 }
 
@@ -66,6 +84,18 @@ mod tests {
         let (mut read, fleets) = (bundle("version: 1.1.0", &change), bundle("version: 1.0.0", &json!({})));
         keep_files(&mut read, &fleets);
         assert_eq!(read.spec.resources == fleets.spec.resources, is_kept);
+    }
+
+    #[rstest]
+    #[case::same_commit("first", "")]
+    #[case::next_commit("second", "digest")]
+    fn a_values_file_that_fleet_passed_over_waits_for_a_change(#[case] commit: &str, #[case] values_hash: &str) {
+        let fleets = bundle("", &json!({"spec": {"helm": {"valuesFiles": ["mine.yaml"]}}}));
+        let change = json!({"metadata": {"labels": {labels::COMMIT: commit}}, "spec": {"valuesHash": "digest"}});
+        let mut read = bundle("", &change);
+        keep_files(&mut read, &fleets);
+        assert_eq!(read.spec.values_hash, values_hash);
+        assert_eq!(read.spec.options == fleets.spec.options, values_hash.is_empty());
     }
 
     #[rstest]

@@ -95,6 +95,10 @@ impl<'a> Owner<'a> {
             Ok(Some(updated).filter(|updated| !stored.is_some_and(|stored| plan::is_same(stored, updated))))
         };
         let Some(bundle) = self.store(&name, decide).await? else { return Ok(()) };
+        let keeps_fleets_values = bundle.spec.values_hash != read.spec.values_hash;
+        if keeps_fleets_values {
+            return Ok(());
+        }
         let secret = secret.filter(|secret| holds_values(secret));
         self.write_values(&bundle, secret, values).await.map_err(|error| failure("store the values of", &name, &error))
     }

@@ -73,6 +73,7 @@ async fn sync(
 ) -> Result<Option<Duration>, Fault> {
     let spec = &helm_op.spec;
     validate(spec.bundle.options.helm.as_ref()).map_err(|cause| Fault::new(INVALID_SPEC, cause))?;
+    fleet_bundle::options::refuse_files_of_helm_op(&spec.bundle).map_err(|cause| Fault::new(INVALID_SPEC, cause))?;
     let interval = duration::parse(&spec.polling_interval)
         .map_err(|error| Fault::new(INVALID_SPEC, format!("pollingInterval: {error}")))?;
     let authorities = sources.secrets.default_authorities(source).await?;

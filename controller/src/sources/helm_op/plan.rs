@@ -125,17 +125,12 @@ pub fn validate(helm: Option<&HelmOptions>) -> Result<(), &'static str> {
     }
 }
 
+/// The fields that the controller sets in the Bundle itself.
 pub fn warnings(spec: &BundleSpec) -> Vec<String> {
-    let all = || iter::once(&spec.options).chain(spec.targets.iter().map(|target| &target.options));
     let fields = [
-        ("resources", !spec.resources.is_empty()),
         ("contentsId", !spec.contents_id.is_empty()),
         ("valuesHash", !spec.values_hash.is_empty()),
         ("helmOpOptions", spec.helm_op_options.is_some()),
-        (
-            "helm.valuesFiles",
-            all().filter_map(|options| options.helm.as_ref()).any(|helm| !helm.values_files.is_empty()),
-        ),
     ];
     fields
         .iter()

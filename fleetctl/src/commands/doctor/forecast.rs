@@ -1,10 +1,10 @@
-//! Works out each deployment ID as our controller would, and compares it with the one that Fleet stored.
+//! Works out what each cluster gets of a Bundle as our controller would, and compares it with what is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_bundle::options;
-use fleet_bundle::targeting::{self, ClusterFacts};
-use fleet_crds::{Bundle, BundleDeployment, Cluster, ClusterGroup, Key, LabelSelector, names};
+use fleet_bundle::targeting::{self, ClusterFacts, KnownGroup};
+use fleet_crds::{Bundle, BundleDeployment, Cluster, ClusterGroup, Key, LabelSelector, StringMap, names};
 
 use super::finding::{Check, problem, warning};
 
@@ -12,27 +12,37 @@ use super::finding::{Check, problem, warning};
 pub struct Forecast {
     groups: Vec<ClusterGroup>,
     clusters: BTreeMap<Key, ClusterFacts>,
+    /// By the clusters' namespace.
+    known_groups: BTreeMap<String, Vec<KnownGroup>>,
     /// By Bundle.
     deployments: BTreeMap<Key, Vec<Staged>>,
 }
 
-struct Staged {
+pub struct Staged {
     cluster: Key,
     id: String,
-    /// These two come from the namespace's policies, and are taken as Fleet set them.
+    /// These three come from the hub's policies and forced updates, and are taken as they were set.
     create_namespace: Option<bool>,
     allowed_namespaces: Option<LabelSelector>,
+    force_sync_generation: i64,
+    namespace_metadata: [StringMap; 2],
+    /// The kinds and names of what runs, if overlays made it.
+    pub patched_objects: BTreeSet<(String, String)>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
     TemplateFails(String),
+    Held(String),
     Removed,
     Redeployed,
+    SpellingKept,
+    NamespaceMetadata,
 }
 
 impl Forecast {
     pub fn add_group(&mut self, group: ClusterGroup) {
+        self.known_groups.entry(Key::of(&group).namespace.to_string()).or_default().push(KnownGroup::of(&group));
         self.groups.push(group);
     }
 
@@ -42,47 +52,100 @@ impl Forecast {
     }
 
     pub fn add_deployment(&mut self, deployment: &BundleDeployment) {
-        let (id, options) = (&deployment.spec.staged_deployment_id, &deployment.spec.staged_options);
+        let id = &deployment.spec.staged_deployment_id;
+        let options = &deployment.spec.staged_options;
+        let has_overlays = options.yaml.as_ref().is_some_and(|yaml| !yaml.overlays.is_empty());
+        let is_listed_in_full = deployment.is_applied() && !deployment.status.incomplete_state;
+        let patched = if has_overlays && is_listed_in_full { &deployment.status.resources[..] } else { &[] };
         if let Some((bundle, cluster)) = deployment.bundle().zip(deployment.cluster()).filter(|_| !id.is_empty()) {
             self.deployments.entry(bundle).or_default().push(Staged {
                 cluster,
                 id: id.clone(),
                 create_namespace: options.create_namespace,
                 allowed_namespaces: options.allowed_target_namespace_selector.clone(),
+                force_sync_generation: options.force_sync_generation,
+                namespace_metadata: [options.namespace_labels.clone(), options.namespace_annotations.clone()],
+                patched_objects: patched
+                    .iter()
+                    .map(|each| (each.object.kind.clone(), each.object.name.clone()))
+                    .collect(),
             });
         }
     }
 
-    /// The Bundle's values must have been restored.
-    pub fn of(&self, bundle: &Bundle) -> Vec<Check> {
-        let deployments = self.deployments.get(&Key::of(bundle)).into_iter().flatten();
-        let changes: BTreeSet<_> = deployments.filter_map(|staged| self.change(bundle, staged)).collect();
-        let describe = |change| match change {
-            Change::TemplateFails(message) => {
-                problem(message, "Mend the template. What is deployed would be left running.")
-            }
-            Change::Removed => problem(
-                "deployed to a cluster that its targets do not match, where it would be uninstalled",
-                "Fleet does not notice every change to a ClusterGroup. Mend the targets or the group.",
-            ),
-            Change::Redeployed => warning(
-                "would be upgraded once, because its options come out differently",
-                "Usual causes: a rollout under way, a random value in a template, a template on a Cluster without labels.",
-            ),
-        };
+    /// The clusters that have the Bundle.
+    pub fn deployments_of(&self, bundle: &Key) -> impl Iterator<Item = (&ClusterFacts, &Staged)> + use<'_> {
+        let all = self.deployments.get(bundle).into_iter().flatten();
+        all.filter_map(|staged| Some((self.clusters.get(&staged.cluster)?, staged)))
+    }
+
+    /// The Bundle's values must have been restored. Our own hub has no surprise in store but the corrections.
+    pub fn of(&self, bundle: &Bundle, runs_fleet: bool) -> Vec<Check> {
+        let deployments = self.deployments_of(&Key::of(bundle));
+        let mut changes: BTreeSet<_> =
+            deployments.flat_map(|(cluster, staged)| self.changes(bundle, cluster, staged)).collect();
+        changes.retain(|change| runs_fleet || !matches!(change, Change::Removed | Change::Redeployed));
         changes.into_iter().map(describe).collect()
     }
 
-    fn change(&self, bundle: &Bundle, staged: &Staged) -> Option<Change> {
-        let cluster = self.clusters.get(&staged.cluster)?;
-        let Some(selection) = targeting::select(&bundle.spec, cluster) else { return Some(Change::Removed) };
-        let mut merged = options::merged(&bundle.spec, &selection);
+    fn changes(&self, bundle: &Bundle, cluster: &ClusterFacts, staged: &Staged) -> Vec<Change> {
+        let spec = &bundle.spec;
+        let groups = self.known_groups.get(&cluster.namespace).map_or(&[][..], Vec::as_slice);
+        if let Some(doubt) = targeting::doubt_about_options(spec, cluster, groups) {
+            return vec![Change::Held(doubt)];
+        }
+        let Some(selection) = targeting::select(spec, cluster) else { return vec![Change::Removed] };
+        let mut merged = options::merged(spec, &selection);
         merged.create_namespace = staged.create_namespace;
         merged.allowed_target_namespace_selector.clone_from(&staged.allowed_namespaces);
-        match options::resolve(&bundle.spec, names::content_of(&staged.id), merged, cluster) {
-            Ok(resolved) => (resolved.deployment_id != staged.id).then_some(Change::Redeployed),
-            Err(error) => Some(Change::TemplateFails(error.to_string())),
+        merged.force_sync_generation = staged.force_sync_generation;
+        let request = options::Request {
+            spec,
+            selection: &selection,
+            content_id: names::content_of(&staged.id),
+            merged,
+            cluster,
+        };
+        let resolved = match request.resolve(&options::Seed::default()) {
+            Ok(resolved) => resolved,
+            Err(error) => return vec![Change::TemplateFails(error.to_string())],
+        };
+        let mut changes = Vec::new();
+        if resolved.fleets_id.as_ref() == Some(&staged.id) {
+            changes.push(Change::SpellingKept);
+        } else if resolved.deployment_id != staged.id {
+            changes.push(Change::Redeployed);
         }
+        if [resolved.options.namespace_labels, resolved.options.namespace_annotations] != staged.namespace_metadata {
+            changes.push(Change::NamespaceMetadata);
+        }
+        changes
+    }
+}
+
+fn describe(change: Change) -> Check {
+    match change {
+        Change::TemplateFails(message) => problem(message, "Mend the template. What is deployed is left running."),
+        Change::Held(doubt) => problem(
+            format!("gets no changes: {doubt}"),
+            "Create the ClusterGroup, or take the customization out. What is deployed is left running.",
+        ),
+        Change::Removed => problem(
+            "deployed to a cluster that its targets do not match, where it would be uninstalled",
+            "Fleet does not notice every change to a ClusterGroup. Mend the targets or the group.",
+        ),
+        Change::Redeployed => warning(
+            "would be upgraded once, because its options come out differently",
+            "Usual causes: a rollout under way, a random value in a template, a template on a Cluster without labels.",
+        ),
+        Change::SpellingKept => warning(
+            "at its next change, a templated value that YAML has changed, such as 0042 to 34, arrives as written",
+            "Compare `fleetctl render --cluster NAME` with what runs. `| int` asks for a number.",
+        ),
+        Change::NamespaceMetadata => warning(
+            "at its next change, namespaceLabels and namespaceAnnotations of a customization leave the clusters that it does not match",
+            "Move those that every cluster needs to the top level.",
+        ),
     }
 }
 
@@ -98,12 +161,13 @@ mod tests {
     #[case::same("${ .ClusterName }", "prod", None)]
     #[case::random("${ randAlphaNum 9 }", "prod", Some("would be upgraded"))]
     #[case::function_that_we_lack("${ bcrypt .ClusterName }", "prod", Some("bcrypt"))]
+    #[case::ambiguous_label("${ .ClusterLabels.country }", "prod", Some("text or a boolean"))]
     #[case::left_its_group("${ .ClusterName }", "test", Some("would be uninstalled"))]
     fn what_a_takeover_would_change(#[case] template: &str, #[case] env: &str, #[case] expected: Option<&str>) {
         let mut forecast = Forecast::default();
         let group = json!({"metadata": {"name": "all", "namespace": "shops"}, "spec": {"selector": {"matchLabels": {"env": "prod"}}}});
         forecast.add_group(from_value(group).unwrap());
-        let cluster = json!({"metadata": {"name": "a", "namespace": "shops", "labels": {"env": env}}});
+        let cluster = json!({"metadata": {"name": "a", "namespace": "shops", "labels": {"env": env, "country": "no"}}});
         forecast.add_cluster(&from_value(cluster).unwrap());
         let labels = json!({
             labels::BUNDLE_NAME: "app", labels::BUNDLE_NAMESPACE: "shops",
@@ -116,7 +180,7 @@ mod tests {
 
         let spec = json!({"helm": {"values": {"word": template}}, "targets": [{"clusterGroup": "all"}]});
         let bundle = json!({"metadata": {"name": "app", "namespace": "shops"}, "spec": spec});
-        let findings = forecast.of(&from_value(bundle).unwrap());
+        let findings = forecast.of(&from_value(bundle).unwrap(), true);
         assert_eq!(findings.len(), expected.iter().len(), "{findings:?}");
         assert!(expected.is_none_or(|words| findings[0].finding.contains(words)), "{findings:?}");
     }

@@ -4,15 +4,18 @@ mod checks;
 mod finding;
 mod forecast;
 mod hand_back;
+mod next_change;
 mod survey;
 mod takeover;
 
 use anyhow::{Context, Result};
 use fleet_crds::{API_VERSION, GitRepo, HelmOp, definitions, labels};
 use fleet_install::{CONTROLLER, DEFAULT_NAMESPACE, Settings};
+use fleet_remote::GitDefaults;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::{Client, ResourceExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client, ResourceExt};
 
 use self::checks::Facts;
 use self::finding::{Check, Severity};
@@ -29,6 +32,8 @@ use crate::output::{Format, Tone, clean, paint};
 /// with -n) at tokens, registrations and agents. It exits with 3 if it finds a problem; warnings do not count.
 ///
 /// On a hub that still runs Rancher Fleet, it says what fleet-rs lacks of what is in use, and what it would deploy anew.
+/// For bundles that Fleet or an earlier version read, it fetches their repositories and says what will differ or be
+/// refused at their next change.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fleetctl doctor
@@ -71,7 +76,8 @@ async fn examine(client: &Client, args: &Args, scope: Option<&str>) -> Result<Ve
     if !runs_fleet && !missing.is_empty() {
         return Ok(vec![checks::definitions(&missing)]);
     }
-    let Survey { mut lacking, mut hand_back, has_schedules } = Survey::of(client, scope, runs_fleet).await?;
+    let git = if args.hand_back { None } else { Some(git_defaults(client, system).await) };
+    let Survey { mut lacking, mut hand_back, has_schedules } = Survey::of(client, scope, runs_fleet, git).await?;
     if args.hand_back {
         hand_back.push(hand_back::verdict(&hand_back));
         return Ok(hand_back);
@@ -99,6 +105,13 @@ async fn served(client: &Client, api_version: &str) -> Result<Vec<String>> {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
         Err(error) => Err(error).context("cannot list the hub's kinds"),
     }
+}
+
+/// The SSH hosts that the hub knows.
+async fn git_defaults(client: &Client, system: &str) -> GitDefaults {
+    let known = Api::<ConfigMap>::namespaced(client.clone(), system).get("known-hosts").await;
+    let known_hosts = known.ok().and_then(|known| known.data?.remove("known_hosts")).unwrap_or_default();
+    GitDefaults { known_hosts, ..GitDefaults::default() }
 }
 
 async fn settings(client: &Client, system: &str) -> Option<Result<Settings, String>> {

@@ -1,9 +1,13 @@
 //! Reads the hub's objects a page at a time, and keeps only what is found in them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use fleet_crds::{
-    Bundle, BundleDeployment, BundleRemoval, Cluster, ClusterGroup, GitRepo, HelmOp, ImageScan, Schedule, labels,
+    Bundle, BundleDeployment, BundleRemoval, Cluster, ClusterGroup, GitRepo, HelmOp, ImageScan, Key, Schedule, labels,
 };
+use fleet_remote::GitDefaults;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -11,7 +15,9 @@ use serde::de::DeserializeOwned;
 
 use super::finding::{Check, Groups, problem, warning};
 use super::forecast::Forecast;
+use super::next_change::{self, Outdated};
 use super::{hand_back, takeover};
+use crate::repository::preview::CONCURRENCY;
 
 /// Bundles hold their files.
 const PAGE_SIZE: u32 = 50;
@@ -34,11 +40,20 @@ struct Surveyor<'a> {
 type Findings = [Vec<Check>; 2];
 
 impl Survey {
-    pub async fn of(client: &Client, scope: Option<&str>, runs_fleet: bool) -> Result<Self> {
+    /// Without `git`, no repository is fetched.
+    pub async fn of(client: &Client, scope: Option<&str>, runs_fleet: bool, git: Option<GitDefaults>) -> Result<Self> {
         let mut hub = Surveyor { client, scope, found: Self::default() };
         let (mut forecast, mut has_schedules) = (Forecast::default(), false);
-        hub.each(async |git_repo: GitRepo| [takeover::git_repo(&git_repo), hand_back::git_repo(&git_repo)]).await?;
-        hub.each(async |helm_op: HelmOp| [Vec::new(), hand_back::source(&helm_op.status.common)]).await?;
+        let mut git_repos = Vec::new();
+        hub.each(async |mut git_repo: GitRepo| {
+            let findings = [takeover::git_repo(&git_repo), hand_back::git_repo(&git_repo)];
+            git_repo.status.common = Default::default();
+            git_repos.push(git_repo);
+            findings
+        })
+        .await?;
+        hub.each(async |helm_op: HelmOp| [takeover::helm_op(&helm_op), hand_back::source(&helm_op.status.common)])
+            .await?;
         hub.each(async |_: ImageScan| [vec![takeover::image_scan()], Vec::new()]).await?;
         hub.each(async |_: BundleRemoval| [Vec::new(), vec![hand_back::open_order()]]).await?;
         hub.each(async |schedule: Schedule| {
@@ -57,24 +72,37 @@ impl Survey {
         })
         .await?;
         hub.each(async |deployment: BundleDeployment| {
+            forecast.add_deployment(&deployment);
             if !runs_fleet {
                 return [Vec::new(), hand_back::deployment(&deployment)];
             }
-            forecast.add_deployment(&deployment);
             [takeover::deployment(&deployment), Vec::new()]
         })
         .await?;
+        let mut outdated = BTreeMap::<Key, BTreeMap<String, Outdated>>::new();
         hub.each(async |mut bundle: Bundle| {
-            let (mut lacking, hand_back) = (takeover::bundle(&bundle), hand_back::bundle(&bundle));
-            if runs_fleet {
-                match restore_values(client, &mut bundle).await {
-                    Ok(()) => lacking.extend(forecast.of(&bundle)),
-                    Err(error) => lacking.push(warning(format!("{error}, so a redeploy cannot be ruled out"), "")),
+            let mut lacking = takeover::bundle(&bundle);
+            let hand_back = hand_back::bundle(&bundle);
+            if !runs_fleet && fleet_bundle::is_read_by_current_rules(&bundle) {
+                return [lacking, hand_back];
+            }
+            if let Some(git_repo) = labels::get(&bundle, labels::REPO_NAME) {
+                let of_git_repo = outdated.entry(Key::new(&Key::of(&bundle).namespace, git_repo)).or_default();
+                of_git_repo.insert(bundle.name_any(), Outdated::of(&bundle.spec));
+            }
+            match restore_values(client, &mut bundle).await {
+                Ok(()) => {
+                    lacking.extend(forecast.of(&bundle, runs_fleet));
+                    lacking.extend(next_change::of_stored(&bundle, runs_fleet));
                 }
+                Err(error) => lacking.push(warning(format!("{error}, so a redeploy cannot be ruled out"), "")),
             }
             [lacking, hand_back]
         })
         .await?;
+        if let Some(git) = git {
+            hub.read_repositories(&git_repos, &outdated, &forecast, &git).await;
+        }
         Ok(Self { has_schedules, ..hub.found })
     }
 }
@@ -118,6 +146,25 @@ impl Surveyor<'_> {
         self.found.lacking.extend(lacking);
         self.found.hand_back.extend(hand_back);
         Ok(())
+    }
+
+    async fn read_repositories(
+        &mut self,
+        git_repos: &[GitRepo],
+        outdated: &BTreeMap<Key, BTreeMap<String, Outdated>>,
+        forecast: &Forecast,
+        git: &GitDefaults,
+    ) {
+        let client = self.client;
+        let due = git_repos.iter().filter_map(|git_repo| Some((git_repo, outdated.get(&Key::of(git_repo))?)));
+        let readings = due.map(|(git_repo, stored)| async move {
+            (git_repo, next_change::of_git_repo(git_repo, stored, forecast, client, git.clone()).await)
+        });
+        let mut groups = Groups::default();
+        for (git_repo, checks) in stream::iter(readings).buffered(CONCURRENCY).collect::<Vec<_>>().await {
+            checks.into_iter().for_each(|check| groups.add(git_repo, check));
+        }
+        self.found.lacking.extend(groups.into_checks("GitRepo"));
     }
 
     fn listing<K: Resource<DynamicType = ()>>(&self) -> (Api<DynamicObject>, ListParams) {

@@ -1,6 +1,6 @@
 //! What an installation uses that fleet-rs lacks, or would treat differently from Fleet.
 
-use fleet_crds::{Bundle, BundleDeployment, Cluster, GitRepo, Schedule};
+use fleet_crds::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, Schedule};
 use fleet_install::CONTROLLER;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource};
@@ -86,6 +86,11 @@ pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
             ),
         ),
     ])
+}
+
+pub fn helm_op(helm_op: &HelmOp) -> Vec<Check> {
+    let fault = fleet_bundle::options::refuse_files_of_helm_op(&helm_op.spec.bundle).err();
+    Vec::from_iter(fault.map(|fault| problem(format!("gets no changes: {fault}"), "What is deployed is left running.")))
 }
 
 pub fn bundle(bundle: &Bundle) -> Vec<Check> {

@@ -1,4 +1,5 @@
 mod clashes;
+mod dependencies;
 mod examples;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,7 @@ use crate::exit::Exit;
 use crate::global::Global;
 use crate::output::{Format, clean};
 use crate::repository::cluster::{self, ClusterChoice};
-use crate::repository::preview::CONCURRENCY;
+use crate::repository::preview::{CONCURRENCY, may_be_due_to_values};
 use crate::repository::{self, LocalBundle, Source};
 
 /// Check a repository before it is pushed
@@ -46,10 +47,6 @@ pub struct Args {
     print_schema: bool,
 }
 
-/// How the failures read that other values could mend. Any other is a fault of the files.
-const DUE_TO_VALUES: [&str; 5] =
-    ["helm values template", "execution error", "executing", "values don't meet the specifications", "nil pointer"];
-
 /// Sorted by place, and each once, however many clusters show it.
 #[derive(Default)]
 struct Findings {
@@ -71,6 +68,11 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
         findings.errors.extend(faulty_rules(local));
         findings.warnings.extend(examples::excluded_customizations(local));
     }
+    findings.warnings.extend(dependencies::missing(
+        &repository.bundles,
+        &repository.gitrepo,
+        &repository.all_bundle_names,
+    ));
     let clusters = if args.cluster.is_given() {
         vec![args.cluster.facts(global, &repository.gitrepo).await?]
     } else {
@@ -123,7 +125,8 @@ async fn check_rendering(
             let cluster = if are_made_up { options::with_placeholders(&merged, cluster) } else { cluster.clone() };
             let lacks_values = merged.helm.as_ref().is_some_and(|helm| !helm.values_from.is_empty());
             let is_guess = lacks_values || (are_made_up && options::reads_cluster(&merged));
-            let key = (index, options::inputs(spec, "", &merged, &cluster));
+            let request = options::Request { spec, selection: &selection, content_id: "", merged, cluster: &cluster };
+            let key = (index, request.inputs());
             variants.entry(key.clone()).or_insert((local, selection, cluster, is_guess));
             own.push(key);
         }
@@ -141,7 +144,7 @@ async fn check_rendering(
                 previews.insert(key, (local, preview));
             }
             Err(problem) => {
-                let is_doubtful = is_guess && DUE_TO_VALUES.iter().any(|words| problem.message.contains(words));
+                let is_doubtful = is_guess && may_be_due_to_values(&problem);
                 if is_doubtful { &mut findings.unchecked } else { &mut findings.errors }.insert(problem);
             }
         }

@@ -6,7 +6,7 @@ use flate2::read::GzDecoder;
 use fleet_gocompat::text;
 use serde::Deserialize;
 
-use super::{ChartRequest, ChartSource, METADATA_FILE};
+use super::{ChartRequest, ChartSource, METADATA_FILE, lock};
 use crate::{
     Files, Problem,
     collect::Collector,
@@ -29,15 +29,37 @@ pub(crate) struct Completer<'a> {
 #[serde(default)]
 struct Metadata {
     name: String,
+    r#type: Option<String>,
     dependencies: Option<Vec<Dependency>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Dependency {
-    name: String,
+pub(super) struct Dependency {
+    pub name: String,
     version: Option<String>,
     repository: Option<String>,
+}
+
+impl Dependency {
+    pub fn version(&self) -> &str {
+        self.version.as_deref().unwrap_or_default()
+    }
+
+    pub fn repository(&self) -> &str {
+        self.repository.as_deref().unwrap_or_default()
+    }
+}
+
+/// Whether a `Chart.yaml` is of a chart that only other charts use.
+pub(crate) fn is_library(bytes: &[u8]) -> bool {
+    metadata("", bytes).is_ok_and(|metadata| metadata.r#type.as_deref() == Some("library"))
+}
+
+/// The folders that a `Chart.yaml` names with `file://`, as written.
+pub(crate) fn local_dependencies(bytes: &[u8]) -> Vec<String> {
+    let dependencies = metadata("", bytes).ok().and_then(|metadata| metadata.dependencies).unwrap_or_default();
+    dependencies.iter().filter_map(|each| each.repository().strip_prefix("file://")).map(str::to_owned).collect()
 }
 
 impl Completer<'_> {
@@ -55,7 +77,7 @@ impl Completer<'_> {
         for name in unpacked {
             self.complete_at(files, &path::join(chart, &name), &path::join(origin, &name), depth + 1)?;
         }
-        for name in [METADATA_FILE, "requirements.yaml"] {
+        for (name, lock_name) in [(METADATA_FILE, "Chart.lock"), ("requirements.yaml", "requirements.lock")] {
             let Some(bytes) = files.get(&path::join(chart, name)).cloned() else { continue };
             let file = path::join(origin, name);
             let dependencies = metadata(&file, &bytes)?.dependencies.unwrap_or_default();
@@ -66,7 +88,17 @@ impl Completer<'_> {
                     let line = document.map(|document| document.line_of(&format!("/dependencies/{index}")));
                     Problem::new(&file, format!("the dependency {:?} {reason}", dependency.name)).at(line)
                 };
-                let added = self.obtain(dependency, origin, depth, &blame)?;
+                let lock = files.get(&path::join(chart, lock_name));
+                let lock = lock.map(|bytes| metadata(&path::join(origin, lock_name), bytes)).transpose()?;
+                let lock = lock.and_then(|lock| lock.dependencies);
+                // A folder has only one version to take.
+                let wanted = match lock.as_ref().filter(|_| !dependency.repository().starts_with("file://")) {
+                    Some(lock) => lock::entry_for(dependency, index, lock).map_err(|fault| {
+                        blame(format!("{fault} in {lock_name}; run `helm dependency update` and commit the lock"))
+                    })?,
+                    None => dependency,
+                };
+                let added = self.obtain(wanted, origin, depth, &blame)?;
                 files.extend(
                     added.into_iter().map(|(name, bytes)| (path::join(chart, &format!("charts/{name}")), bytes)),
                 );
@@ -83,7 +115,8 @@ impl Completer<'_> {
         depth: usize,
         blame: &dyn Fn(String) -> Problem,
     ) -> Result<Files, Problem> {
-        let (name, repo) = (&dependency.name, dependency.repository.as_deref().unwrap_or_default());
+        let name = &dependency.name;
+        let repo = dependency.repository();
         if name.is_empty() || name.starts_with('.') || name.contains('/') {
             return Err(blame("is not the name of a chart".into()));
         }
@@ -99,7 +132,7 @@ impl Completer<'_> {
         if !repo.contains("://") {
             return Err(blame("is not in charts/, and its repository is not a URL to download it from".into()));
         }
-        let version = dependency.version.as_deref().unwrap_or_default();
+        let version = dependency.version();
         let request = ChartRequest { folder: path::shown(self.bundle_folder), repo, chart: name, version };
         let archive = self.source.dependency(&request);
         let archive = archive.map_err(|error| blame(format!("cannot be downloaded: {error}")).transient())?;

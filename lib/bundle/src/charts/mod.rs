@@ -1,10 +1,13 @@
 //! Charts that a bundle needs and the repository does not hold.
 
 mod dependencies;
+mod files;
+mod lock;
 
 use std::error::Error;
 
-pub(crate) use dependencies::Completer;
+pub(crate) use dependencies::{Completer, is_library, local_dependencies};
+pub(crate) use files::{Helmignore, IGNORE_FILE, hidden_files_in_use};
 use fleet_crds::{HelmOptions, names::sha256};
 
 use crate::Files;

@@ -1,8 +1,10 @@
 //! `fleet.yaml`: its keys, its schema, and how it is read.
 
 mod advice;
+mod effect;
 mod schema;
 mod shape;
+mod unknown;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -16,7 +18,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Entry, EntryKind, Problem, path, repository::Repository};
+use crate::{
+    Entry, EntryKind, Problem, path,
+    repository::{self, Repository},
+};
 
 /// In order of preference.
 pub(crate) const FILE_NAMES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
@@ -120,14 +125,44 @@ pub(crate) fn read(
     };
     let (fleet_yaml, places) = parse(&file, &bytes, warnings)?;
     validate::check(&fleet_yaml, &places)?;
+    effect::check(&fleet_yaml, &places)?;
     warnings.extend(advice::on(&fleet_yaml, &places));
     Ok((fleet_yaml, places))
 }
 
-/// The bundle name that a folder's options set, if they can be read.
+/// The bundle name that a folder's options set. A fault elsewhere in them must not rename the bundle.
 pub(crate) fn chosen_name(repository: &Repository, folder: &str, options_file: &str) -> Option<String> {
     let (file, bytes) = locate(repository, folder, options_file).ok()??;
-    Some(parse(&file, &bytes, &mut Vec::new()).ok()?.0.name).filter(|name| !name.is_empty())
+    let name = match loose_option(&first_document(&file, &bytes)?, "name")? {
+        Value::String(name) => name.clone(),
+        scalar @ (Value::Number(_) | Value::Bool(_)) => scalar.to_string(),
+        _ => return None,
+    };
+    Some(name).filter(|name| !name.is_empty())
+}
+
+/// The charts that another bundle's options name, as far as they can be read.
+pub(crate) fn named_charts(bytes: &[u8]) -> Vec<String> {
+    let options = first_document("", bytes).unwrap_or_default();
+    let lists = ["targets", "targetCustomizations"].map(|key| loose_option(&options, key).and_then(Value::as_array));
+    let levels = lists.into_iter().flatten().flatten().chain([&options]);
+    let charts = levels.filter_map(|level| loose_option(loose_option(level, "helm")?, "chart")?.as_str());
+    charts.map(str::to_owned).collect()
+}
+
+/// Whether a file of another name has the content of a `fleet.yaml`.
+pub(crate) fn looks_like_options(bytes: &[u8]) -> bool {
+    let options = first_document("", bytes).unwrap_or_default();
+    let keys = schema::for_reading()["properties"].as_object().into_iter().flatten().map(|(key, _)| key);
+    options.get("apiVersion").is_none() && keys.into_iter().any(|key| loose_option(&options, key).is_some())
+}
+
+fn first_document(file: &str, bytes: &[u8]) -> Option<Value> {
+    Some(repository::documents(file, bytes).ok()?.into_iter().next()?.value)
+}
+
+fn loose_option<'a>(options: &'a Value, name: &str) -> Option<&'a Value> {
+    options.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
 fn locate(repository: &Repository, folder: &str, options_file: &str) -> Result<Option<(String, Vec<u8>)>, Problem> {
@@ -154,34 +189,33 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(Fleet
     let Some(document) = documents.first() else {
         return Ok((FleetYaml::default(), Places { file: file.to_owned(), lines: BTreeMap::new() }));
     };
-    warnings.extend(slips(file, &text, &documents));
+    if let Some(second) = documents.get(1) {
+        return Err(Problem::new(file, "the options must be one YAML document; remove the `---`").at(second.line));
+    }
+    refuse_conflict(file, document)?;
+    refuse_false_space(file, &text)?;
+    let spelt = yaml::documents_keeping_text(&text, &|_, read| !read.is_null());
+    let as_written = spelt.ok().and_then(|all| all.into_iter().next()).map(|first| first.value).unwrap_or_default();
     let schema = schema::for_reading();
-    let mut fitter = shape::Fitter { file, text: text.lines().collect(), schema, warnings, lines: BTreeMap::new() };
+    let mut fitter = shape::Fitter { file, as_written: &as_written, warnings, lines: BTreeMap::new() };
     let fitted = fitter.fit(&document.value, schema, &shape::Position::root(&document.outline))?;
     let fleet_yaml = serde_json::from_value(fitted).map_err(|error| Problem::new(file, error.to_string()))?;
     Ok((fleet_yaml, Places { file: file.to_owned(), lines: fitter.lines }))
 }
 
-/// What is lost in reading only the first document, only the last of repeated keys, or a key as part of a text.
-pub(crate) fn slips(file: &str, text: &str, documents: &[yaml::Document]) -> Vec<Problem> {
+pub(crate) fn refuse_conflict(file: &str, document: &yaml::Document) -> Result<(), Problem> {
+    document.conflict().map_or(Ok(()), |conflict| Err(Problem::new(file, conflict.complaint()).at(conflict.line)))
+}
+
+/// After a no-break space, YAML takes a key for part of a text.
+pub(crate) fn refuse_false_space(file: &str, text: &str) -> Result<(), Problem> {
     // Within a block of text, such a space is meant.
     let starts_a_value = |number: usize| {
         let earlier = text.lines().take(number - 1).filter(|line| !line.trim().is_empty());
         earlier.last().is_none_or(|line| line.trim_end().ends_with(':'))
     };
-    let spaced = text
-        .lines()
-        .zip(1..)
-        .find(|(line, _)| yaml::has_false_space(line))
-        .filter(|(_, number)| starts_a_value(*number));
-    let spaced = spaced.map(|(_, number)| Problem::new(file, yaml::FALSE_SPACE).at(number));
-    let repeated = documents.iter().take(1).flat_map(|first| &first.repeated).map(|repeated| {
-        let message = format!("{:?} is set again, so line {} has no effect", repeated.key, repeated.first_line);
-        Problem::new(file, message).at(repeated.line)
-    });
-    let later = documents.get(1).map(|second| {
-        Problem::new(file, "only the first YAML document is read, so the rest has no effect; remove the `---`")
-            .at(second.line)
-    });
-    repeated.chain(later).chain(spaced).collect()
+    match text.lines().zip(1..).find(|(line, _)| yaml::has_false_space(line)) {
+        Some((_, number)) if starts_a_value(number) => Err(Problem::new(file, yaml::FALSE_SPACE).at(number)),
+        _ => Ok(()),
+    }
 }

@@ -1,4 +1,4 @@
-//! Fits a YAML document to the schema of `fleet.yaml`, as leniently as Fleet reads it, and says what it let pass.
+//! Fits a YAML document to the schema of `fleet.yaml`, and refuses what would be lost or changed on the way.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,12 +8,13 @@ use fleet_gocompat::{
 };
 use serde_json::{Map, Value};
 
-use crate::{Problem, limits, problem::suggestion};
+use super::unknown::{self, UnknownKey};
+use crate::{Problem, limits};
 
 pub(super) struct Fitter<'a> {
     pub file: &'a str,
-    pub text: Vec<&'a str>,
-    pub schema: &'a Value,
+    /// The document with its numbers and booleans as text, in their own spelling.
+    pub as_written: &'a Value,
     pub warnings: &'a mut Vec<Problem>,
     /// By JSON pointer into the fitted value.
     pub lines: BTreeMap<String, usize>,
@@ -24,6 +25,8 @@ pub(super) struct Position<'a> {
     line: usize,
     /// None within what an alias brings in.
     children: &'a [(String, Outline)],
+    /// JSON pointers.
+    written: String,
     fitted: String,
     /// As people write it: `targetCustomizations[0].helm`.
     shown: String,
@@ -31,22 +34,29 @@ pub(super) struct Position<'a> {
 
 impl<'a> Position<'a> {
     pub fn root(outline: &'a Outline) -> Self {
-        Self { line: outline.line, children: &outline.children, fitted: String::new(), shown: String::new() }
+        Self {
+            line: outline.line,
+            children: &outline.children,
+            written: String::new(),
+            fitted: String::new(),
+            shown: String::new(),
+        }
     }
 
     fn key(&self, outline: Option<&'a Outline>, written: &str, fitted: &str) -> Self {
         let dot = if self.shown.is_empty() { "" } else { "." };
-        self.child(outline, &escape(fitted), format!("{}{dot}{written}", self.shown))
+        self.child(outline, &escape(written), &escape(fitted), format!("{}{dot}{written}", self.shown))
     }
 
     fn item(&self, index: usize) -> Self {
         let outline = self.children.get(index).map(|(_, outline)| outline);
-        self.child(outline, &index.to_string(), format!("{}[{index}]", self.shown))
+        self.child(outline, &index.to_string(), &index.to_string(), format!("{}[{index}]", self.shown))
     }
 
-    fn child(&self, outline: Option<&'a Outline>, step: &str, shown: String) -> Self {
+    fn child(&self, outline: Option<&'a Outline>, written: &str, fitted: &str, shown: String) -> Self {
         let (line, children) = outline.map_or((self.line, &[][..]), |outline| (outline.line, &outline.children));
-        Self { line, children, fitted: format!("{}/{step}", self.fitted), shown }
+        let written = format!("{}/{written}", self.written);
+        Self { line, children, written, fitted: format!("{}/{fitted}", self.fitted), shown }
     }
 }
 
@@ -119,22 +129,27 @@ impl Fitter<'_> {
                 Some(_) if value.is_null() => {}
                 Some((name, schema)) => {
                     let at = at.key(outline, key, name);
-                    if fitted.insert(name.clone(), self.fit(value, schema, &at)?).is_some() {
-                        self.warn(&at, format!("{} is set twice, in different case; only this one counts", at.shown));
+                    let value = self.fit(value, schema, &at)?;
+                    if fitted.get(name).is_some_and(|earlier| *earlier != value) {
+                        let message = format!("{} is given two values, in keys of different case; keep one", at.shown);
+                        return Err(self.problem(&at, message));
                     }
+                    fitted.insert(name.clone(), value);
                 }
                 // The usual place for anchors.
                 None if at.shown.is_empty() && key.starts_with("x-") => {}
                 None => {
-                    let hint = match suggestion(key, properties.keys().map(String::as_str)) {
-                        nearest if !nearest.is_empty() => nearest,
-                        _ if properties.contains_key("matchLabels") => {
-                            "; put it under matchLabels, or the selector matches too much".into()
-                        }
-                        _ => self.proper_place(key),
-                    };
+                    let verdict = unknown::judge(key, properties, &at.fitted);
                     let at = at.key(outline, key, key);
-                    self.warn(&at, format!("the unknown key {:?} has no effect{hint}", at.shown));
+                    match verdict {
+                        UnknownKey::Mistake { hint } => {
+                            return Err(self.problem(&at, format!("the key {:?} is unknown{hint}", at.shown)));
+                        }
+                        UnknownKey::Foreign => {
+                            let warning = self.problem(&at, format!("the unknown key {:?} has no effect", at.shown));
+                            self.warnings.push(warning);
+                        }
+                    }
                 }
             }
         }
@@ -145,44 +160,17 @@ impl Fitter<'_> {
         }
     }
 
-    /// Where a key that is only wrongly indented belongs.
-    fn proper_place(&self, key: &str) -> String {
-        let top = &self.schema["properties"];
-        let holds = |section: &Value| {
-            section["properties"].get(key).is_some() || section["items"]["properties"].get(key).is_some()
-        };
-        let mut sections =
-            top.as_object().into_iter().flatten().filter(|(name, section)| *name != "imageScans" && holds(section));
-        match sections.next() {
-            _ if top.get(key).is_some() => "; it belongs at the top level".to_owned(),
-            Some((name, _)) if sections.next().is_none() => format!("; it belongs under {name}"),
-            _ => String::new(),
-        }
-    }
-
     /// YAML reads `1.10` as a number, which comes back as `1.1`.
-    fn spell(&mut self, value: &Value, at: &Position) -> Result<String, Problem> {
+    fn spell(&self, value: &Value, at: &Position) -> Result<String, Problem> {
         let spelling = json::to_string(value).unwrap_or_default();
-        let line = self.text.get(at.line.saturating_sub(1)).copied().unwrap_or_default();
-        if !line.split([' ', '\t', ',', '[', ']', '{', '}', ':']).any(|word| word == spelling || word.starts_with('*'))
-        {
-            let message = format!("{} is read as {spelling}; put it in quotes to keep its spelling", at.shown);
-            // Deploying another version than was meant is worse than stopping, and Fleet stops here too.
-            if at.fitted.ends_with("/helm/version") {
-                return Err(self.problem(at, message));
-            }
-            self.warn(at, message);
+        if self.as_written.pointer(&at.written).is_some_and(|written| *written != spelling) {
+            return Err(self.problem(at, format!("{} is read as {spelling}; put it in quotes", at.shown)));
         }
         Ok(spelling)
     }
 
     fn problem(&self, at: &Position, message: String) -> Problem {
         Problem::new(self.file, message).at(at.line)
-    }
-
-    fn warn(&mut self, at: &Position, message: String) {
-        let warning = self.problem(at, message);
-        self.warnings.push(warning);
     }
 }
 

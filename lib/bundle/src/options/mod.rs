@@ -1,25 +1,51 @@
 //! The options of one Bundle on one cluster, and the deployment ID that stands for them.
 
 mod merge;
+mod overruled;
+mod seeds;
+mod spelling;
 mod templating;
 mod usage;
 
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, names::sha256};
+pub use fleet_gocompat::template::Seed;
 pub(crate) use merge::overlay;
+pub(crate) use overruled::overruled;
+pub use overruled::{refuse_files_of_helm_op, validate};
 use serde_json::json;
+use templating::Scalars;
 pub use templating::check;
-pub use usage::{reads_cluster, with_placeholders};
+pub use usage::{has_random_values, reads_cluster, with_placeholders};
 
 use crate::{
     content::json_line,
     targeting::{ClusterFacts, Selection},
 };
 
+/// All that decides what one cluster gets of a Bundle.
+pub struct Request<'a> {
+    pub spec: &'a BundleSpec,
+    pub selection: &'a Selection,
+    pub content_id: &'a str,
+    /// From [`merged`], with whatever the hub lays over it.
+    pub merged: BundleDeploymentOptions,
+    pub cluster: &'a ClusterFacts,
+}
+
+/// Stands for a [`Request`]. While it is unchanged an earlier result stands, even one with timed values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inputs {
+    pub digest: String,
+    /// What format version 1 stored for the same request, if that is another digest.
+    pub former: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
     pub options: BundleDeploymentOptions,
     pub deployment_id: String,
-    pub warnings: Vec<String>,
+    /// The ID that Fleet gives to the same request, if it is another: Fleet reads the label `0042` as 34.
+    pub fleets_id: Option<String>,
 }
 
 /// A template that fails for one cluster. The message holds no values.
@@ -42,38 +68,55 @@ pub fn merged(spec: &BundleSpec, selection: &Selection) -> BundleDeploymentOptio
     options
 }
 
-/// A digest of all that [`resolve`] depends on, and no more of the cluster than the templates read.
-///
-/// While it is unchanged an earlier result stands, even one with random or timed values.
-pub fn inputs(spec: &BundleSpec, content_id: &str, merged: &BundleDeploymentOptions, cluster: &ClusterFacts) -> String {
-    let namespaces =
-        spec.targets.iter().map(|target| (&target.options.namespace_labels, &target.options.namespace_annotations));
-    let namespaces: Vec<_> =
-        namespaces.filter(|(labels, annotations)| !labels.is_empty() || !annotations.is_empty()).collect();
-    let has_labels = cluster.template_labels().next().is_some();
-    let read = merged.helm.as_ref().map_or(json!({}), |helm| usage::read_from(helm, cluster));
-    sha256(json_line(&(content_id, merged, namespaces, has_labels, read)))
+impl Inputs {
+    pub fn are(&self, stored: &str) -> bool {
+        self.digest == stored || self.former.as_deref() == Some(stored)
+    }
 }
 
-/// Runs the templates of `merged` for one cluster.
-pub fn resolve(
-    spec: &BundleSpec,
-    content_id: &str,
-    merged: BundleDeploymentOptions,
-    cluster: &ClusterFacts,
-) -> Result<Resolved, Error> {
-    let mut options = merged;
-    let warnings = templating::apply(&mut options, cluster)?;
-
-    // These say how a deployment is watched, not what is deployed.
-    let watching = (options.diff.take(), options.correct_drift.take(), std::mem::take(&mut options.health));
-    let deployment_id = format!("{content_id}:{}", sha256(json_line(&options)));
-    (options.diff, options.correct_drift, options.health) = watching;
-
-    // Fleet takes these from every target, matching or not, and only after computing the ID.
-    for target in &spec.targets {
-        options.namespace_labels.extend(target.options.namespace_labels.clone());
-        options.namespace_annotations.extend(target.options.namespace_annotations.clone());
+impl Request<'_> {
+    /// Covers no more of the cluster than the templates read. This is a stored format.
+    pub fn inputs(&self) -> Inputs {
+        let Self { spec, selection, content_id, merged, cluster } = self;
+        let namespaces =
+            spec.targets.iter().map(|target| (&target.options.namespace_labels, &target.options.namespace_annotations));
+        let namespaces: Vec<_> =
+            namespaces.filter(|(labels, annotations)| !labels.is_empty() || !annotations.is_empty()).collect();
+        let has_labels = cluster.template_labels().next().is_some();
+        let read = merged.helm.as_ref().map_or(json!({}), |helm| usage::read_from(helm, cluster));
+        let digest = sha256(json_line(&(content_id, merged, &namespaces, has_labels, read)));
+        if namespaces.is_empty() {
+            return Inputs { digest, former: None };
+        }
+        // Namespace metadata is no part of `merged`, so which targets it comes from counts too.
+        Inputs { digest: sha256(json_line(&(&digest, &selection.targets))), former: Some(digest) }
     }
-    Ok(Resolved { options, deployment_id, warnings })
+
+    /// Runs the templates. `seed` comes from [`Self::seed`].
+    pub fn resolve(&self, seed: &Seed) -> Result<Resolved, Error> {
+        let mut options = self.merged.clone();
+        let is_respelt = templating::apply(&mut options, self.cluster, seed, Scalars::AsWritten)?;
+        let deployment_id = self.id_of(&mut options);
+        let mut fleets_id = None;
+        if is_respelt {
+            let mut on_fleet = self.merged.clone();
+            templating::apply(&mut on_fleet, self.cluster, seed, Scalars::AsYaml)?;
+            fleets_id = Some(self.id_of(&mut on_fleet));
+        }
+        // As on Fleet, a target's namespace metadata is no part of the ID.
+        for target in self.selection.targets.iter().filter_map(|index| self.spec.targets.get(*index)) {
+            options.namespace_labels.extend(target.options.namespace_labels.clone());
+            options.namespace_annotations.extend(target.options.namespace_annotations.clone());
+        }
+        Ok(Resolved { options, deployment_id, fleets_id })
+    }
+
+    /// Leaves `options` as it found them.
+    fn id_of(&self, options: &mut BundleDeploymentOptions) -> String {
+        // These say how a deployment is watched, not what is deployed.
+        let watching = (options.diff.take(), options.correct_drift.take(), std::mem::take(&mut options.health));
+        let deployment_id = format!("{}:{}", self.content_id, sha256(json_line(&options)));
+        (options.diff, options.correct_drift, options.health) = watching;
+        deployment_id
+    }
 }

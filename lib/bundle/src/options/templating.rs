@@ -1,13 +1,21 @@
 //! `${ }` in Helm values. The values are written as YAML, rendered as one template and read again, as on Fleet, so a
-//! result takes the type that YAML sees in it.
+//! result takes the type that YAML sees in it, unless that would change it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use fleet_crds::{BundleDeploymentOptions, HelmOptions};
-use fleet_gocompat::{json, template, yaml};
+use fleet_gocompat::{
+    template::{self, Seed},
+    yaml,
+};
 use serde_json::{Map, Value, json};
 
-use super::Error;
+use super::{
+    Error,
+    seeds::{self, LineSeeds},
+    spelling::{Reading, Spellings},
+    usage,
+};
 use crate::{limits, targeting::ClusterFacts};
 
 /// A value that starts so stands for the cluster's label of the remaining name.
@@ -24,17 +32,31 @@ pub(super) fn context(cluster: &ClusterFacts) -> Value {
     })
 }
 
-/// Returns warnings.
-pub(super) fn apply(options: &mut BundleDeploymentOptions, cluster: &ClusterFacts) -> Result<Vec<String>, Error> {
+/// How the words of a template's output are read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scalars {
+    AsWritten,
+    /// As Fleet reads them.
+    AsYaml,
+}
+
+/// Answers whether any word stayed text that YAML would have changed.
+pub(super) fn apply(
+    options: &mut BundleDeploymentOptions,
+    cluster: &ClusterFacts,
+    seed: &Seed,
+    scalars: Scalars,
+) -> Result<bool, Error> {
     // Fleet adds these empty maps, which count in the ID, only for a cluster with labels.
     let has_labels = cluster.template_labels().next().is_some();
     let Some(helm) = &mut options.helm else {
         options.helm = has_labels.then(HelmOptions::default);
-        return Ok(Vec::new());
+        return Ok(false);
     };
+    let spellings = (scalars == Scalars::AsWritten).then(|| spellings(helm, cluster));
     let had_values = helm.values.is_some();
     let mut values = helm.values.take().unwrap_or_default();
-    let mut templates = Templates { context: context(cluster), ..Templates::default() };
+    let mut templates = Templates { context: context(cluster), seed: *seed, spellings, ..Templates::default() };
     substitute_labels(&mut values, &templates.context["ClusterLabels"]);
     if !helm.disable_pre_process {
         values = templates.render_values(values)?;
@@ -43,7 +65,13 @@ pub(super) fn apply(options: &mut BundleDeploymentOptions, cluster: &ClusterFact
         }
     }
     helm.values = (has_labels || had_values || !values.is_empty()).then_some(values);
-    Ok(templates.warnings)
+    Ok(templates.is_respelt.get())
+}
+
+fn spellings(helm: &HelmOptions, cluster: &ClusterFacts) -> Spellings {
+    let in_values = helm.values.as_ref().map(sources).unwrap_or_default();
+    let sources = in_values.iter().map(|(_, source)| source).chain(helm.template_values.values());
+    Spellings::new(&usage::read_from(helm, cluster), sources.map(String::as_str))
 }
 
 /// Finds the faults of templates that no cluster can mend: bad syntax and unknown functions.
@@ -97,7 +125,7 @@ fn substitute_labels(values: &mut Map<String, Value>, labels: &Value) {
 }
 
 /// Calls `found` with each text among `value`, keys too, and the path to it.
-fn texts<'a>(value: &'a Value, path: &mut Vec<String>, found: &mut impl FnMut(&[String], &'a str)) {
+pub(super) fn texts<'a>(value: &'a Value, path: &mut Vec<String>, found: &mut impl FnMut(&[String], &'a str)) {
     match value {
         Value::String(text) => found(path, text),
         Value::Object(entries) => texts_of_map(entries, path, found),
@@ -129,11 +157,38 @@ pub(super) fn texts_of_map<'a>(
 #[derive(Default)]
 struct Templates {
     context: Value,
+    seed: Seed,
+    /// `None` reads every word as YAML does.
+    spellings: Option<Spellings>,
+    is_respelt: Cell<bool>,
     spent: template::Spent,
-    /// By the runs of single values that explain a result, which must not make it fail.
+    /// By the runs of single values that explain a failure.
     spent_on_explaining: Cell<template::Spent>,
     results_weight: usize,
-    warnings: Vec<String>,
+}
+
+/// Why a template's output cannot be read.
+enum Unreadable {
+    NotYaml(fleet_gocompat::Error),
+    /// YAML would make another value of this text of the cluster.
+    Changed(String),
+}
+
+impl Unreadable {
+    /// The text itself is not shown, since it may be secret.
+    fn message(&self) -> String {
+        match self {
+            Self::NotYaml(failure) => {
+                format!("the result is not valid YAML ({}); add `| quote` to keep it as text", failure.message)
+            }
+            Self::Changed(text) if yaml::plain_scalar(text).is_boolean() => format!(
+                "the cluster's value {text:?} may be text or a boolean; add `| quote` for text, or `| eq {text:?}` to compare it"
+            ),
+            Self::Changed(_) => {
+                "YAML would take a part of the cluster's value for a comment or a tag; add `| quote`".into()
+            }
+        }
+    }
 }
 
 impl Templates {
@@ -142,29 +197,20 @@ impl Templates {
         if sources.is_empty() {
             return Ok(values);
         }
-        let rendered = template::render_after(&yaml::to_string(&Value::Object(values)), &self.context, &mut self.spent)
-            .map_err(|failure| {
-                let failing: Vec<_> =
-                    sources.iter().filter_map(|each| Some((each, self.alone(&each.1).err()?))).collect();
-                let culprit = failing.iter().find(|(_, own)| own.message == failure.message).or(failing.first());
-                values_error(culprit.map(|(source, _)| *source), failure.message)
-            })?;
-        let values = yaml::parse(&rendered).map_err(|failure| {
-            let breaks_alone = |source: &str| {
-                self.alone(&yaml::to_string(&json!({"key": source}))).is_ok_and(|text| yaml::parse(&text).is_err())
-            };
-            values_error(sources.iter().find(|(_, source)| breaks_alone(source)), not_yaml(&failure))
+        let text = yaml::to_string(&Value::Object(values));
+        let seeds = LineSeeds::new(&self.seed, &text);
+        let rendered = template::render_after(&text, &self.context, &|line| seeds.of(line), &mut self.spent);
+        let rendered = rendered.map_err(|failure| {
+            let failing: Vec<_> = sources.iter().filter_map(|each| Some((each, self.alone(&each.1).err()?))).collect();
+            let culprit = failing.iter().find(|(_, own)| own.message == failure.message).or(failing.first());
+            values_error(culprit.map(|(source, _)| *source), failure.message)
         })?;
-        for (path, source) in &sources {
-            let result = path
-                .iter()
-                .try_fold(&values, |value, key| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?)));
-            if let Some(result @ (Value::Bool(_) | Value::Number(_))) = result
-                && let Ok(text) = self.alone(source)
-            {
-                self.check_spelling(&format!("helm.values.{}", path.join(".")), &text, result);
-            }
-        }
+        let values = self.read(&rendered).map_err(|failure| {
+            let fails_alone = |source: &str| {
+                self.alone(&yaml::to_string(&json!({"key": source}))).is_ok_and(|text| self.read(&text).is_err())
+            };
+            values_error(sources.iter().find(|(_, source)| fails_alone(source)), failure.message())
+        })?;
         match values {
             Value::Object(values) => Ok(values),
             Value::Null => Ok(Map::new()),
@@ -174,45 +220,45 @@ impl Templates {
 
     fn render_entry(&mut self, key: &str, source: &str) -> Result<Value, Error> {
         let error = |message| entry_error(key, message);
-        let text =
-            template::render_after(source, &self.context, &mut self.spent).map_err(|failure| error(failure.message))?;
-        let value = yaml::parse(&text).map_err(|failure| error(not_yaml(&failure)))?;
+        let seed = seeds::derive(&self.seed, &json!([[key], source]));
+        let text = template::render_after(source, &self.context, &|_| seed, &mut self.spent);
+        let text = text.map_err(|failure| error(failure.message))?;
+        let value = self.read(&text).map_err(|failure| error(failure.message()))?;
         self.results_weight += yaml::weight(&value);
         if self.results_weight > limits::TEMPLATE_VALUES_BYTES {
             let mib = limits::TEMPLATE_VALUES_BYTES >> 20;
             return Err(error(format!("the results of all entries take more than {mib} MiB of memory")));
         }
-        if source.contains(OPENING) && matches!(value, Value::Bool(_) | Value::Number(_)) {
-            self.check_spelling(&format!("helm.templateValues.{key}"), &text, &value);
-        }
         Ok(value)
+    }
+
+    fn read(&self, output: &str) -> Result<Value, Unreadable> {
+        let Some(spellings) = &self.spellings else { return yaml::parse(output).map_err(Unreadable::NotYaml) };
+        let ambiguous = RefCell::new(None);
+        let stays_text = |word: &str, read: &Value| match spellings.reading(word, read) {
+            Reading::AsYaml => false,
+            Reading::AsText => {
+                self.is_respelt.set(true);
+                true
+            }
+            Reading::Ambiguous => {
+                ambiguous.replace(Some(word.to_owned()));
+                false
+            }
+        };
+        let documents = yaml::documents_keeping_text(output, &stays_text).map_err(Unreadable::NotYaml)?;
+        let value = documents.into_iter().next().map(|document| document.value).unwrap_or_default();
+        match ambiguous.take().or_else(|| spellings.cut_short(output, &value).map(str::to_owned)) {
+            Some(text) => Err(Unreadable::Changed(text)),
+            None => Ok(value),
+        }
     }
 
     fn alone(&self, source: &str) -> fleet_gocompat::Result<String> {
         let mut spent = self.spent_on_explaining.get();
-        let rendered = template::render_after(source, &self.context, &mut spent);
+        let seed = self.seed;
+        let rendered = template::render_after(source, &self.context, &|_| seed, &mut spent);
         self.spent_on_explaining.set(spent);
         rendered
     }
-
-    /// YAML reads the label `0042` as the number 34.
-    fn check_spelling(&mut self, name: &str, text: &str, result: &Value) {
-        let (text, spelling) = (text.trim(), json::to_string(result).unwrap_or_default());
-        if text == spelling || yaml::plain_scalar(text) != *result {
-            return;
-        }
-        // Labels are public, where other values may be secret.
-        let is_label =
-            self.context["ClusterLabels"].as_object().is_some_and(|labels| labels.values().any(|label| label == text));
-        let change = if is_label {
-            format!("the label value {text} arrives as {spelling}")
-        } else {
-            "the result changes its spelling".into()
-        };
-        self.warnings.push(format!("{name}: {change}, since it is read as YAML; add `| quote` to keep it as text"));
-    }
-}
-
-fn not_yaml(failure: &fleet_gocompat::Error) -> String {
-    format!("the result is not valid YAML ({}); add `| quote` to keep it as text", failure.message)
 }

@@ -5,7 +5,8 @@ use std::{
     sync::LazyLock,
 };
 
-use fleet_crds::{BundleDeploymentOptions, HelmOptions};
+use fleet_crds::{BundleDeploymentOptions, BundleSpec, HelmOptions};
+use fleet_gocompat::template::RANDOM_FUNCTIONS;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -36,6 +37,16 @@ fn mentions(helm: &HelmOptions) -> (Vec<&str>, Vec<&str>) {
 pub fn reads_cluster(options: &BundleDeploymentOptions) -> bool {
     let (labels, actions) = options.helm.as_ref().map(mentions).unwrap_or_default();
     !labels.is_empty() || actions.iter().any(|text| FIELD.is_match(text) || passes_whole_context(text))
+}
+
+/// Whether some template of the Bundle may call a random function.
+pub fn has_random_values(spec: &BundleSpec) -> bool {
+    let all = spec.targets.iter().map(|target| &target.options).chain([&spec.options]);
+    all.flat_map(|options| &options.helm).any(|helm| mentions(helm).1.into_iter().any(calls_random_function))
+}
+
+pub(super) fn calls_random_function(text: &str) -> bool {
+    RANDOM_FUNCTIONS.iter().any(|name| text.contains(name))
 }
 
 /// `cluster` with a made-up value for each label, annotation and template value that templates name and it lacks.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_crds::carried::{ENCRYPTED_VALUES, REPOSITORY, REPOSITORY_PATH};
+use fleet_crds::carried::{ENCRYPTED_VALUES, REPOSITORY, REPOSITORY_PATH, is_reserved};
 use fleet_gocompat::kustomization;
 
 use super::Reader;
@@ -25,8 +25,13 @@ pub(super) fn resource_name(folder: &str, file: &str) -> String {
 }
 
 impl Reader<'_> {
-    /// Follows every kustomization in use through its references.
-    pub(super) fn carry_kustomize_bases(&mut self, fleet_yaml: &FleetYaml, carried: &mut Files) -> Result<(), Problem> {
+    /// Follows every kustomization in use through its references. Those to hidden files of the bundle add to `own`.
+    pub(super) fn carry_kustomize_bases(
+        &mut self,
+        fleet_yaml: &FleetYaml,
+        own: &mut Files,
+        carried: &mut Files,
+    ) -> Result<(), Problem> {
         let mut pending = Vec::new();
         for (at, options) in fleet_yaml.all_options() {
             let dir = options.kustomize.as_ref().map_or("", |kustomize| &kustomize.dir);
@@ -55,6 +60,11 @@ impl Reader<'_> {
                     self.carry_folder(&wanted, carried)?;
                 }
                 pending.extend(self.references(&wanted)?);
+            } else if let Some(name) = path::within(&wanted, &self.folder.path).filter(|name| is_hidden(name)) {
+                if is_reserved(name) {
+                    return Err(Problem::new(&wanted, "a bundle keeps this name for its own use; rename the file"));
+                }
+                own.insert(name.to_owned(), self.collector.file(self.repository, &found.path)?);
             } else if !is_own && !carried.contains_key(&wanted) {
                 carried.insert(wanted, self.collector.file(self.repository, &found.path)?);
             }
@@ -103,6 +113,10 @@ impl Reader<'_> {
             (!carried.is_empty()).then(|| (REPOSITORY_PATH.to_owned(), self.folder.path.clone().into_bytes()));
         carried.into_iter().map(|(file, bytes)| (format!("{REPOSITORY}{file}"), bytes)).chain(own_path).collect()
     }
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.split('/').any(|step| step.starts_with('.'))
 }
 
 /// The paths in the repository that `file` refers to. Addresses are left for kustomize.

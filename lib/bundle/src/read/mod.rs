@@ -1,8 +1,10 @@
 //! Turns one folder into a Bundle.
 
 mod elsewhere;
+mod options_files;
 mod resources;
 mod style;
+mod unused;
 mod values_files;
 
 use std::collections::BTreeMap;
@@ -10,6 +12,7 @@ use std::collections::BTreeMap;
 pub use elsewhere::origin;
 use fleet_crds::{Bundle, BundleSpec, BundleTarget, ClusterMatcher, GitRepo, GitRepoSpec, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+pub(crate) use unused::NestedBundles;
 
 use crate::{
     ChartSource, Folder, Problem, Tree,
@@ -18,6 +21,7 @@ use crate::{
     fleet_yaml::{self, FleetYaml, Places},
     inputs, limits, path,
     repository::Repository,
+    targeting::covers,
     values,
 };
 
@@ -42,6 +46,7 @@ struct Reader<'a> {
     folder: &'a Folder,
     places: &'a Places,
     collector: Collector,
+    warnings: Vec<Problem>,
 }
 
 /// The Bundle of a folder, or `None` if the folder holds nothing to deploy.
@@ -53,17 +58,21 @@ pub fn read(
     folder: &Folder,
 ) -> Result<Option<ReadBundle>, Problem> {
     let repository = Repository::new(tree);
-    let mut collector = Collector::new(path::shown(&folder.path));
-    let (mut fleet_yaml, places) =
-        fleet_yaml::read(&repository, &folder.path, &folder.options_file, &mut collector.warnings)?;
-    let mut reader = Reader { repository: &repository, charts, folder, places: &places, collector };
+    let collector = Collector::new(path::shown(&folder.path));
+    // As on Fleet, a dot before its name puts a bundle's folder to rest.
+    if path::split(&folder.path).1.starts_with('.') {
+        return Ok(None);
+    }
+    let mut warnings = Vec::new();
+    let (mut fleet_yaml, places) = fleet_yaml::read(&repository, &folder.path, &folder.options_file, &mut warnings)?;
+    let mut reader = Reader { repository: &repository, charts, folder, places: &places, collector, warnings };
 
     inherit_chart(&mut fleet_yaml);
     let mut files = reader.resources(&fleet_yaml)?;
+    reader.check_style(&fleet_yaml, &files)?;
     if files.is_empty() {
         return Ok(None);
     }
-    reader.check_style(&fleet_yaml, &files);
     files.extend(reader.merge_values_files(&mut fleet_yaml)?);
 
     let pointers: Vec<_> = fleet_yaml.customizations().map(|(at, _)| at).collect();
@@ -80,7 +89,7 @@ pub fn read(
         return Err(places.problem("/helm", "the Helm values are larger than the 1 MiB that a Secret holds"));
     }
 
-    let mut warnings = reader.collector.warnings;
+    let mut warnings = reader.warnings;
     warnings.sort();
     warnings.dedup();
     inputs::record(&mut bundle, &repository, gitrepo, folder, &warnings)?;
@@ -150,7 +159,7 @@ fn spec(fleet_yaml: FleetYaml, gitrepo: &GitRepoSpec) -> BundleSpec {
 
 impl Reader<'_> {
     fn warn(&mut self, pointer: &str, message: impl Into<String>) {
-        self.collector.warnings.push(self.places.problem(pointer, message));
+        self.warnings.push(self.places.problem(pointer, message));
     }
 
     fn metadata(&mut self, fleet_yaml: &FleetYaml, gitrepo: &GitRepo, commit: &str) -> ObjectMeta {
@@ -176,7 +185,7 @@ impl Reader<'_> {
     }
 
     /// A target's values are stored under its name, and come back to every target of that name.
-    fn check_value_keys(&mut self, targets: &[BundleTarget], pointers: &[String]) -> Result<(), Problem> {
+    fn check_value_keys(&self, targets: &[BundleTarget], pointers: &[String]) -> Result<(), Problem> {
         for (index, (target, at)) in targets.iter().zip(pointers).enumerate() {
             let (name, at) = (&target.matcher.name, format!("{at}/name"));
             if !values::has_values(&target.options) {
@@ -190,16 +199,15 @@ impl Reader<'_> {
                 );
                 return Err(self.places.problem(&at, message));
             }
-            let namesake =
-                targets.iter().enumerate().find(|(other, namesake)| *other != index && namesake.matcher.name == *name);
-            if let Some((other, namesake)) = namesake {
-                // A GitRepo's target with the very same criteria never gets a cluster that the customization misses.
-                if other < pointers.len() || namesake.matcher != target.matcher {
-                    self.warn(
-                        &at,
-                        format!("another target is named {name:?} too, and both get the same Helm values; rename one"),
-                    );
-                }
+            // A GitRepo's target gives its options only to the clusters that no customization matches.
+            let would_get_them = |(other, namesake): (usize, &BundleTarget)| {
+                let is_covered = other >= pointers.len() && covers(&target.matcher, &namesake.matcher);
+                other != index && namesake.matcher.name == *name && !is_covered
+            };
+            if targets.iter().enumerate().any(would_get_them) {
+                let message =
+                    format!("another target is named {name:?} too, and would get these Helm values; rename one");
+                return Err(self.places.problem(&at, message));
             }
         }
         Ok(())

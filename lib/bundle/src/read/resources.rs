@@ -17,7 +17,10 @@ use crate::{
 impl Reader<'_> {
     pub(super) fn resources(&mut self, fleet_yaml: &FleetYaml) -> Result<Files, Problem> {
         let left_out = self.left_out(fleet_yaml)?;
-        let Collected { mut files, nested_problems } = self.own_files(&left_out)?;
+        let own = self.own_files(&left_out)?;
+        self.check_options_files(&own)?;
+        let skipped = skipped_manifest(&own);
+        let Collected { mut files, nested_problems, .. } = own;
         let mut elsewhere = Files::new();
         let complete = !fleet_yaml.options.helm.as_ref().is_some_and(|helm| helm.disable_dependency_update);
         let (no_chart, mut done) = (HelmOptions::default(), BTreeSet::new());
@@ -27,7 +30,7 @@ impl Reader<'_> {
             let Some(chart) = self.local_chart(&at, helm)? else {
                 let folder = charts::download_folder(helm);
                 if done.insert(folder.clone()) {
-                    let downloaded = self.download(&at, helm, &left_out, complete)?;
+                    let downloaded = self.download(&at, helm, complete)?;
                     files.extend(downloaded.into_iter().map(|(name, bytes)| (path::join(&folder, &name), bytes)));
                 }
                 continue;
@@ -51,29 +54,31 @@ impl Reader<'_> {
                 }
             }
         }
-        self.carry_kustomize_bases(fleet_yaml, &mut elsewhere)?;
+        self.carry_kustomize_bases(fleet_yaml, &mut files, &mut elsewhere)?;
         files.extend(self.as_resources(elsewhere));
+        if let Some(skipped) = skipped.filter(|_| files.is_empty()) {
+            let message = "this file is hidden or listed in .fleetignore, and the bundle holds no other; to remove the \
+                           bundle, delete its folder";
+            return Err(Problem::new(path::join(&self.folder.path, &skipped), message));
+        }
         Ok(files)
     }
 
-    /// The files that become options. Fleet also drops a top-level file that shares only its name with one.
-    fn left_out(&mut self, fleet_yaml: &FleetYaml) -> Result<BTreeSet<String>, Problem> {
+    /// The files that become options.
+    fn left_out(&self, fleet_yaml: &FleetYaml) -> Result<BTreeSet<String>, Problem> {
         let mut names = BTreeSet::from(["fleet.yaml".to_owned(), self.folder.options_file.clone()]);
-        let listed =
-            || fleet_yaml.all_options().filter_map(|(at, options)| Some((at, &options.helm.as_ref()?.values_files)));
-        let paths = listed().flat_map(|(_, files)| files).filter_map(|file| path::resolve(&self.folder.path, file));
-        let paths: BTreeSet<_> = paths.collect();
-        for (at, files) in listed() {
-            for (index, written) in files.iter().enumerate() {
-                let name = path::split(written).1;
-                names.extend([written.clone(), name.to_owned()]);
-                let namesake = path::join(&self.folder.path, name);
-                if !paths.contains(&namesake) && !name.is_empty() && self.repository.find(&namesake)?.is_some() {
-                    let message = format!(
-                        "{namesake} is left out of the bundle, since it has the name of this values file; rename one"
-                    );
-                    self.warn(&format!("{at}/helm/valuesFiles/{index}"), message);
+        for (at, options) in fleet_yaml.all_options() {
+            for written in options.helm.iter().flat_map(|helm| &helm.values_files) {
+                let Some(file) = path::resolve(&self.folder.path, written) else { continue };
+                // The clusters that this customization does not match still need the chart's defaults.
+                if !at.is_empty() && self.is_a_charts_own(&file)? {
+                    continue;
                 }
+                // Fleet misses a file in a subfolder that is written as `./a/b.yaml`, and the ID depends on that.
+                names.insert(written.clone());
+                names.extend(
+                    path::within(&file, &self.folder.path).filter(|name| !name.contains('/')).map(str::to_owned),
+                );
             }
         }
         Ok(names)
@@ -83,10 +88,6 @@ impl Reader<'_> {
         let folder = &self.folder.path;
         let found = self.repository.find(folder)?.filter(|found| found.is_folder);
         let found = found.ok_or_else(|| Problem::new(folder, "this folder does not exist"))?;
-        // As on Fleet, a dot before its name puts a bundle's folder to rest.
-        if path::split(folder).1.starts_with('.') {
-            return Ok(Collected::default());
-        }
         self.collector.folder(self.repository, &found, left_out)
     }
 
@@ -108,13 +109,7 @@ impl Reader<'_> {
         }
     }
 
-    fn download(
-        &mut self,
-        at: &str,
-        helm: &HelmOptions,
-        left_out: &BTreeSet<String>,
-        complete: bool,
-    ) -> Result<Files, Problem> {
+    fn download(&mut self, at: &str, helm: &HelmOptions, complete: bool) -> Result<Files, Problem> {
         let places = self.places;
         let blame = |message: String| places.problem(&format!("{at}/helm"), message);
         let folder = path::shown(&self.folder.path);
@@ -129,8 +124,7 @@ impl Reader<'_> {
             ..blame(format!("in the downloaded chart, {problem}"))
         };
 
-        // Slips in another's chart are not the user's to mend.
-        let earlier_warnings = self.collector.warnings.len();
+        let left_out = &BTreeSet::from(["fleet.yaml".to_owned()]);
         let root = Found { path: String::new(), is_folder: true };
         let mut files =
             self.collector.folder(&download, &root, left_out).and_then(Collected::whole).map_err(within_chart)?;
@@ -144,11 +138,19 @@ impl Reader<'_> {
         if complete {
             self.completer(&download).complete(&mut files, &top, &top).map_err(within_chart)?;
         }
-        self.collector.warnings.truncate(earlier_warnings);
         Ok(files)
     }
 
     fn completer<'b>(&'b mut self, repository: &'b Repository<'b>) -> Completer<'b> {
         Completer { repository, source: self.charts, bundle_folder: &self.folder.path, collector: &mut self.collector }
     }
+}
+
+/// A file that was passed over though it may be a manifest. Ignoring a folder is how a parent gives way to bundles.
+fn skipped_manifest(own: &Collected) -> Option<String> {
+    if own.ignored.iter().any(|(_, is_folder)| *is_folder) {
+        return None;
+    }
+    let mut names = own.ignored.iter().map(|(name, _)| name).chain(own.hidden.iter().map(|hidden| &hidden.name));
+    names.find(|name| path::has_extension(name, &["yaml", "yml", "json"])).cloned()
 }

@@ -1,10 +1,11 @@
-//! Warns of options that the bundle's files leave without effect, so that it deploys in another style than was meant.
+//! Refuses options that the files leave without effect, so that the bundle would deploy in another style than was meant.
 
 use fleet_crds::{BundleDeploymentOptions, HelmOptions};
 
 use super::{
     Reader,
     elsewhere::{KUSTOMIZATION_FILES, resource_name},
+    unused,
 };
 use crate::{
     Files, Problem,
@@ -14,88 +15,111 @@ use crate::{
     problem::suggestion,
 };
 
+/// The top level, or a customization, with what the clusters that get it would have.
+struct Variant<'a> {
+    /// The JSON pointer of its options.
+    at: String,
+    own: &'a BundleDeploymentOptions,
+    has_chart: bool,
+    has_kustomization: bool,
+}
+
+impl Variant<'_> {
+    fn is_raw(&self) -> bool {
+        !self.has_chart && !self.has_kustomization
+    }
+}
+
 impl Reader<'_> {
-    pub(super) fn check_style(&mut self, fleet_yaml: &FleetYaml, files: &Files) {
+    pub(super) fn check_style(&mut self, fleet_yaml: &FleetYaml, files: &Files) -> Result<(), Problem> {
+        let variants = self.variants(fleet_yaml, files);
+        for variant in &variants {
+            // The top level's options serve every customization too, so they are idle only if none can use them.
+            let served = || variants.iter().filter(|other| variant.at.is_empty() || other.at == variant.at);
+            self.check_helm(variant, served().any(|other| other.has_chart), files)?;
+            self.check_kustomize_dir(variant, served().all(|other| !other.has_kustomization), files)?;
+            self.check_overlays(variant, served().any(Variant::is_raw), files)?;
+        }
+        if variants.iter().all(Variant::is_raw) { unused::check(&self.folder.path, files) } else { Ok(()) }
+    }
+
+    fn variants<'a>(&self, fleet_yaml: &'a FleetYaml, files: &Files) -> Vec<Variant<'a>> {
         let BundleDeploymentOptions { helm, kustomize, .. } = fleet_yaml.options.clone();
         let helm = helm.map(|helm| HelmOptions { values: None, ..helm });
         let top_level = BundleDeploymentOptions { helm, kustomize, ..BundleDeploymentOptions::default() };
-        // The top level's options serve every customization too, so they are idle only if none can use them.
-        let variants: Vec<_> = fleet_yaml
-            .all_options()
-            .map(|(at, own)| {
-                let mut merged = top_level.clone();
-                options::overlay(&mut merged, own);
-                let (chart, kustomization) =
-                    (self.has_chart(&merged, files), self.has(files, dir(&merged), KUSTOMIZATION_FILES[0]));
-                (at, own, chart, kustomization)
-            })
-            .collect();
+        let variant = |(at, own)| {
+            let mut merged = top_level.clone();
+            options::overlay(&mut merged, own);
+            let has_kustomization = self.has(files, dir(&merged), KUSTOMIZATION_FILES[0]);
+            Variant { at, own, has_chart: self.has_chart(&merged, files), has_kustomization }
+        };
+        fleet_yaml.all_options().map(variant).collect()
+    }
+
+    fn check_helm(&mut self, variant: &Variant, serves_a_chart: bool, files: &Files) -> Result<(), Problem> {
+        let Some(helm) = &variant.own.helm else { return Ok(()) };
+        let places = self.places;
+        let written = |key: &str| Some(format!("{}/helm/{key}", variant.at)).filter(|pointer| places.has(pointer));
         let has_templates = files.keys().any(|name| name.starts_with("templates/"));
-        for (at, own, chart, kustomization) in &variants {
-            let served = || variants.iter().filter(|(other, ..)| at.is_empty() || other == at);
-            if let Some(helm) = &own.helm {
-                let pointer = |key: &str| Some(format!("{at}/helm/{key}")).filter(|pointer| self.places.has(pointer));
-                let value_keys = ["values", "valuesFiles", "valuesFrom", "templateValues"];
-                let (named_chart, version, values) =
-                    (pointer("chart"), pointer("version"), value_keys.into_iter().find_map(pointer));
-                match (named_chart, version, values) {
-                    (Some(pointer), ..) if !chart && !helm.chart.is_empty() && !has_templates => {
-                        self.warn(
-                            &pointer,
-                            format!("helm.chart has no effect, since the bundle has no {METADATA_FILE} there"),
-                        );
-                    }
-                    (_, _, Some(pointer)) if !has_templates && !served().any(|(_, _, chart, _)| *chart) => {
-                        self.warn(&pointer, "Helm values have no effect, since the bundle has no chart");
-                    }
-                    (_, Some(pointer), _)
-                        if !helm.version.is_empty() && !files.keys().any(|name| name.starts_with(".chart/")) =>
-                    {
-                        self.warn(&pointer, "helm.version has no effect on a chart in the repository");
-                    }
-                    _ => {}
-                }
-            }
-            if !kustomization && (at.is_empty() || !dir(own).is_empty()) {
-                self.check_kustomize_dir(at, dir(own), files);
-            }
-            let is_raw = served().any(|(_, _, chart, kustomization)| !chart && !kustomization);
-            self.check_overlays(at, own, is_raw, files);
+        let is_own_folder = path::resolve(&self.folder.path, &helm.chart).as_ref() == Some(&self.folder.path);
+        // A customization may name the chart that the top level lacks, and Helm renders a raw bundle's templates.
+        let lacks_chart = !helm.chart.is_empty() && !serves_a_chart && !(is_own_folder && has_templates);
+        if let Some(pointer) = written("chart").filter(|_| lacks_chart) {
+            return Err(places.problem(&pointer, format!("helm.chart names a folder without {METADATA_FILE}")));
         }
+        let values = ["values", "valuesFiles", "valuesFrom", "templateValues"].into_iter().find_map(written);
+        if let Some(pointer) = values.filter(|_| !has_templates && !serves_a_chart) {
+            if files.is_empty() {
+                return Err(places.problem(&pointer, "there are Helm values but no chart; set helm.chart"));
+            }
+            self.warn(&pointer, "Helm values have no effect, since the bundle has no chart");
+        }
+        let has_download = files.keys().any(|name| name.starts_with(".chart/"));
+        if let Some(pointer) = written("version").filter(|_| !helm.version.is_empty() && !has_download) {
+            self.warn(&pointer, "helm.version has no effect on a chart in the repository");
+        }
+        Ok(())
     }
 
-    fn check_kustomize_dir(&mut self, at: &str, dir: &str, files: &Files) {
+    fn check_kustomize_dir(&self, variant: &Variant, is_unused: bool, files: &Files) -> Result<(), Problem> {
+        let dir = dir(variant.own);
+        let is_asked_for = !dir.is_empty() || (variant.at.is_empty() && !variant.has_chart);
+        if !is_unused || !is_asked_for {
+            return Ok(());
+        }
+        let folder = path::resolve(&self.folder.path, dir).unwrap_or_default();
         if let Some(name) = KUSTOMIZATION_FILES.into_iter().find(|name| self.has(files, dir, name)) {
-            let file = path::join(&path::resolve(&self.folder.path, dir).unwrap_or_default(), name);
-            self.collector
-                .warnings
-                .push(Problem::new(file, "kustomize is not run unless this file is named kustomization.yaml"));
-        } else if !dir.is_empty() {
-            let hint =
-                path::resolve(&self.folder.path, dir).filter(|folder| matches!(self.repository.find(folder), Ok(None)));
-            let hint = hint.map(|folder| self.repository.suggestion(&folder)).unwrap_or_default();
-            self.warn(
-                &format!("{at}/kustomize/dir"),
-                format!("kustomize.dir has no effect, since {dir:?} holds no kustomization.yaml{hint}"),
-            );
+            return Err(Problem::new(
+                path::join(&folder, name),
+                "a kustomization is built only if it is named kustomization.yaml",
+            ));
         }
+        if dir.is_empty() {
+            return Ok(());
+        }
+        let hint =
+            if self.repository.find(&folder)?.is_none() { self.repository.suggestion(&folder) } else { String::new() };
+        let message = format!("kustomize.dir {dir:?} holds no kustomization.yaml{hint}");
+        Err(self.places.problem(&format!("{}/kustomize/dir", variant.at), message))
     }
 
-    fn check_overlays(&mut self, at: &str, options: &BundleDeploymentOptions, is_raw: bool, files: &Files) {
+    fn check_overlays(&self, variant: &Variant, serves_raw_yaml: bool, files: &Files) -> Result<(), Problem> {
         let overlay_files = || files.keys().filter_map(|name| path::within(name, "overlays"));
-        for (index, overlay) in options.yaml.iter().flat_map(|yaml| &yaml.overlays).enumerate() {
-            let pointer = format!("{at}/yaml/overlays/{index}");
-            let folder = path::resolve("", overlay).unwrap_or_default();
-            if !is_raw {
-                self.warn(&pointer, "yaml.overlays has no effect on a Helm chart or a kustomization");
-            } else if !overlay_files().any(|name| path::within(name, &folder).is_some()) {
+        for (index, overlay) in variant.own.yaml.iter().flat_map(|yaml| &yaml.overlays).enumerate() {
+            let refuse =
+                |message: String| Err(self.places.problem(&format!("{}/yaml/overlays/{index}", variant.at), message));
+            if !serves_raw_yaml {
+                return refuse("yaml.overlays does not work on a Helm chart or a kustomization".into());
+            }
+            let folder = path::resolve("", overlay).filter(|folder| !folder.is_empty());
+            if !folder.is_some_and(|folder| overlay_files().any(|name| path::within(name, &folder).is_some())) {
                 let hint = suggestion(overlay, overlay_files().filter_map(|name| Some(name.split_once('/')?.0)));
-                self.warn(
-                    &pointer,
-                    format!("this overlay has no effect, since overlays/{overlay} holds no files{hint}"),
-                );
+                return refuse(format!(
+                    "the overlay {overlay:?} does not exist: overlays/{overlay} holds no files{hint}"
+                ));
             }
         }
+        Ok(())
     }
 
     fn has_chart(&self, options: &BundleDeploymentOptions, files: &Files) -> bool {

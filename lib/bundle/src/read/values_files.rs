@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::Reader;
 use crate::{
     Files, Problem,
+    charts::METADATA_FILE,
     fleet_yaml::{self, FleetYaml},
     path, values,
 };
@@ -17,13 +18,10 @@ impl Reader<'_> {
         let mut encrypted = Files::new();
         for (at, options) in fleet_yaml.all_options_mut() {
             let Some(helm) = &mut options.helm else { continue };
-            if at.is_empty() && helm.chart.is_empty() && helm.repo.is_empty() {
-                continue;
-            }
             let mut merged = helm.values.clone().unwrap_or_default();
             for (index, written) in helm.values_files.iter_mut().enumerate() {
                 let (file, bytes) = self.values_file(&format!("{at}/helm/valuesFiles/{index}"), written)?;
-                let values = self.parse_values(&file, &bytes)?;
+                let values = parse_values(&file, &bytes, self.is_a_charts_own(&file)?)?;
                 if values.get("sops").is_some_and(|sops| sops.get("mac").is_some()) {
                     *written = format!("{ENCRYPTED_VALUES}{file}");
                     encrypted.insert(written.clone(), bytes);
@@ -48,17 +46,30 @@ impl Reader<'_> {
         Ok((file, bytes))
     }
 
-    fn parse_values(&mut self, file: &str, bytes: &[u8]) -> Result<Map<String, Value>, Problem> {
-        let text = text::decode(bytes).map_err(|error| Problem::syntax(file, error))?;
-        let documents = yaml::documents(&text).map_err(|error| Problem::syntax(file, error))?;
-        self.collector.warnings.extend(fleet_yaml::slips(file, &text, &documents));
-        match documents.into_iter().next().map(|document| (document.line, document.value)) {
-            None => Ok(Map::new()),
-            Some((_, Value::Object(values))) => Ok(values),
-            Some((line, Value::String(text))) if yaml::has_false_space(&text) => {
-                Err(Problem::new(file, yaml::FALSE_SPACE).at(line))
+    /// Whether the file holds the defaults of a chart.
+    pub(super) fn is_a_charts_own(&self, file: &str) -> Result<bool, Problem> {
+        let (folder, name) = path::split(file);
+        Ok(name == "values.yaml" && self.repository.find(&path::join(folder, METADATA_FILE))?.is_some())
+    }
+}
+
+/// As Helm does, it merges the documents in order. A chart's defaults may repeat a key, since Helm allows it.
+fn parse_values(file: &str, bytes: &[u8], is_a_charts_own: bool) -> Result<Map<String, Value>, Problem> {
+    let text = text::decode(bytes).map_err(|error| Problem::syntax(file, error))?;
+    let documents = yaml::documents(&text).map_err(|error| Problem::syntax(file, error))?;
+    if !is_a_charts_own {
+        fleet_yaml::refuse_false_space(file, &text)?;
+        documents.iter().try_for_each(|document| fleet_yaml::refuse_conflict(file, document))?;
+    }
+    let mut merged = Map::new();
+    for yaml::Document { value, line, .. } in documents {
+        match value {
+            Value::Object(layer) => values::merge(&mut merged, &layer),
+            Value::String(text) if yaml::has_false_space(&text) => {
+                return Err(Problem::new(file, yaml::FALSE_SPACE).at(line));
             }
-            Some((line, _)) => Err(Problem::new(file, "a values file must be a map of keys to values").at(line)),
+            _ => return Err(Problem::new(file, "a values file must be a map of keys to values").at(line)),
         }
     }
+    Ok(merged)
 }

@@ -1,8 +1,8 @@
 //! Whether the ClusterGroups that targets name are there.
 
-use fleet_crds::{BundleSpec, ClusterGroup, ClusterMatcher, StringMap};
+use fleet_crds::{BundleSpec, ClusterGroup, ClusterMatcher, StringMap, TargetCustomizationMode};
 
-use super::customization_count;
+use super::{ClusterFacts, customization_count, first_target, matches, name_fits};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnownGroup {
@@ -26,6 +26,35 @@ impl KnownGroup {
 pub fn doubt_about_groups(spec: &BundleSpec, groups: &[KnownGroup]) -> Option<String> {
     let mut targets = spec.targets.iter().skip(customization_count(spec));
     targets.find_map(|target| fault_of_groups(&target.matcher, groups))
+}
+
+/// Why it cannot be told which options a targeted cluster gets: it may belong in a group that is missing or broken.
+pub fn doubt_about_options(spec: &BundleSpec, cluster: &ClusterFacts, groups: &[KnownGroup]) -> Option<String> {
+    // Without restrictions, as in a HelmOp, the targets themselves carry the options, and the first match wins.
+    let has_customizations = !spec.target_restrictions.is_empty();
+    let choices = if has_customizations { &spec.targets[..customization_count(spec)] } else { &spec.targets };
+    let takes_all = has_customizations && spec.target_customization_mode == Some(TargetCustomizationMode::AllMatches);
+    let mut doubted = Vec::new();
+    for choice in choices {
+        if !matches(&choice.matcher, cluster) {
+            if fits_but_for_groups(&choice.matcher, cluster) {
+                doubted.extend(fault_of_groups(&choice.matcher, groups).map(|fault| (choice, fault)));
+            }
+        } else if !takes_all {
+            doubted.retain(|(other, _)| other.options != choice.options || other.do_not_deploy != choice.do_not_deploy);
+            break;
+        } else if choice.do_not_deploy {
+            return None;
+        }
+    }
+    let (choice, fault) = doubted.first()?;
+    first_target(spec, cluster)?;
+    Some(format!("it is not known whether the options of {:?} apply, since {fault}", choice.matcher.name))
+}
+
+fn fits_but_for_groups(matcher: &ClusterMatcher, cluster: &ClusterFacts) -> bool {
+    name_fits(matcher, cluster)
+        && matcher.cluster_selector.as_ref().is_none_or(|wanted| wanted.matches(&cluster.labels))
 }
 
 pub fn fault_of_groups(matcher: &ClusterMatcher, groups: &[KnownGroup]) -> Option<String> {

@@ -3,7 +3,7 @@
 mod groups;
 mod reasoning;
 
-pub use groups::{KnownGroup, doubt_about_groups, fault_of_groups};
+pub use groups::{KnownGroup, doubt_about_groups, doubt_about_options, fault_of_groups};
 pub use reasoning::{EXAMPLE, example};
 pub(crate) use reasoning::{covers, impossibility};
 use std::collections::{BTreeMap, BTreeSet};
@@ -106,15 +106,8 @@ pub fn exclusion(spec: &BundleSpec, cluster: &ClusterFacts) -> Option<String> {
 /// The error holds the target that forbids deploying, if there is one.
 fn decide<'a>(spec: &'a BundleSpec, cluster: &ClusterFacts) -> Result<Selection, Option<&'a BundleTarget>> {
     let customizations = customization_count(spec);
-    let is_allowed = |group| {
-        let restrictions = &spec.target_restrictions;
-        restrictions.is_empty() || restrictions.iter().any(|each| matches_in(each, cluster, group))
-    };
-    let is_targeted = |target: &BundleTarget| {
-        cluster.groups_to_try().any(|group| matches_in(&target.matcher, cluster, group) && is_allowed(group))
-    };
     let indexed = || spec.targets.iter().enumerate();
-    let mut applied = vec![indexed().skip(customizations).find(|(_, target)| is_targeted(target)).ok_or(None)?];
+    let mut applied = vec![first_target(spec, cluster).ok_or(None)?];
 
     let all = spec.target_customization_mode == Some(TargetCustomizationMode::AllMatches);
     let matching = indexed().take(customizations).filter(|(_, target)| matches(&target.matcher, cluster));
@@ -125,6 +118,18 @@ fn decide<'a>(spec: &'a BundleSpec, cluster: &ClusterFacts) -> Result<Selection,
     // The first match replaces the target's options, where all matches add to them.
     let replaced = usize::from(!all && applied.len() > 1);
     Ok(Selection { targets: applied.iter().skip(replaced).map(|(index, _)| *index).collect() })
+}
+
+/// The first entry of `spec.targets` that brings the Bundle to the cluster, with its index.
+fn first_target<'a>(spec: &'a BundleSpec, cluster: &ClusterFacts) -> Option<(usize, &'a BundleTarget)> {
+    let is_allowed = |group| {
+        let restrictions = &spec.target_restrictions;
+        restrictions.is_empty() || restrictions.iter().any(|each| matches_in(each, cluster, group))
+    };
+    let is_targeted = |target: &BundleTarget| {
+        cluster.groups_to_try().any(|group| matches_in(&target.matcher, cluster, group) && is_allowed(group))
+    };
+    spec.targets.iter().enumerate().skip(customization_count(spec)).find(|(_, target)| is_targeted(target))
 }
 
 /// A GitRepo's targets come last, and are repeated as restrictions; what stands before them only customizes.

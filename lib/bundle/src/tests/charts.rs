@@ -67,6 +67,51 @@ fn a_dependency_that_cannot_be_had_is_named(#[case] dependency: &str, #[case] ex
     assert_eq!(names(&disabled.unwrap()), "Chart.yaml");
 }
 
+#[rstest]
+#[case::locked("name: db, version: 1.2.0, repository: 'https://charts.test/'", Ok("1.2.0"))]
+#[case::out_of_range(
+    "name: db, version: 2.0.0, repository: 'https://charts.test'",
+    Err("has the version 2.0.0, which is outside ^1")
+)]
+#[case::moved("name: db, version: 1.2.0, repository: 'https://other.test'", Err("has another repository"))]
+#[case::added_since("name: cache, version: 1.2.0, repository: 'https://charts.test'", Err("is missing"))]
+fn a_dependency_is_downloaded_as_locked(#[case] locked: &str, #[case] expected: Result<&str, &str>) {
+    let metadata = depending_on("name: db, version: ^1, repository: 'https://charts.test'");
+    let lock = format!("dependencies: [{{{locked}}}]");
+    let shelf = Shelf::default();
+    let outcome = read_with(&tree(&[("Chart.yaml", &metadata), ("Chart.lock", &lock)]), &shelf, "");
+    match expected {
+        Ok(version) => assert_eq!(*shelf.requests.borrow(), [format!(". https://charts.test/ db {version}")]),
+        Err(fault) => assert_finding(
+            &[outcome.unwrap_err()],
+            &format!("Chart.yaml:4: the dependency \"db\" {fault} in Chart.lock"),
+        ),
+    }
+}
+
+#[rstest]
+#[case::without_a_chart_key("a: 1", Ok(r#"{"a":1}"#))]
+#[case::every_document("a: {b: 1}\n---\na: {c: 2}", Ok(r#"{"a":{"b":1,"c":2}}"#))]
+#[case::repeated_key("a: 1\na: 2", Err("prod/values.yaml:2: \"a\" is given another value"))]
+fn values_files_are_read_in_full(#[case] text: &str, #[case] expected: Result<&str, &str>) {
+    let options = "helm: {valuesFiles: [prod/values.yaml]}";
+    let files = [("fleet.yaml", options), ("Chart.yaml", CHART), ("values.yaml", ""), ("prod/values.yaml", text)];
+    match (try_read(&files, ""), expected) {
+        (Ok(read), Ok(values)) => {
+            assert_eq!(read.values["values.yaml"], values.as_bytes());
+            assert_eq!(names(&read), "Chart.yaml values.yaml");
+        }
+        (outcome, expected) => assert_finding(outcome.err().as_slice(), expected.err().unwrap_or_default()),
+    }
+}
+
+#[test]
+fn a_charts_defaults_stay_for_the_clusters_whose_customization_does_not_list_them() {
+    let options = "targets: [{clusterName: a, helm: {valuesFiles: [values.yaml]}}]";
+    let read = try_read(&[("fleet.yaml", options), ("Chart.yaml", CHART), ("values.yaml", "a: 1\na: 2")], "");
+    assert_eq!(names(&read.unwrap()), "Chart.yaml values.yaml");
+}
+
 #[test]
 fn values_files_win_and_all_values_move_to_the_secret() {
     let options = "helm: {chart: ., values: {a: {b: 1, c: 1}, list: [1]}, valuesFiles: [one.yaml, ../two.yaml]}\n\

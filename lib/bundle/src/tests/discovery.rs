@@ -21,7 +21,7 @@ fn bundle_names(discovery: &Discovery) -> String {
 #[case::unsafe_names("My_Dir/fleet.yaml v1.2/fleet.yaml", "", "app-my-dir-16d55840 app-v1-2-0448a6ca")]
 #[case::listed(
     "a/x.json a/b/fleet.yaml",
-    "paths: [z], bundles: [{base: a}, {base: a, options: env/dev.yaml}]",
+    "paths: [.], bundles: [{base: a}, {base: a, options: env/dev.yaml}]",
     "app-a app-a-env-dev"
 )]
 fn folders_become_bundles(#[case] paths: &str, #[case] spec: &str, #[case] expected: &str) {
@@ -57,9 +57,17 @@ fn a_clash_names_both_folders() {
 }
 
 #[rstest]
-#[case("Fleet.YAML a.yaml", "", "Fleet.YAML: this file has no effect unless it is named fleet.yaml")]
-#[case("fleet.yaml fleet.yml", "", "fleet.yml: this file has no effect, since the options are read from fleet.yaml")]
-#[case("a/x.yaml docs/README.md", "paths: [a, docs]", "docs: this path holds no YAML file")]
-fn slips_are_warned_of(#[case] paths: &str, #[case] spec: &str, #[case] expected: &str) {
-    assert_finding(&discover_in(paths, spec).warnings, expected);
+#[case("paths: [a, docs]", "docs: this path holds no YAML file, only others such as docs/README.md")]
+#[case("paths: [a, .hidden]", ".hidden: a folder whose name starts with a dot")]
+#[case("paths: ['apps/*']", "apps/json/web.json: this would not be deployed")]
+#[case("paths: [a, 'lib/*']", "lib/x/main.jsonnet: this would not be deployed")]
+#[case("paths: [a], bundles: [{base: docs}]", "a: paths is not searched beside bundles")]
+#[case("paths: ['[ad]*']", "")]
+#[case("paths: [a, empty]", "")]
+fn a_path_that_would_deploy_nothing_of_its_files_is_a_problem(#[case] spec: &str, #[case] expected: &str) {
+    let mut files = vec![("apps/json/web.json", r#"{"apiVersion": "v1", "kind": "Pod"}"#)];
+    let others =
+        ["a/x.yaml", "docs/README.md", ".hidden/x.yaml", "apps/yaml/x.yaml", "lib/x/main.jsonnet", "empty/.keep"];
+    files.extend(others.map(|name| (name, "")));
+    assert_finding(&discover(&tree(&files), &gitrepo(spec)).problems, expected);
 }

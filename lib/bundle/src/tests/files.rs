@@ -18,21 +18,70 @@ fn a_folder_without_files_is_skipped(#[case] files: &[(&str, &str)]) {
 }
 
 #[rstest]
-#[case::any_depth(".fleetignore", "# note\n\n*.md  \n", "a.yaml docs/b.yaml docs2/c.yaml", "")]
-#[case::as_windows_saves_it(".fleetignore", "\u{feff}*.md\r\ndocs/*\r\n", "a.yaml docs2/c.yaml", "")]
-#[case::own_folder_only("docs/.fleetignore", "*.yaml", "a.yaml docs/x.md docs2/c.yaml", "")]
-#[case::slash(
-    ".fleetignore",
-    "*.md\ndocs/\n",
-    "a.yaml docs/b.yaml docs2/c.yaml",
-    ".fleetignore:2: \"docs/\" has no effect"
-)]
-#[case::negation(".fleetignore", "doc?\n!b.yaml", "a.yaml docs2/c.yaml", ".fleetignore:2: \"!b.yaml\" brings nothing")]
-fn ignore_rules(#[case] file: &str, #[case] rules: &str, #[case] kept: &str, #[case] warning: &str) {
+#[case::hidden(&[("a/fleet.yaml", ""), ("a/.web.yaml", MANIFEST)], "a/.web.yaml: this file is hidden")]
+#[case::ignored(&[("a/web.yaml", MANIFEST), ("a/.fleetignore", "*.yaml")], "a/web.yaml: this file is hidden or listed")]
+#[case::only_values(&[("a/fleet.yaml", "helm: {valuesFiles: [v.yaml]}"), ("a/v.yaml", "")], "a/fleet.yaml:1: there are Helm values but no chart")]
+#[case::chart(&[("a/x.yaml", ""), ("a/shop/Chart.yaml", CHART)], "a/shop/Chart.yaml: this chart would not be deployed")]
+#[case::chart_in_lower_case(&[("a/chart.yaml", CHART), ("a/templates/x.yaml", "")], "a/chart.yaml: a chart's metadata")]
+#[case::jsonnet(&[("a/x.yaml", ""), ("a/deep/main.jsonnet", "")], "a/deep/main.jsonnet: Jsonnet is not supported")]
+#[case::upper_case(&[("a/Fleet.YAML", ""), ("a/x.yaml", "")], "a/Fleet.YAML: options are read only from")]
+#[case::upper_case_below(&[("a/fleet.yaml", ""), ("a/b/FLEET.yml", "")], "a/b/FLEET.yml: options are read only from")]
+#[case::misspelt(&[("a/flet.yaml", "namespace: a"), ("a/x.yaml", "")], "a/flet.yaml: this looks like options")]
+#[case::dotted(&[("a/.fleet.yaml", "namespace: a"), ("a/x.yaml", "")], "a/.fleet.yaml: this looks like options")]
+#[case::both_names(&[("a/fleet.yaml", ""), ("a/fleet.yml", "namespace: a")], "a/fleet.yml: there is a fleet.yaml too")]
+#[case::manifest_of_a_near_name(&[("a/fleets.yaml", "apiVersion: v1\nname: a")], "")]
+#[case::chart_with_own_options(&[("a/x.yaml", ""), ("a/shop/Chart.yaml", CHART), ("a/shop/fleet.yaml", "")], "")]
+#[case::chart_of_a_nested_bundle(&[("a/shop/Chart.yaml", CHART), ("a/b/fleet.yaml", "helm: {chart: ../shop}")], "")]
+#[case::library(&[("a/x.yaml", ""), ("a/common/Chart.yaml", "type: library")], "")]
+#[case::chart_of_a_customization(&[("a/fleet.yaml", "targets: [{clusterName: a, helm: {chart: shop}}]"), ("a/shop/Chart.yaml", CHART)], "")]
+fn nothing_is_left_out_in_silence(#[case] files: &[(&str, &str)], #[case] expected: &str) {
+    assert_finding(try_read(files, "paths: [a]").err().as_slice(), expected);
+}
+
+#[rstest]
+#[case::any_depth(".fleetignore", "# note\n\n*.md  \n", "a.yaml docs/b.yaml docs2/c.yaml")]
+#[case::as_windows_saves_it(".fleetignore", "\u{feff}*.md\r\ndocs/*\r\n", "a.yaml docs2/c.yaml")]
+#[case::own_folder_only("docs/.fleetignore", "*.yaml", "a.yaml docs/x.md docs2/c.yaml")]
+#[case::folder(".fleetignore", "docs/\na.yaml/", "a.yaml docs2/c.yaml")]
+#[case::path(".fleetignore", "docs/*.yaml\n/c.yaml", "a.yaml docs/x.md docs2/c.yaml")]
+#[case::path_from_its_own_folder("docs/.fleetignore", "/b.yaml", "a.yaml docs/x.md docs2/c.yaml")]
+#[case::any_folder(".fleetignore", "**/c.yaml\n./docs/**", "a.yaml")]
+#[case::negation(".fleetignore", "*.yaml\n!b.yaml", "docs/b.yaml docs/x.md")]
+#[case::negation_within_a_folder(".fleetignore", "docs/*\n!docs/b.yaml", "a.yaml docs/b.yaml docs2/c.yaml")]
+fn ignore_rules(#[case] file: &str, #[case] rules: &str, #[case] kept: &str) {
     let files = [(file, rules), ("a.yaml", ""), ("docs/b.yaml", ""), ("docs/x.md", ""), ("docs2/c.yaml", "")];
-    let read = try_read(&files, "").unwrap();
-    assert_eq!(names(&read), kept);
-    assert_finding(&read.warnings, warning);
+    assert_eq!(names(&try_read(&files, "").unwrap()), kept);
+}
+
+#[test]
+fn a_kustomization_gets_the_hidden_files_that_it_names() {
+    let kustomization = "resources: [.base]\nconfigMapGenerator: [{name: a, envs: [.env], files: [k=conf/.rc]}]";
+    let mut files = vec![("kustomization.yaml", kustomization), (".base/kustomization.yaml", "resources: [a.yaml]")];
+    files.extend([".env", "conf/.rc", ".base/a.yaml", ".base/unused.yaml", ".unused"].map(|name| (name, "")));
+    let expected = ".base/a.yaml .base/kustomization.yaml .env conf/.rc kustomization.yaml";
+    assert_eq!(names(&try_read(&files, "").unwrap()), expected);
+
+    let forged = [("kustomization.yaml", "resources: [.repository-path]"), (".repository-path", "")];
+    assert_finding(&[try_read(&forged, "").unwrap_err()], ".repository-path: a bundle keeps this name");
+}
+
+#[rstest]
+#[case::none_read("", "", "Chart.yaml README.md templates/a.yaml templates/old/b.yaml")]
+#[case::named("{{ .Files.Get \".env\" }}", "", ".env Chart.yaml README.md templates/a.yaml templates/old/b.yaml")]
+#[case::pattern(
+    "{{ .Files.Glob \"conf/*\" }}",
+    "",
+    "Chart.yaml README.md conf/.rc templates/a.yaml templates/old/b.yaml"
+)]
+#[case::helmignore("{{ .Files.Get \".env\" }}", "*.md\nold/\n.env", "Chart.yaml README.md templates/a.yaml")]
+fn a_chart_has_the_files_that_helm_would_deploy_it_with(
+    #[case] template: &str,
+    #[case] ignored: &str,
+    #[case] expected: &str,
+) {
+    let mut files = vec![("Chart.yaml", CHART), ("templates/a.yaml", template), (".helmignore", ignored)];
+    files.extend([".env", "conf/.rc", "conf/.gitkeep", "README.md", "templates/old/b.yaml"].map(|name| (name, "")));
+    assert_eq!(names(&try_read(&files, "").unwrap()), expected);
 }
 
 fn with_link(link: &str, target: &str) -> Result<ReadBundle, Problem> {

@@ -22,11 +22,11 @@ fn options_are_read_as_saved(#[case] bytes: Vec<u8>) {
 }
 
 #[rstest]
-#[case("a: 1\nhelm: [unclosed\n", "fleet.yaml:")]
+#[case("name: a\nhelm: [unclosed\n", "fleet.yaml:")]
 #[case("- a", "fleet.yaml:1: the file must be a map of keys to values, not a list")]
 #[case("helm:\n  valuesFiles: v.yaml", "fleet.yaml:2: helm.valuesFiles must be a list, not text")]
 #[case("helm:\n  values: [a]", "fleet.yaml:2: helm.values must be a map")]
-#[case("targets:\n- paused: 1\n  doNotDeploy: 'true'", "fleet.yaml:3: targets[0].doNotDeploy must be true or false")]
+#[case("targets:\n- name: a\n  doNotDeploy: 'true'", "fleet.yaml:3: targets[0].doNotDeploy must be true or false")]
 #[case("helm:\n  version: 1.10", "fleet.yaml:2: helm.version is read as 1.1; put it in quotes")]
 #[case("\ntargetCustomizationMode: All", "fleet.yaml:2: targetCustomizationMode must be one of FirstMatch, AllMatches")]
 #[case(
@@ -48,7 +48,10 @@ fn options_are_read_as_saved(#[case] bytes: Vec<u8>) {
 #[case("helm: {chart: ., valuesFiles: [../v.yaml]}", "fleet.yaml:1: the values file \"../v.yaml\" lies outside")]
 #[case("helm: {chart: ., valuesFiles: [list.yaml]}", "list.yaml:2: a values file must be a map")]
 #[case("helm:\n  chart: chrat", "fleet.yaml:2: helm.chart is no folder of the repository")]
-#[case("targets:\n- name: a b\n  helm: {values: {a: 1}}", "fleet.yaml:2: \"a b\" cannot name a customization")]
+#[case(
+    "targets:\n- name: a b\n  clusterName: a\n  helm: {values: {a: 1}}",
+    "fleet.yaml:2: \"a b\" cannot name a customization"
+)]
 #[case(
     "targets:\n- clusterSelector: {matchLabels: {env: prod.}}",
     "fleet.yaml:2: no cluster can have the label \"env\""
@@ -60,71 +63,96 @@ fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
 }
 
 #[rstest]
-#[case(
-    "helm:\n  relaseName: a",
-    "fleet.yaml:2: the unknown key \"helm.relaseName\" has no effect; did you mean \"releaseName\"?"
-)]
-#[case("valuesFrom: []", "fleet.yaml:1: the unknown key \"valuesFrom\" has no effect; it belongs under helm")]
+#[case("helm:\n  relaseName: a", "fleet.yaml:2: the key \"helm.relaseName\" is unknown; did you mean \"releaseName\"?")]
+#[case("helm:\n  value: {a: 1}", "fleet.yaml:2: the key \"helm.value\" is unknown; did you mean \"values\"?")]
+#[case("default_namespace: a", "fleet.yaml:1: the key \"default_namespace\" is unknown; did you mean")]
+#[case("helm: {timeout: 60}", "fleet.yaml:1: the key \"helm.timeout\" is unknown; did you mean \"timeoutSeconds\"?")]
+#[case("helm.values: {a: 1}", "fleet.yaml:1: the key \"helm.values\" is unknown; indent the rest below \"helm\"")]
+#[case("valuesFrom: []", "fleet.yaml:1: the key \"valuesFrom\" is unknown; it belongs under helm")]
+#[case("valueFiles: []", "fleet.yaml:1: the key \"valueFiles\" is unknown; \"valuesFiles\" belongs under helm")]
 #[case(
     "helm:\n  keepResources: true",
-    "fleet.yaml:2: the unknown key \"helm.keepResources\" has no effect; it belongs at the top"
+    "fleet.yaml:2: the key \"helm.keepResources\" is unknown; it belongs at the top"
 )]
-#[case("namespace: a\nnamespace: b", "fleet.yaml:2: \"namespace\" is set again, so line 1 has no effect")]
-#[case("namespace: a\n---\npaused: true", "fleet.yaml:3: only the first YAML document is read")]
-#[case("labels: {a: 7, b: true}", "")]
+#[case("matchLabels: {a: b}", "fleet.yaml:1: the key \"matchLabels\" is unknown; it belongs under")]
+#[case("targetNamespace: a", "fleet.yaml:1: the key \"targetNamespace\" is unknown")]
+#[case("targets:\n- clusterName: a\n  remark: b", "fleet.yaml:3: the key \"targets[0].remark\" is unknown")]
+#[case("dependsOn:\n- selector: {tier: db}", "fleet.yaml:2: the key \"dependsOn[0].selector.tier\" is unknown; put it")]
+#[case(
+    "rolloutStrategy:\n  partitions:\n  - clusterSelector: {name: a}",
+    "fleet.yaml:3: the key \"rolloutStrategy.partitions[0].clusterSelector.name\" is unknown; put it under matchLabels"
+)]
+#[case(
+    "overrideTargets:\n- clusterSelector:\n    env: a",
+    "fleet.yaml:3: the key \"overrideTargets[0].clusterSelector.env\" is unknown; put it under matchLabels"
+)]
+#[case("overrideTargets: [{name: a}]", "fleet.yaml:1: this target can never match")]
+#[case("namespace: a\nnamespace: b", "fleet.yaml:2: \"namespace\" is given another value on line 1")]
+#[case("helm:\n  values:\n    a: 1\n    a: 2", "fleet.yaml:4: \"a\" is given another value on line 3")]
+#[case("x-a: &a {namespace: a}\nnamespace: b\n<<: *a", "fleet.yaml:3: \"namespace\" is given another value on line 2")]
+#[case("Namespace: a\nnamespace: b", "fleet.yaml:2: namespace is given two values")]
+#[case("namespace: a\n---\npaused: true", "fleet.yaml:3: the options must be one YAML document")]
 #[case("labels:\n  site: 0042", "fleet.yaml:2: labels.site is read as 34")]
-#[case("imageScans: [{image: web}]", "fleet.yaml:1: imageScans is unsupported")]
-#[case("forceSyncGeneration: 2", "fleet.yaml:1: forceSyncGeneration has no effect")]
-#[case("namespace: a\ndefaultNamespace: b", "fleet.yaml:2: defaultNamespace has no effect")]
-#[case("namespace: a-${ .ClusterName }", "fleet.yaml:1: `${ }` has no effect here")]
-#[case("helm:\n  valuesFiles: [v.yaml]", "fleet.yaml:2: helm.valuesFiles has no effect without helm.chart")]
-#[case("helm:\n  version: 1.0.0", "fleet.yaml:2: helm.version has no effect")]
-#[case("yaml:\n  overlays: [a]", "fleet.yaml:2: yaml.overlays has no effect on a Helm chart")]
-#[case("kustomize:\n  dir: a", "fleet.yaml:2: kustomize.dir has no effect")]
+#[case("x-a: &a {country: no}\nlabels: *a", "fleet.yaml:2: labels.country is read as false")]
+#[case("namespace: a-${ .ClusterName }", "fleet.yaml:1: `${ }` does not work here")]
+#[case("defaultNamespace: My_Shop", "fleet.yaml:1: no namespace can be named")]
+#[case("yaml:\n  overlays: [a]", "fleet.yaml:2: yaml.overlays does not work on a Helm chart")]
+#[case("kustomize:\n  dir: a", "fleet.yaml:2: kustomize.dir \"a\" holds no kustomization.yaml")]
+#[case("targets:\n- clusterName: a\n  helm: {maxHistory: 1}", "fleet.yaml:3: helm.maxHistory cannot differ")]
+#[case("targets:\n- clusterName: a\n  createNamespace: false", "fleet.yaml:3: createNamespace cannot differ")]
 #[case(
-    "targets:\n- clusterName: a\n  helm: {maxHistory: 1}",
-    "fleet.yaml:3: helm.maxHistory has no effect in a customization"
+    "keepResources: true\ntargets:\n- clusterName: a\n  keepResources: false",
+    "fleet.yaml:4: keepResources cannot be"
 )]
-#[case("keepResources: true\ntargets:\n- clusterName: a\n  keepResources: false", "fleet.yaml:4: false has no effect")]
-#[case(
-    "namespaceLabels: {a: b}\ntargets:\n- clusterName: a\n  namespaceLabels: {a: c}",
-    "fleet.yaml:4: \"a\" gets this value on every cluster"
-)]
+#[case("namespace: a\ntargets:\n- clusterName: a\n  defaultNamespace: b", "fleet.yaml:4: defaultNamespace would lose")]
 #[case(
     "targets:\n- name: default\n  clusterName: a\n  helm: {values: {a: 1}}",
     "fleet.yaml:2: another target is named \"default\""
 )]
-#[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name has no effect")]
-#[case("defaultNamespace: My_Shop", "fleet.yaml:1: no namespace can be named")]
 #[case("helm:\n  values:\n    image:\n      tag:\u{a0}v2", "fleet.yaml:4: a no-break space")]
+fn what_would_be_lost_or_changed_is_an_error(#[case] options: &str, #[case] expected: &str) {
+    assert_finding(&[with_chart(options).unwrap_err()], expected);
+}
+
+#[rstest]
+#[case("description: The shop", "fleet.yaml:1: the unknown key \"description\" has no effect")]
+#[case("owner: web", "fleet.yaml:1: the unknown key \"owner\" has no effect")]
+#[case("helm: {comment: a}", "fleet.yaml:1: the unknown key \"helm.comment\" has no effect")]
+#[case("imageScans: [{image: web}]", "fleet.yaml:1: imageScans is unsupported")]
+#[case("forceSyncGeneration: 2", "fleet.yaml:1: forceSyncGeneration has no effect")]
+#[case("namespace: a\ndefaultNamespace: b", "fleet.yaml:2: defaultNamespace has no effect")]
+#[case("helm:\n  version: 1.0.0", "fleet.yaml:2: helm.version has no effect")]
+#[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name has no effect")]
+#[case("namespace: a\nnamespace: a", "")]
+#[case("labels: {a: 7, b: true}", "")]
+#[case("x-a: &a {tier: 1}\nlabels:\n  <<: *a", "")]
 #[case("helm:\n  values:\n    notice: |\n      Note:\u{a0}fermé", "")]
-#[case(
-    "overrideTargets:\n- clusterSelector:\n    env: a",
-    "fleet.yaml:3: the unknown key \"overrideTargets[0].clusterSelector.env\" has no effect; put it under matchLabels"
-)]
-fn slips_deploy_with_a_warning(#[case] options: &str, #[case] expected: &str) {
+#[case("deleteNamespace: true\ntargets: [{clusterName: a, deleteNamespace: true, createNamespace: true}]", "")]
+#[case("targets: [{name: default, clusterSelector: {}, helm: {values: {a: 1}}}]", "")]
+#[case("targets: [{name: idle}]", "")]
+fn what_changes_nothing_is_at_most_a_warning(#[case] options: &str, #[case] expected: &str) {
     assert_finding(&with_chart(options).unwrap().warnings, expected);
 }
 
 #[rstest]
-#[case("helm: {values: {a: 1}}", "fleet.yaml:1: Helm values have no effect")]
-#[case("helm: {chart: overlays}", "fleet.yaml:1: helm.chart has no effect")]
+#[case("helm: {chart: overlays}", "fleet.yaml:1: helm.chart names a folder without Chart.yaml")]
+#[case("helm: {chart: .}", "fleet.yaml:1: helm.chart names a folder without Chart.yaml")]
 #[case("yaml: {overlays: [prod]}", "")]
 #[case(
     "yaml: {overlays: [prd]}",
-    "fleet.yaml:1: this overlay has no effect, since overlays/prd holds no files; did you mean \"prod\"?"
+    "fleet.yaml:1: the overlay \"prd\" does not exist: overlays/prd holds no files; did you mean \"prod\"?"
 )]
-#[case("kustomize: {dir: k}", "k/kustomization.yml: kustomize is not run")]
-#[case("helm: {chart: k, valuesFiles: [overlays/prod/a.yaml]}", "fleet.yaml:1: a.yaml is left out of the bundle")]
-fn options_that_the_files_leave_idle(#[case] options: &str, #[case] expected: &str) {
-    let files = [
-        ("fleet.yaml", options),
-        ("a.yaml", ""),
-        ("overlays/prod/a.yaml", ""),
-        ("k/kustomization.yml", ""),
-        ("k/Chart.yaml", CHART),
-    ];
-    assert_finding(&try_read(&files, "").unwrap().warnings, expected);
+#[case("targets:\n- {clusterName: a, yaml: {overlays: [prod, eu]}}", "fleet.yaml:2: the overlay \"eu\" does not exist")]
+#[case("kustomize: {dir: k}", "k/kustomization.yml: a kustomization is built only if")]
+fn options_must_fit_the_files(#[case] options: &str, #[case] expected: &str) {
+    let files = [("fleet.yaml", options), ("a.yaml", ""), ("overlays/prod/a.yaml", ""), ("k/kustomization.yml", "")];
+    assert_finding(try_read(&files, "").err().as_slice(), expected);
+}
+
+#[test]
+fn a_faulty_option_does_not_rename_the_bundle() {
+    let discovery = discover(&tree(&[("a/fleet.yaml", "name: own\nhelm: {value: {}}")]), &gitrepo(""));
+    assert_eq!(discovery.folders[0].bundle_name, "own");
 }
 
 #[rstest]
@@ -149,7 +177,8 @@ fn options_that_the_files_leave_idle(#[case] options: &str, #[case] expected: &s
     "fleet.yaml:3:"
 )]
 fn customizations_that_can_never_match(#[case] first: &str, #[case] second: &str, #[case] expected: &str) {
-    assert_finding(&with_chart(&format!("targetCustomizations:\n- {first}\n- {second}")).unwrap().warnings, expected);
+    let options = format!("targetCustomizations:\n- {{{first}, namespace: a}}\n- {{{second}, namespace: b}}");
+    assert_finding(with_chart(&options).err().as_slice(), expected);
 }
 
 #[test]

@@ -12,9 +12,23 @@ fn merged(spec: &BundleSpec) -> fleet_crds::BundleDeploymentOptions {
     options::merged(spec, &Selection { targets: vec![0] })
 }
 
-fn resolve(spec: &str, labels: &str) -> Result<Resolved, options::Error> {
+fn request<'a>(spec: &'a BundleSpec, selection: &'a Selection, cluster: &'a ClusterFacts) -> options::Request<'a> {
+    options::Request { spec, selection, content_id: "s-1", merged: options::merged(spec, selection), cluster }
+}
+
+fn resolve_for(spec: &str, cluster: &ClusterFacts) -> Result<Resolved, options::Error> {
     let spec = parse(spec);
-    options::resolve(&spec, "s-1", merged(&spec), &cluster(labels))
+    let selection = Selection { targets: vec![0] };
+    let request = request(&spec, &selection, cluster);
+    request.resolve(&request.seed(&[7; 32], &fleet_crds::Key::new("team", "app"), "app"))
+}
+
+fn resolve(spec: &str, labels: &str) -> Result<Resolved, options::Error> {
+    resolve_for(spec, &cluster(labels))
+}
+
+fn values_of(resolved: Result<Resolved, options::Error>) -> Value {
+    json!(resolved.unwrap().options.helm.unwrap().values)
 }
 
 #[rstest]
@@ -73,10 +87,14 @@ fn the_content_id_is_fleets() {
 }
 
 #[test]
-fn namespace_metadata_comes_from_every_target_and_leaves_the_id() {
-    let resolved = resolve("targets: [{}, {namespaceLabels: {a: b}}]", "").unwrap();
-    assert_eq!(json!(resolved.options), json!({"namespaceLabels": {"a": "b"}}));
+fn namespace_metadata_comes_from_the_clusters_own_target_and_leaves_the_id() {
+    let text = "targets: [{namespaceLabels: {a: own}}, {namespaceLabels: {b: other}, namespaceAnnotations: {c: d}}]";
+    let resolved = resolve(text, "").unwrap();
+    assert_eq!(json!(resolved.options), json!({"namespaceLabels": {"a": "own"}}));
     assert_eq!(resolved.deployment_id, resolve("{}", "").unwrap().deployment_id);
+
+    let inputs = |target| request(&parse(text), &Selection { targets: vec![target] }, &cluster("")).inputs();
+    assert_ne!(inputs(0).digest, inputs(1).digest);
 }
 
 #[rstest]
@@ -87,7 +105,7 @@ fn namespace_metadata_comes_from_every_target_and_leaves_the_id() {
 #[case("values: {a: '${ .x }'}, templateValues: {b: c}, disablePreProcess: true", "env: dev", json!({"a": "${ .x }"}))]
 fn templates_see_the_cluster(#[case] helm: &str, #[case] labels: &str, #[case] expected: Value) {
     let resolved = resolve(&format!("helm: {{{helm}}}"), labels).unwrap();
-    assert_eq!((json!(resolved.options.helm.unwrap().values), resolved.warnings), (expected, vec![]));
+    assert_eq!((json!(resolved.options.helm.unwrap().values), resolved.fleets_id), (expected, None));
 }
 
 #[rstest]
@@ -100,15 +118,85 @@ fn a_failed_template_is_traced_to_its_value(#[case] helm: &str, #[case] path: &s
     assert!(error.message.contains(word) && !error.message.contains("hunter2"), "{error}");
 }
 
+#[rstest]
+#[case("0042", Some(json!("0042")))]
+#[case("08", Some(json!("08")))]
+#[case("1.10", Some(json!("1.10")))]
+#[case("1.0", Some(json!("1.0")))]
+#[case("12e45", Some(json!("12e45")))]
+#[case("0x1F", Some(json!("0x1F")))]
+#[case("1_000", Some(json!("1_000")))]
+#[case("123456789012", Some(json!("123456789012")))]
+#[case("null", Some(json!("null")))]
+#[case("42", Some(json!(42)))]
+#[case("1.5", Some(json!(1.5)))]
+#[case("true", Some(json!(true)))]
+#[case("no", None)]
+#[case("On", None)]
+#[case("#ff0000", None)]
+#[case("room #4", None)]
+fn a_clusters_value_never_arrives_as_another(#[case] text: &str, #[case] expected: Option<Value>) {
+    let cluster = ClusterFacts { annotations: [("site".into(), text.into())].into(), ..cluster("") };
+    for key in ["values", "templateValues"] {
+        let outcome = resolve_for(&format!("helm: {{{key}: {{a: '${{ .ClusterAnnotations.site }}'}}}}"), &cluster);
+        match &expected {
+            Some(expected) => assert_eq!(values_of(outcome)["a"], *expected, "{key}"),
+            None => assert_eq!(outcome.unwrap_err().path, ["helm", key, "a"]),
+        }
+        let quoted =
+            resolve_for(&format!("helm: {{{key}: {{a: '${{ .ClusterAnnotations.site | quote }}'}}}}"), &cluster);
+        assert_eq!(values_of(quoted)["a"], text);
+    }
+}
+
 #[test]
-fn a_changed_spelling_is_warned_of() {
-    let resolved = resolve("helm: {values: {site: '${ .ClusterLabels.site }'}}", "site: '0042'").unwrap();
-    assert_eq!(json!(resolved.options.helm.unwrap().values), json!({"site": 34}));
-    assert!(
-        resolved.warnings[0].starts_with("helm.values.site: the label value 0042 arrives as 34"),
-        "{:?}",
-        resolved.warnings
+fn what_the_author_wrote_as_yaml_stays_yaml() {
+    let spec = r#"helm: {templateValues: {a: "mode: 0644\nenabled: ${ if .ClusterLabels.x }yes${ end }\nbig: ${ mulf 1e7 1 }\n${ .ClusterLabels.x }: 1"}}"#;
+    assert_eq!(
+        values_of(resolve(spec, "x: '007'"))["a"],
+        json!({"mode": 420, "enabled": true, "big": 10_000_000, "007": 1})
     );
+}
+
+#[test]
+fn the_id_that_fleet_gave_to_a_changed_value_is_known() {
+    let on_fleet = resolve("helm: {values: {site: 34}}", "site: '0042'").unwrap().deployment_id;
+    let resolved = resolve("helm: {values: {site: '${ .ClusterLabels.site }'}}", "site: '0042'").unwrap();
+    assert_ne!(resolved.deployment_id, on_fleet);
+    assert_eq!(resolved.fleets_id, Some(on_fleet));
+}
+
+#[test]
+fn a_random_value_changes_only_with_its_own_template() {
+    let password = "'${ .ClusterLabels.env }-${ randAlphaNum 12 }'";
+    let of = |values: &str, labels: &str| values_of(resolve(&format!("helm: {{values: {{{values}}}}}"), labels));
+    let first = of(&format!("db: {password}, users: [{{name: a, password: {password}}}]"), "env: dev");
+    let more = format!(
+        "a: '${{ uuidv4 }}', db: {password}, users: [{{name: z, password: {password}}}, {{name: a, password: {password}}}]"
+    );
+    let later = of(&more, "env: dev, rack: b");
+    assert_eq!(later["db"], first["db"]);
+    assert_eq!(later["users"][1], first["users"][0]);
+    assert_ne!(later["users"][0]["password"], later["users"][1]["password"]);
+    assert_ne!(first["db"], first["users"][0]["password"]);
+
+    let random_part = |values: &Value| values["db"].as_str().unwrap().split_once('-').unwrap().1.to_owned();
+    assert_eq!(random_part(&of(&format!("db: {password}"), "env: prod")), random_part(&first));
+    assert_ne!(
+        random_part(&of(&format!("db: {}", password.replace("12", "12 | trim")), "env: dev")),
+        random_part(&first)
+    );
+    let elsewhere = ClusterFacts { name: "two".into(), ..cluster("env: dev") };
+    assert_ne!(values_of(resolve_for(&format!("helm: {{values: {{db: {password}}}}}"), &elsewhere))["db"], first["db"]);
+}
+
+#[test]
+fn random_values_are_a_stored_format_and_must_not_change() {
+    let template = "${ randAlphaNum 8 }/${ randInt 0 1000 }/${ randBytes 3 }/${ uuidv4 }/${ shuffle \"abcdef\" }";
+    let values =
+        values_of(resolve(&format!("helm: {{values: {{a: '{template}'}}, templateValues: {{b: '{template}'}}}}"), ""));
+    assert_eq!(values["a"], "SyBCdEhI/480/8bmj/769e2786-ae0e-4e9c-ad40-f8871308b81d/edafcb");
+    assert_eq!(values["b"], "KMYh4RNK/135/ivji/a09f6136-517e-46aa-b7be-a456e4ec4712/bacdfe");
 }
 
 #[rstest]
@@ -121,7 +209,7 @@ fn a_changed_spelling_is_warned_of() {
 #[case("${ range 2 }${ toJson $ }${ end }", true, true)]
 fn inputs_cover_just_what_templates_read(#[case] value: &str, #[case] reads_env: bool, #[case] reads_others: bool) {
     let spec = parse(&format!("helm: {{values: {{a: '{value}'}}}}"));
-    let inputs = |labels| options::inputs(&spec, "s-1", &merged(&spec), &cluster(labels));
+    let inputs = |labels| request(&spec, &Selection { targets: vec![0] }, &cluster(labels)).inputs();
     assert_eq!(inputs("env: dev") != inputs("env: prod"), reads_env);
     assert_eq!(inputs("env: dev") != inputs("env: dev, rack: a"), reads_others);
     assert_ne!(inputs("env: dev"), inputs(""));
@@ -133,7 +221,7 @@ fn placeholders_fill_what_templates_name() {
         "helm: {values: {a: '${ .ClusterLabels.env }-${ .ClusterLabels.zone }-${ with .ClusterValues.db }${ end }${ .ClusterValues.db.host }'}}",
     );
     let cluster = options::with_placeholders(&merged(&spec), &cluster("env: dev"));
-    let resolved = options::resolve(&spec, "", merged(&spec), &cluster).unwrap();
+    let resolved = request(&spec, &Selection { targets: vec![0] }, &cluster).resolve(&[0; 32]).unwrap();
     assert_eq!(json!(resolved.options.helm.unwrap().values), json!({"a": "dev-example-example"}));
 }
 

@@ -105,7 +105,15 @@ fn the_templates_of_a_bundle_share_one_budget() {
     let resolve = |count: usize| {
         let entries: String = (0..count).map(|key| format!("k{key}: '${{ len (repeat 20000000 \"x\") }}',")).collect();
         let spec: BundleSpec = parse(&format!("helm: {{templateValues: {{{entries}}}}}"));
-        crate::options::resolve(&spec, "s-1", spec.options.clone(), &cluster(""))
+        let selection = &crate::targeting::Selection { targets: Vec::new() };
+        crate::options::Request {
+            spec: &spec,
+            selection,
+            content_id: "s-1",
+            merged: spec.options.clone(),
+            cluster: &cluster(""),
+        }
+        .resolve(&[0; 32])
     };
     resolve(1).unwrap();
     assert!(resolve(4).unwrap_err().message.contains("more than 64 MiB"));

@@ -126,6 +126,23 @@ fn a_soak_that_means_nothing_is_named() {
     check(exempt, "new old", "new new");
 }
 
+#[rstest]
+#[case::canary_first("old old old", "new held held")]
+#[case::canary_fails("new:unready old old", "new held held")]
+#[case::rest_at_once("new old old", "new new new")]
+fn partitions_without_a_limit_each_become_healthy_in_turn(#[case] before: &str, #[case] after: &str) {
+    let mut strategy = canary_first(false);
+    strategy["partitions"][0]["maxUnavailable"] = Value::Null;
+    check(strategy, before, after);
+}
+
+#[test]
+fn automatic_partitions_wait_for_each_other_only_if_asked_for() {
+    check(json!({"autoPartitionThreshold": 2, "autoPartitionSize": 2}), "old old old old", "new new held held");
+    let unasked = layout_of(json!({}), 200).unwrap();
+    assert!(unasked.partitions.iter().all(|partition| !partition.must_be_healthy));
+}
+
 #[test]
 fn other_limits() {
     check(json!({}), "old old:offline none", "new new new");

@@ -95,3 +95,20 @@ fn an_example_meets_all_matchers(#[case] first: &str, #[case] second: &str, #[ca
     let example = crate::targeting::example(&[&first, &second]);
     assert_eq!(example.map(|cluster| matches(&first, &cluster) && matches(&second, &cluster)), exists.then_some(true));
 }
+
+#[rstest]
+#[case::could_be_in_it("{name: a, clusterGroup: gone, namespace: a}", true)]
+#[case::could_be_kept_off("{name: a, clusterGroup: gone, doNotDeploy: true}", true)]
+#[case::no_group_is_selected("{name: a, clusterGroupSelector: {matchLabels: {a: b}}, namespace: a}", true)]
+#[case::would_fall_to_a_later_one("{name: a, clusterGroup: gone}, {clusterSelector: {}, doNotDeploy: true}", true)]
+#[case::another_cluster("{name: a, clusterGroup: gone, clusterName: two, namespace: a}", false)]
+#[case::an_earlier_one_wins("{clusterName: one}, {name: a, clusterGroup: gone, namespace: a}", false)]
+#[case::same_either_way("{name: a, clusterGroup: gone, namespace: a}, {clusterName: one, namespace: a}", false)]
+fn a_missing_group_leaves_the_options_unknown(#[case] customizations: &str, #[case] is_unknown: bool) {
+    let doubt = |target: &str| {
+        let spec = parse(&format!("{{targets: [{customizations}, {target}], targetRestrictions: [{target}]}}"));
+        crate::targeting::doubt_about_options(&spec, &cluster(""), &[])
+    };
+    assert_eq!(doubt("{clusterName: one}").is_some(), is_unknown);
+    assert_eq!(doubt("{clusterName: two}"), None);
+}

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use gotmpl::parse::{BranchNode, Expr, ListNode, Node, Number, PipeNode, SmolStr};
 
 use super::budget::{Budget, MAX_OUTPUT_MIB, Spent, VALUE_BYTES};
+use super::random::{Random, Seeds};
 use super::syntax::Template;
 use super::value::Value;
 use super::{Outcome, functions};
@@ -13,7 +14,12 @@ use crate::{Error, Result};
 /// Of branches and templates within each other. An `else if` counts as one more level.
 const MAX_NESTING: usize = super::syntax::MAX_ELSE + 200;
 
-pub(super) fn run(template: &Template, context: &serde_json::Value, spent: &mut Spent) -> Result<String> {
+pub(super) fn run(
+    template: &Template,
+    context: &serde_json::Value,
+    seeds: Seeds<'_>,
+    spent: &mut Spent,
+) -> Result<String> {
     let mut evaluator = Evaluator {
         template,
         variables: Variables::default(),
@@ -21,6 +27,7 @@ pub(super) fn run(template: &Template, context: &serde_json::Value, spent: &mut 
         nesting: 0,
         line: 1,
         budget: Budget::after(*spent),
+        random: Random::new(seeds),
     };
     let outcome = evaluator.invoke(&template.body, &context.into());
     *spent = evaluator.budget.spent();
@@ -75,6 +82,7 @@ struct Evaluator<'a> {
     /// Where an error is reported.
     line: usize,
     budget: Budget,
+    random: Random<'a>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -190,7 +198,8 @@ impl<'a> Evaluator<'a> {
             Expr::Identifier(_, name) => {
                 let arguments = self.arguments(rest, piped, dot, functions::decides_at(name))?;
                 self.line = first.pos().line;
-                return functions::call(name, &arguments, &self.budget);
+                self.random.move_to(self.line);
+                return functions::call(name, &arguments, &self.budget, &self.random);
             }
             Expr::Dot(_) => (dot.clone(), &[]),
             Expr::Field(_, fields) => (dot.clone(), fields),
@@ -241,7 +250,13 @@ impl<'a> Evaluator<'a> {
                     )
                 })?,
                 Value::Version(_) | Value::Time(_) => {
-                    let result = functions::method(&value, field, if is_last { arguments } else { &[] }, &self.budget)?;
+                    let result = functions::method(
+                        &value,
+                        field,
+                        if is_last { arguments } else { &[] },
+                        &self.budget,
+                        &self.random,
+                    )?;
                     if is_last {
                         return Ok(result);
                     }

@@ -7,12 +7,14 @@ mod budget;
 mod evaluator;
 mod format;
 mod functions;
+mod random;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod value;
 
 pub use budget::Spent;
+pub use random::{FUNCTIONS as RANDOM_FUNCTIONS, Seed, Seeds};
 
 use crate::{Error, Result};
 
@@ -21,15 +23,16 @@ type Outcome<T> = Result<T, String>;
 
 /// Renders a template. A missing key is an error, and every number of the context is a float, as in Fleet.
 pub fn render(source: &str, context: &serde_json::Value) -> Result<String> {
-    render_after(source, context, &mut Spent::default())
+    let seed = rand::random();
+    render_after(source, context, &|_| seed, &mut Spent::default())
 }
 
-/// As [`render`], with what is left of a budget that several templates share.
-pub fn render_after(source: &str, context: &serde_json::Value, spent: &mut Spent) -> Result<String> {
+/// As [`render`], with random values from `seeds`, and with what is left of a budget that several templates share.
+pub fn render_after(source: &str, context: &serde_json::Value, seeds: Seeds<'_>, spent: &mut Spent) -> Result<String> {
     if !source.contains("${") {
         return Ok(source.to_owned());
     }
-    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context, spent))
+    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context, seeds, spent))
 }
 
 /// Finds bad syntax and unknown functions, without running the template.

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
-use super::{Booleans, Document, Outline, Part, RepeatedKey, scalar};
+use super::{Document, Outline, Part, RepeatedKey, StaysText, scalar};
 use crate::{Error, Result, text};
 
 /// How deep lists and mappings may nest. It leaves room below the 128 at which our JSON parser stops.
@@ -62,13 +62,13 @@ pub fn weight(value: &Value) -> usize {
     }
 }
 
-pub(super) fn load(part: Part<'_>, booleans: Booleans, budget: &mut Budget) -> Result<Vec<Document>> {
+pub(super) fn load(part: Part<'_>, stays_text: StaysText<'_>, budget: &mut Budget) -> Result<Vec<Document>> {
     /// Each repair parses the document again.
     const MAX_REPAIRS: usize = 64;
     let mut text = Cow::Borrowed(part.text);
     let mut repairs = 0;
     loop {
-        let mut loader = Loader::new(Part { text: &text, ..part }, booleans, budget);
+        let mut loader = Loader::new(Part { text: &text, ..part }, stays_text, budget);
         // The parser panics on a few malformed inputs, such as `[!x, 2]`.
         let outcome = catch_unwind(AssertUnwindSafe(|| loader.documents()))
             .unwrap_or_else(|_| Err(Error::at(loader.line, "the YAML here is malformed")));
@@ -112,7 +112,7 @@ impl Node {
 
 struct Loader<'a> {
     part: Part<'a>,
-    booleans: Booleans,
+    stays_text: StaysText<'a>,
     parser: Parser<&'a [u8]>,
     budget: &'a mut Budget,
     anchors: HashMap<String, Node>,
@@ -126,11 +126,11 @@ struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn new(part: Part<'a>, booleans: Booleans, budget: &'a mut Budget) -> Self {
+    fn new(part: Part<'a>, stays_text: StaysText<'a>, budget: &'a mut Budget) -> Self {
         let mut parser = Parser::new();
         parser.set_input(part.text.as_bytes());
         let (anchors, path, repeated) = Default::default();
-        Self { part, booleans, parser, budget, anchors, path, repeated, line: part.first_line, failed_at: None }
+        Self { part, stays_text, parser, budget, anchors, path, repeated, line: part.first_line, failed_at: None }
     }
 
     fn documents(&mut self) -> Result<Vec<Document>> {
@@ -163,9 +163,7 @@ impl<'a> Loader<'a> {
                 let resolved = match tag {
                     Some(tag) => scalar::tagged(&tag, &value),
                     None if style == ScalarStyle::Plain => match scalar::plain(&value) {
-                        Ok(Value::Bool(_)) if self.booleans == Booleans::Strict && value.len() < "true".len() => {
-                            Ok(value.into())
-                        }
+                        Ok(read) if !read.is_string() && (self.stays_text)(&value, &read) => Ok(value.into()),
                         resolved => resolved,
                     },
                     None => Ok(value.into()),
@@ -214,11 +212,18 @@ impl<'a> Loader<'a> {
             let (key, child) = self.child(key, event, depth)?;
             let value = node.adopt(key.clone(), line, child);
             if merges {
-                merge(&mut entries, value).ok_or_else(|| Error::at(line, "<< needs a mapping or a list of them"))?;
+                let merged = merged(value).ok_or_else(|| Error::at(line, "<< needs a mapping or a list of them"))?;
+                // As in Go, merged keys replace those written before them. Other readers let the written one win.
+                for (key, value) in merged {
+                    if let Some(first_line) = written.get(&key).filter(|_| entries.get(&key) != Some(&value)) {
+                        self.note_repeated(&key, line, *first_line, true);
+                    }
+                    entries.insert(key, value);
+                }
                 continue;
             }
             if let Some(first_line) = written.insert(key.clone(), line) {
-                self.note_repeated(&key, line, first_line);
+                self.note_repeated(&key, line, first_line, entries.get(&key) != Some(&value));
             }
             entries.insert(key, value);
         }
@@ -230,12 +235,13 @@ impl<'a> Loader<'a> {
         Ok((self.path.pop().unwrap_or_default(), node))
     }
 
-    fn note_repeated(&mut self, key: &str, line: usize, first_line: usize) {
-        // Each note copies the path, so their number needs a bound.
-        if self.repeated.len() < 100 || self.path.is_empty() {
+    fn note_repeated(&mut self, key: &str, line: usize, first_line: usize, differs: bool) {
+        // Each note copies the path, so their number needs a bound. Harmless repeats must not use it up.
+        let most = if differs { 200 } else { 100 };
+        if self.repeated.len() < most || self.path.is_empty() {
             let steps = self.path.iter().map(String::as_str).chain([key]);
             let pointer = steps.map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))).collect();
-            self.repeated.push(RepeatedKey { pointer, key: key.to_owned(), line, first_line });
+            self.repeated.push(RepeatedKey { pointer, key: key.to_owned(), line, first_line, differs });
         }
     }
 
@@ -276,17 +282,18 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// As in Go, merged keys replace those written before them, and the first mapping of a list wins.
-fn merge(entries: &mut Map<String, Value>, source: Value) -> Option<()> {
+/// The entries that `<<` brings in. The first mapping of a list wins.
+fn merged(source: Value) -> Option<Map<String, Value>> {
     let sources = match source {
         Value::Array(sources) => sources,
         single => vec![single],
     };
+    let mut entries = Map::new();
     for source in sources.into_iter().rev() {
         let Value::Object(source) = source else { return None };
         entries.extend(source);
     }
-    Some(())
+    Some(entries)
 }
 
 #[cfg(test)]
@@ -297,7 +304,7 @@ mod tests {
     fn dense_input_is_refused_at_the_budget() {
         let text = format!("[{}]\n", "{a: 1},".repeat(100));
         let budget = |for_all| Budget { for_all, ..Budget::for_input(text.len()) };
-        let read = |for_all| load(Part { text: &text, first_line: 1 }, Booleans::Words, &mut budget(for_all));
+        let read = |for_all| load(Part { text: &text, first_line: 1 }, &|_, _| false, &mut budget(for_all));
         assert!(read(200_000).is_ok() && budget(200_000).admits_json(&text));
         assert!(read(50_000).unwrap_err().message.contains("of memory") && !budget(50_000).admits_json(&text));
     }

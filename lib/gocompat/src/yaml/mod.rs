@@ -33,6 +33,15 @@ pub struct RepeatedKey {
     pub key: String,
     pub line: usize,
     pub first_line: usize,
+    /// The earlier value is another one, and so is lost.
+    pub differs: bool,
+}
+
+impl RepeatedKey {
+    /// What to say at `line` if the values differ.
+    pub fn complaint(&self) -> String {
+        format!("{:?} is given another value on line {}; keep one of the two", self.key, self.first_line)
+    }
 }
 
 /// Where keys and list items stand, in the order of the file. What an alias brings in is not listed.
@@ -44,6 +53,11 @@ pub struct Outline {
 }
 
 impl Document {
+    /// The first key that was given two different values.
+    pub fn conflict(&self) -> Option<&RepeatedKey> {
+        self.repeated.iter().find(|repeated| repeated.differs)
+    }
+
     /// The line of the key or item at a JSON pointer, or else of its nearest ancestor.
     pub fn line_of(&self, pointer: &str) -> usize {
         let mut outline = &self.outline;
@@ -65,18 +79,25 @@ pub fn parse(text: &str) -> Result<Value> {
 
 /// All documents of a YAML stream or of concatenated JSON, less the empty ones.
 pub fn documents(text: &str) -> Result<Vec<Document>> {
-    stream::documents(text, Booleans::Words)
+    stream::documents(text, &|_, _| false)
 }
 
 /// As [`documents`], but `yes`, `no`, `on` and `off` stay strings, as they do for kustomize and SOPS.
 pub fn documents_with_strict_booleans(text: &str) -> Result<Vec<Document>> {
-    stream::documents(text, Booleans::Strict)
+    stream::documents(text, &is_boolean_word)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Booleans {
-    Words,
-    Strict,
+/// As [`documents`], but a word without quotes stays a string where `stays_text` says so.
+pub fn documents_keeping_text(text: &str, stays_text: StaysText<'_>) -> Result<Vec<Document>> {
+    stream::documents(text, stays_text)
+}
+
+/// Is given a word without quotes, and the number, boolean or null that YAML reads it as.
+pub type StaysText<'a> = &'a dyn Fn(&str, &Value) -> bool;
+
+/// Whether a boolean is spelt in one of the ways that only YAML 1.1 knows, such as `no`.
+pub fn is_boolean_word(word: &str, value: &Value) -> bool {
+    value.is_boolean() && word.len() < "true".len()
 }
 
 /// What to say of a line for which [`has_false_space`] holds.

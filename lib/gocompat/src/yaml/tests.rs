@@ -81,7 +81,10 @@ fn keys_and_items_know_their_lines() {
 fn a_repeated_key_is_reported_but_an_overridden_merge_is_not() {
     let document = documents("a:\n- k: 1\n  <<: {m: 1}\n  m: 2\n  k: 2\n").unwrap().remove(0);
     assert_eq!(document.value, json!({"a": [{"k": 2, "m": 2}]}));
-    assert_eq!(document.repeated, [RepeatedKey { pointer: "/a/0/k".into(), key: "k".into(), line: 5, first_line: 2 }]);
+    assert_eq!(
+        document.repeated,
+        [RepeatedKey { pointer: "/a/0/k".into(), key: "k".into(), line: 5, first_line: 2, differs: true }]
+    );
 }
 
 #[test]

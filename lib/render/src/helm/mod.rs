@@ -1,5 +1,6 @@
 //! Renders a chart with the real Helm, which never sees the cluster's release records.
 
+mod references;
 mod schema;
 mod values;
 mod workspace;

@@ -1,11 +1,14 @@
 //! Helm loads whatever a `values.schema.json` refers to, from the network and from the disk, with the agent's access.
-//! Its only switch turns all validation off, so that is what such a chart gets.
+//! So Helm is given schemas without such references, and checks the rest.
 
 use std::io::Read;
 
+use flate2::Compression;
 use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
+use super::references;
 use crate::Error;
 
 const SCHEMA: &str = "values.schema.json";
@@ -20,40 +23,67 @@ pub(super) struct Schemas {
     outside: Option<String>,
 }
 
+/// A schema, or a packed subchart, without its outside references.
+pub(super) struct Confined {
+    pub bytes: Vec<u8>,
+    pub warning: Error,
+}
+
 impl Schemas {
     pub fn new() -> Self {
         Self { unpacked_left: MAX_UNPACKED_BYTES, outside: None }
     }
 
-    /// `name` is what messages call the file, and `path` is where it lies in the chart. Gives a warning if the
-    /// values must go unchecked.
-    pub fn check(&mut self, name: &str, path: &str, bytes: &[u8]) -> Result<Option<Error>, Error> {
-        self.fault(path, bytes, 0).map_err(|fault| {
+    /// `name` is what messages call the file, and `path` is where it lies in the chart. `None` leaves it as it is.
+    pub fn confine(&mut self, name: &str, path: &str, bytes: &[u8]) -> Result<Option<Confined>, Error> {
+        let rewritten = self.rewrite(path, bytes, 0).map_err(|fault| {
             Error::at(name, None, format!("{fault}; change that, or set `helm.skipSchemaValidation: true`"))
         })?;
-        Ok(self.outside.take().map(|address| {
-            Error::at(name, None, format!("a schema refers to {address:?}, which is not loaded; no values are checked"))
+        Ok(rewritten.zip(self.outside.take()).map(|(bytes, address)| {
+            let message = format!("a schema refers to {address:?}, which is not loaded; the rest of it is checked");
+            Confined { bytes, warning: Error::at(name, None, message) }
         }))
     }
 
-    fn fault(&mut self, mut path: &str, bytes: &[u8], depth: usize) -> Result<(), String> {
+    fn rewrite(&mut self, mut path: &str, bytes: &[u8], depth: usize) -> Result<Option<Vec<u8>>, String> {
         while let Some((_, in_subchart)) = path.strip_prefix("charts/").and_then(|rest| rest.split_once('/')) {
             path = in_subchart;
         }
         if path == SCHEMA {
-            self.outside = check_schema(bytes)?.or(self.outside.take());
-            return Ok(());
+            self.rewrite_schema(bytes)
+        } else if path.starts_with("charts/") && path.ends_with(".tgz") {
+            self.rewrite_archive(bytes, depth)
+        } else {
+            Ok(None)
         }
-        if !(path.starts_with("charts/") && path.ends_with(".tgz")) {
-            return Ok(());
+    }
+
+    fn rewrite_schema(&mut self, bytes: &[u8]) -> Result<Option<Vec<u8>>, String> {
+        if bytes.len() > MAX_SCHEMA_BYTES {
+            return Err(format!("the schema is larger than {} MiB", MAX_SCHEMA_BYTES >> 20));
         }
+        let text = fleet_gocompat::text::decode(bytes).map_err(|error| error.to_string())?;
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        let mut schema: Value =
+            serde_json::from_str(&text).map_err(|error| format!("the schema is not JSON: {error}"))?;
+        let Some(address) = references::remove_outside(&mut schema) else { return Ok(None) };
+        self.outside.get_or_insert(address);
+        Ok(Some(schema.to_string().into_bytes()))
+    }
+
+    fn rewrite_archive(&mut self, bytes: &[u8], depth: usize) -> Result<Option<Vec<u8>>, String> {
         if depth == MAX_NESTED_ARCHIVES {
             return Err(format!("subcharts are packed more than {MAX_NESTED_ARCHIVES} deep"));
         }
+        let mut files = Vec::new();
+        let mut is_rewritten = false;
         // Helm itself reports a damaged archive, and validates nothing then.
         let mut archive = tar::Archive::new(MultiGzDecoder::new(bytes).take(2 * MAX_UNPACKED_BYTES));
         for entry in archive.entries().into_iter().flatten().flatten() {
             let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
+            let is_file = entry.header().entry_type().is_file();
             let mut bytes = Vec::new();
             entry.take(self.unpacked_left).read_to_end(&mut bytes).ok();
             self.unpacked_left -= bytes.len() as u64;
@@ -63,46 +93,28 @@ impl Schemas {
             // Helm cleans such a name up, so only its end is sure.
             let file = name.trim_end_matches(['/', '.']).rsplit('/').next().unwrap_or_default();
             let path = if file.ends_with(".tgz") { "charts/packed.tgz" } else { file };
-            self.fault(path, &bytes, depth + 1).map_err(|fault| format!("in {name}, {fault}"))?;
+            let rewritten = self.rewrite(path, &bytes, depth + 1).map_err(|fault| format!("in {name}, {fault}"))?;
+            is_rewritten |= rewritten.is_some();
+            if is_file {
+                files.push((name, rewritten.unwrap_or(bytes)));
+            }
         }
-        Ok(())
+        if !is_rewritten {
+            return Ok(None);
+        }
+        pack(&files).map(Some).map_err(|error| format!("the subchart cannot be packed again: {error}"))
     }
 }
 
-/// Gives the first address outside the schema.
-fn check_schema(bytes: &[u8]) -> Result<Option<String>, String> {
-    if bytes.len() > MAX_SCHEMA_BYTES {
-        return Err(format!("the schema is larger than {} MiB", MAX_SCHEMA_BYTES >> 20));
+fn pack(files: &[(String, Vec<u8>)]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    for (name, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, name, bytes.as_slice())?;
     }
-    let text = fleet_gocompat::text::decode(bytes).map_err(|error| error.to_string())?;
-    if text.trim().is_empty() {
-        return Ok(None);
-    }
-    let schema: Value = serde_json::from_str(&text).map_err(|error| format!("the schema is not JSON: {error}"))?;
-    let own = schema["$id"].as_str().unwrap_or_default().trim_end_matches('#');
-    Ok(outside_reference(&schema, own, true).map(str::to_owned))
-}
-
-fn outside_reference<'a>(schema: &'a Value, own: &str, is_root: bool) -> Option<&'a str> {
-    let text = |key: &str| schema.get(key).and_then(Value::as_str);
-    // Below another ID, the root's relative one means another address.
-    let has_id = text("$id").or(text("id")).is_some();
-    let own = if has_id && !is_root { "" } else { own };
-    let is_inside = |address: &&str| {
-        let document = address.split('#').next().unwrap_or_default();
-        document.is_empty() || document.starts_with("urn:") || (document == own && own.contains("://"))
-    };
-    // The drafts are built into Helm.
-    let is_draft = |address: &&str| {
-        let rest = address.strip_prefix("https://").or(address.strip_prefix("http://"));
-        rest.is_some_and(|rest| rest.starts_with("json-schema.org/"))
-    };
-    let references = ["$ref", "$dynamicRef", "$recursiveRef"].into_iter().filter_map(text);
-    let mut addresses = references.chain(text("$schema").filter(|_| is_root || has_id));
-    let entries = schema.as_object().into_iter().flat_map(|entries| entries.values());
-    let mut children = entries.chain(schema.as_array().into_iter().flatten());
-    (addresses.find(|address| !is_inside(address) && !is_draft(address)))
-        .or_else(|| children.find_map(|child| outside_reference(child, own, false)))
+    archive.into_inner()?.finish()
 }
 
 #[cfg(test)]
@@ -123,22 +135,19 @@ mod tests {
     #[case::relative(r#"{"$ref": "shared.json#/a"}"#, false)]
     #[case::metaschema(r#"{"$schema": "https://example.test/meta"}"#, false)]
     fn only_references_within_the_schema_pass(#[case] schema: &str, #[case] passes: bool) {
-        assert_eq!(Schemas::new().check("a", SCHEMA, schema.as_bytes()).unwrap().is_none(), passes);
+        assert_eq!(Schemas::new().confine("a", SCHEMA, schema.as_bytes()).unwrap().is_none(), passes);
     }
 
     #[test]
     fn subcharts_are_searched_packed_or_not() {
-        let pack = |name: &str, bytes: &[u8]| {
-            let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-            let mut header = tar::Header::new_gnu();
-            header.set_size(bytes.len() as u64);
-            archive.append_data(&mut header, name, bytes).unwrap();
-            archive.into_inner().unwrap().finish().unwrap()
-        };
+        let pack = |name: &str, bytes: &[u8]| pack(&[(name.into(), bytes.into())]).unwrap();
+        let confine = |path: &str, bytes: &[u8]| Schemas::new().confine(path, path, bytes).unwrap();
         let packed = pack("db/charts/common.tgz", &pack("common/values.schema.json", OUTSIDE.as_bytes()));
-        let warning = Schemas::new().check("charts/db.tgz", "charts/db.tgz", &packed).unwrap().unwrap().to_string();
+        let confined = confine("charts/db.tgz", &packed).unwrap();
+        let warning = confined.warning.to_string();
         assert!(warning.contains("charts/db.tgz") && warning.contains("a.json"), "{warning}");
-        assert!(Schemas::new().check("a", "charts/db/values.schema.json", OUTSIDE.as_bytes()).unwrap().is_some());
-        assert!(Schemas::new().check("a", "files/values.schema.json", OUTSIDE.as_bytes()).unwrap().is_none());
+        assert!(confine("charts/db.tgz", &confined.bytes).is_none());
+        assert!(confine("charts/db/values.schema.json", OUTSIDE.as_bytes()).is_some());
+        assert!(confine("files/values.schema.json", OUTSIDE.as_bytes()).is_none());
     }
 }

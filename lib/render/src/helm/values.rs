@@ -13,8 +13,10 @@ pub(super) fn merged(job: &Job) -> Result<Value, Error> {
     for name in encrypted_files(&job.request) {
         let bytes =
             job.request.files.get(name).ok_or_else(|| Error::at(name, None, "the file is not in the bundle"))?;
-        let first = job.documents(name, bytes)?.into_iter().next();
-        first.into_iter().filter(|first| first.value.is_object()).for_each(|first| merge(&mut values, first.value));
+        // Helm merges the documents of a values file in order.
+        for document in job.documents(name, bytes)?.into_iter().filter(|document| document.value.is_object()) {
+            merge(&mut values, document.value);
+        }
     }
     job.request
         .values_from

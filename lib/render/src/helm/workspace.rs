@@ -24,18 +24,17 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub fn for_chart(job: &Job, tree: &Tree<'_>, folder: &str) -> Result<Self, Error> {
-        let (mut workspace, mut schemas) = (Self::new(job)?, Schemas::new());
+        let workspace = Self::new(job)?;
+        let mut schemas = Schemas::new();
         // Fleet loads a chart as an archive, to which .helmignore does not apply.
         for (path, file) in tree.below(folder).filter(|(path, _)| *path != ".helmignore") {
             let text = is_read_as_text(path).then(|| job.text(file.name, file.bytes)).transpose()?;
             let bytes = text.as_ref().map_or(file.bytes, String::as_bytes);
-            if !workspace.skips_schemas
-                && let Some(warning) = schemas.check(file.name, path, bytes)?
-            {
-                job.warn(warning);
-                workspace.skips_schemas = true;
+            let confined = if workspace.skips_schemas { None } else { schemas.confine(file.name, path, bytes)? };
+            if let Some(confined) = &confined {
+                job.warn(confined.warning.clone());
             }
-            workspace.add(path, bytes)?;
+            workspace.add(path, confined.as_ref().map_or(bytes, |confined| &confined.bytes))?;
         }
         workspace.add(CRD_LISTER, include_str!("crds.tpl"))?;
         Ok(workspace)

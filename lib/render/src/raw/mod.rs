@@ -2,16 +2,17 @@
 
 mod overlay;
 mod patch;
+mod skipped;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::Value;
+pub(crate) use skipped::refuse_if_all_is_skipped;
 
 use crate::documents::{self, Gathered, Origin};
-use crate::job::Job;
+use crate::job::{Job, yaml_documents};
 use crate::tree::{Tree, has_extension};
-use crate::{Error, Object, release};
+use crate::{Error, Object};
 
 pub(crate) struct File<'a> {
     /// The resource that it came from, which is the overlay's if one replaced it.
@@ -51,27 +52,16 @@ pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, E
     let mut gathered = Gathered::default();
     for (_, file) in files.iter().filter(|(path, _)| !is_template(path)) {
         let origin = if file.is_patched { Origin::Program } else { Origin::File };
-        let is_wanted = |value: &Value| !documents::is_other_data(value) || is_bare_list(value);
-        for document in job.documents_if(file.name, &file.bytes, is_wanted)? {
-            if is_bare_list(&document.value) {
-                let message = "a bare list of manifests cannot be deployed; put `---` between them, or use a List";
-                return Err(Error::at(file.name, document.line, message));
-            }
-            let repeated = document.repeated.first().cloned();
-            let found = documents::objects(file.name, origin, document)?;
-            if let Some(repeated) = repeated.filter(|_| !found.is_empty()) {
-                let message = format!("{:?} replaces the same key on line {}", repeated.key, repeated.first_line);
-                job.warn(Error::at(file.name, repeated.line, message));
-            }
-            gathered.add(found)?;
+        let mut documents = yaml_documents(file.name, &file.bytes)?;
+        // Decided before decrypting, since a file that is skipped needs no key.
+        if !skipped::holds_manifests(file.name, &documents)? {
+            continue;
+        }
+        job.decrypt(file.name, &mut documents)?;
+        for document in documents {
+            documents::refuse_conflict(file.name, &document)?;
+            gathered.add(documents::objects(file.name, origin, document)?)?;
         }
     }
-    release::without_repeats(job, gathered.objects, |earlier, later| {
-        let (kind, name, place) = (later.kind(), later.name(), &earlier.source);
-        Err(later.error(format!("{kind} {name} is defined differently in {place}; keep one of the two")))
-    })
-}
-
-fn is_bare_list(value: &Value) -> bool {
-    value[0].get("apiVersion").is_some() && value[0].get("metadata").is_some()
+    Ok(gathered.objects)
 }

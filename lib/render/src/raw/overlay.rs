@@ -1,12 +1,14 @@
 //! `yaml.overlays`: folders whose files add to, replace or patch those of the bundle.
 
-use fleet_gocompat::yaml;
+use std::collections::BTreeMap;
+
+use fleet_gocompat::yaml::{self, Document};
 use serde_json::Value;
 
 use super::{File, Selection, patch};
-use crate::Error;
 use crate::job::Job;
 use crate::tree::{self, Tree, join};
+use crate::{Error, documents};
 
 pub(super) fn apply<'a>(job: &Job, tree: &Tree<'a>) -> Result<Selection<'a>, Error> {
     let whole = |(path, file): (&str, tree::File<'a>)| {
@@ -17,6 +19,9 @@ pub(super) fn apply<'a>(job: &Job, tree: &Tree<'a>) -> Result<Selection<'a>, Err
         let folder = join("", overlay).and_then(|name| join(&tree.folder, &format!("overlays/{name}")));
         let contents = folder.iter().flat_map(|folder| tree.below(folder));
         let (patches, others): (Vec<_>, Vec<_>) = contents.partition(|(path, _)| target_of(path).is_some());
+        if patches.is_empty() && others.is_empty() {
+            return Err(Error::new(format!("yaml.overlays names {overlay:?}, but overlays/{overlay} holds no files")));
+        }
         files.extend(others.into_iter().map(whole));
         for (path, patch) in patches {
             let target = target_of(path).unwrap_or_default();
@@ -34,26 +39,77 @@ fn target_of(path: &str) -> Option<String> {
 }
 
 fn patch_file(job: &Job, base: &mut File<'_>, patch: tree::File<'_>) -> Result<(), Error> {
-    let Some(change) = first_document(job, patch.name, patch.bytes)? else { return Ok(()) };
-    let mut value = first_document(job, base.name, &base.bytes)?.unwrap_or_default();
-    let failed = |cause| Error::at(patch.name, None, format!("failed to patch {}: {cause}", base.name));
-    patch::apply(&mut value, change).map_err(failed)?;
-    (base.bytes, base.is_patched) = (yaml::to_string(&value).into_bytes().into(), true);
+    let changes = read_for_patching(patch.name, &job.text(patch.name, patch.bytes)?)?;
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let text = job.text(base.name, &base.bytes)?;
+    let originals = objects_of(read_for_patching(base.name, &text)?);
+    let mut patched = BTreeMap::new();
+    let is_only_change = changes.len() == 1;
+    for Document { value: change, line, .. } in changes {
+        let failed = |cause| Error::at(patch.name, line, format!("failed to patch {}: {cause}", base.name));
+        // With one of each there is no doubt, so such a patch may also rename its object.
+        let index =
+            if is_only_change && originals.len() <= 1 { 0 } else { named_by(&change, &originals).map_err(failed)? };
+        let object = patched.entry(index).or_insert_with(|| originals.get(index).cloned().unwrap_or_default());
+        patch_object(object, change).map_err(failed)?;
+    }
+    // The others must mean what they mean without the overlay, where `yes` is a boolean.
+    let untouched = objects_of(yaml::documents(&text).map_err(|error| Error::in_file(base.name, error))?);
+    let mut objects: BTreeMap<_, _> = untouched.into_iter().enumerate().collect();
+    objects.extend(patched);
+    base.bytes = objects.values().map(yaml::to_string).collect::<Vec<_>>().join("---\n").into_bytes().into();
+    base.is_patched = true;
     Ok(())
 }
 
-/// Fleet reads both sides of a patch as kustomize does, and keeps one document of each.
-fn first_document(job: &Job, name: &str, bytes: &[u8]) -> Result<Option<Value>, Error> {
-    let documents = yaml::documents_with_strict_booleans(&job.text(name, bytes)?);
-    let mut documents = documents.map_err(|error| Error::in_file(name, error))?.into_iter();
-    let first = documents.next();
-    if let Some(second) = documents.next() {
-        job.warn(Error::at(
-            name,
-            second.line,
-            "dropped, as patching keeps only a file's first document; split the file",
-        ));
+/// Fleet reads both sides of a patch as kustomize does.
+fn read_for_patching(name: &str, text: &str) -> Result<Vec<Document>, Error> {
+    let documents = yaml::documents_with_strict_booleans(text).map_err(|error| Error::in_file(name, error))?;
+    documents.iter().try_for_each(|document| documents::refuse_conflict(name, document))?;
+    Ok(documents)
+}
+
+fn objects_of(documents: Vec<Document>) -> Vec<Value> {
+    documents.into_iter().map(|document| document.value).collect()
+}
+
+/// The index of the one object that has the kind, name and namespace of a patch, as far as it gives them.
+fn named_by(change: &Value, objects: &[Value]) -> Result<usize, String> {
+    if !change.is_object() {
+        return Err("a JSON Patch names no object, so it needs a file with just one".into());
     }
-    first.iter().try_for_each(|first| crate::documents::refuse_missing_separator(name, first))?;
-    Ok(first.map(|document| document.value))
+    let fits = |object: &Value, pointer: &str| {
+        change.pointer(pointer).is_none_or(|named| object.pointer(pointer) == Some(named))
+    };
+    let mut candidates: Vec<_> = (0..objects.len()).collect();
+    let is_named = |object: &Value| fits(object, "/kind") && fits(object, "/metadata/name");
+    let holds_named = |object: &Value| {
+        documents::is_list(object) && object["items"].as_array().is_some_and(|items| items.iter().any(is_named))
+    };
+    candidates.retain(|index| is_named(&objects[*index]) || holds_named(&objects[*index]));
+    // A patch may set these two, so they only choose among namesakes.
+    for pointer in ["/metadata/namespace", "/apiVersion"] {
+        if candidates.len() > 1 && candidates.iter().any(|index| fits(&objects[*index], pointer)) {
+            candidates.retain(|index| fits(&objects[*index], pointer));
+        }
+    }
+    match candidates[..] {
+        [only] => Ok(only),
+        [] => Err("it has no object of this kind and metadata.name".into()),
+        _ => Err(format!("{} of its objects fit; give the patch the kind and metadata.name of one", candidates.len())),
+    }
+}
+
+/// A patch that names an item of a List is for that item.
+fn patch_object(object: &mut Value, change: Value) -> Result<(), String> {
+    let is_for_an_item = documents::is_list(object) && change.is_object() && change.get("items").is_none();
+    match object.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_for_an_item) {
+        Some(items) => {
+            let index = named_by(&change, items)?;
+            patch::apply(&mut items[index], change)
+        }
+        None => patch::apply(object, change),
+    }
 }

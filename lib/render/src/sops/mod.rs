@@ -1,47 +1,50 @@
-//! Opens YAML and JSON files that SOPS encrypted for an age key.
+//! Opens files that SOPS encrypted for an age key.
 //!
 //! SOPS encrypts each value with a data key and the path to the value, and the data key for each recipient. A digest
 //! of all values in file order, itself encrypted, shows any edit made without `sops`.
 
 mod age;
+mod ciphertext;
+mod packed;
 mod value;
 
+use std::borrow::Cow;
+
+pub(crate) use ciphertext::refuse_ciphertext;
 use fleet_gocompat::yaml::{Document, Outline};
-use fleet_gocompat::{text, yaml};
+use fleet_gocompat::{sops, text, yaml};
+pub(crate) use packed::open_packed;
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 use value::{DataKey, Sealed};
 
 use crate::job::Job;
-use crate::tree::has_extension;
 use crate::{Error, Files};
 
 /// Whether rendering may need age keys, and its result hold secrets.
 pub fn is_encrypted(files: &Files) -> bool {
-    let mut candidates = files.iter().filter(|(name, _)| has_extension(name, &["yaml", "yml", "json"]));
     files.keys().any(|name| name.starts_with(fleet_crds::carried::ENCRYPTED_VALUES))
-        || candidates.any(|(_, bytes)| text::decode(bytes).is_ok_and(|text| sealed_documents(&text).is_some()))
+        || encrypted_files(files).next().is_some()
 }
 
-/// The documents of a text, if SOPS encrypted it.
+/// The name and text of each file that SOPS encrypted.
+fn encrypted_files(files: &Files) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+    let texts = files.iter().filter_map(|(name, bytes)| Some((name.as_str(), text::decode(bytes).ok()?)));
+    texts.filter(|(_, text)| sops::format_of(text).is_some())
+}
+
+/// The documents of a text, if it is YAML or JSON that SOPS encrypted.
 pub(crate) fn sealed_documents(text: &str) -> Option<Vec<Document>> {
-    let documents = text.contains(value::MARK).then(|| yaml::documents(text).ok())??;
-    is_sealed(&documents).then_some(documents)
-}
-
-/// A `SopsSecret` is deployed as it is, for its operator to open.
-pub(crate) fn is_sealed(documents: &[Document]) -> bool {
-    let is_for_operator = |value: &Value| value["kind"].as_str().is_some_and(|kind| kind.starts_with("Sops"));
-    documents.iter().any(|document| document.value["sops"]["mac"].is_string() && !is_for_operator(&document.value))
+    let documents = text.contains(sops::VALUE_PREFIX).then(|| yaml::documents(text).ok())??;
+    sops::is_encrypted(&documents).then_some(documents)
 }
 
 /// Decrypts the documents of one file in place. In a preview, which has no keys, it puts in placeholders.
 pub(crate) fn open(job: &Job, file: &str, documents: &mut [Document]) -> Result<(), Error> {
     let sections = documents.iter_mut().filter_map(|document| document.value.as_object_mut()?.remove("sops"));
     let settings = sections.reduce(|first, _| first).unwrap_or_default();
-    let key = job.request.age_keys.as_ref().map(|keys| data_key(&settings, keys));
-    let key = key.transpose().map_err(|cause| Error::at(file, None, cause))?;
+    let key = key_for(job, file, &settings)?;
     let mut walk = Walk { job, file, key, digest: Sha512::new(), covers_plain: settings["mac_only_encrypted"] != true };
     if !walk.covers_plain {
         walk.digest.update(Sha256::digest("sops"));
@@ -50,9 +53,19 @@ pub(crate) fn open(job: &Job, file: &str, documents: &mut [Document]) -> Result<
         walk.node(&mut document.value, &document.outline, "")?;
     }
     let Some(key) = walk.key else { return Ok(()) };
-    let computed: String = walk.digest.finalize().iter().map(|byte| format!("{byte:02X}")).collect();
+    check_digest(file, &settings, &key, walk.digest)
+}
+
+/// `None` in a preview.
+fn key_for(job: &Job, file: &str, settings: &Value) -> Result<Option<DataKey>, Error> {
+    let key = job.request.age_keys.as_ref().map(|keys| data_key(settings, keys));
+    key.transpose().map_err(|cause| Error::at(file, None, cause))
+}
+
+fn check_digest(file: &str, settings: &Value, key: &DataKey, digest: Sha512) -> Result<(), Error> {
+    let computed: String = digest.finalize().iter().map(|byte| format!("{byte:02X}")).collect();
     let (mac, written_at) = (settings["mac"].as_str(), settings["lastmodified"].as_str().unwrap_or_default());
-    match mac.and_then(Sealed::parse).and_then(|mac| mac.open(&key, written_at)) {
+    match mac.and_then(Sealed::parse).and_then(|mac| mac.open(key, written_at)) {
         Some(recorded) if recorded.as_bytes().ct_eq(computed.as_bytes()).into() => Ok(()),
         _ => Err(tampered(file, None)),
     }

@@ -7,10 +7,9 @@ use aes_gcm::{AesGcm, Nonce};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use fleet_crds::names;
+use fleet_gocompat::sops::VALUE_PREFIX;
 use fleet_gocompat::yaml;
 use serde_json::Value;
-
-pub(super) const MARK: &str = "ENC[AES256_GCM,data:";
 
 /// SOPS uses nonces of 32 bytes.
 pub(super) struct DataKey(AesGcm<Aes256, U32>);
@@ -31,7 +30,7 @@ pub(super) struct Sealed<'a> {
 
 impl<'a> Sealed<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (data, rest) = text.strip_prefix(MARK)?.strip_suffix(']')?.split_once(",iv:")?;
+        let (data, rest) = text.strip_prefix(VALUE_PREFIX)?.strip_suffix(']')?.split_once(",iv:")?;
         let (nonce, rest) = rest.split_once(",tag:")?;
         let (tag, kind) = rest.split_once(",type:")?;
         Some(Self { data, nonce, tag, kind })
@@ -43,10 +42,13 @@ impl<'a> Sealed<'a> {
 
     /// Fails unless `context` is what the value was encrypted with.
     pub fn open(self, key: &DataKey, context: &str) -> Option<String> {
+        String::from_utf8(self.open_bytes(key, context)?).ok()
+    }
+
+    pub fn open_bytes(self, key: &DataKey, context: &str) -> Option<Vec<u8>> {
         let [data, nonce, tag] = [self.data, self.nonce, self.tag].map(|part| BASE64_STANDARD.decode(part).ok());
         let nonce = Nonce::<U32>::try_from(nonce?.as_slice()).ok()?;
-        let plain = key.0.decrypt(&nonce, Payload { msg: &[data?, tag?].concat(), aad: context.as_bytes() }).ok()?;
-        String::from_utf8(plain).ok()
+        key.0.decrypt(&nonce, Payload { msg: &[data?, tag?].concat(), aad: context.as_bytes() }).ok()
     }
 
     pub fn typed(self, plain: String) -> Option<Value> {

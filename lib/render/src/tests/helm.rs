@@ -119,3 +119,49 @@ async fn a_missing_program_is_worth_retrying() {
     assert!(error.is_transient());
     assert_says(error, "this bundle needs helm");
 }
+
+#[rstest]
+#[case::rest_is_checked("{size: big}", Some("size"))]
+#[case::beside_the_reference("{size: 1, pod: {}}", Some("name"))]
+#[case::alternatives("{size: 1, either: 1, never: 1, pod: {name: a, other: 1}}", None)]
+#[tokio::test]
+async fn a_schema_is_checked_but_for_its_outside_references(#[case] values: &str, #[case] fault: Option<&str>) {
+    let outside = json!({"$ref": "http://127.0.0.1:1/pod.json"});
+    let schema = json!({"$defs": {"pod": outside}, "properties": {
+        "size": {"type": "integer"},
+        "pod": {"allOf": [outside], "properties": {"name": {}}, "required": ["name"], "unevaluatedProperties": false},
+        "either": {"oneOf": [{"type": "integer"}, {"$ref": "#/$defs/pod"}]},
+        "never": {"not": outside},
+    }});
+    let request =
+        request(&format!("helm: {{values: {values}}}"), &[CHART, ("values.schema.json", &schema.to_string())]);
+    match fault {
+        Some(fault) => assert_says(refusal(request).await, fault),
+        None => assert_says(rendered(request).await.warnings.concat(), "the rest of it is checked"),
+    }
+}
+
+#[tokio::test]
+async fn a_chart_is_deployed_as_helm_deploys_it_and_raw_templates_are_not() {
+    let [first, second] = ["first", "second"].map(|value| config_map("a", value));
+    let odd_hook = config_map("h\n  annotations: {helm.sh/hook: crd-install}", "x");
+    let test = config_map("t\n  annotations: {helm.sh/hook: test}\n  labels: {tier: 1}", "x");
+    let files = [
+        ("templates/a.yaml", &*first),
+        ("templates/b.yaml", &second),
+        ("templates/h.yaml", &odd_hook),
+        ("templates/t.yaml", &test),
+        CHART,
+    ];
+    assert_eq!(summary(&rendered(request("", &files)).await.objects), "a=second");
+    assert_says(refusal(request("", &files[..2])).await, "ConfigMap a is defined differently");
+}
+
+#[tokio::test]
+async fn a_label_that_is_no_string_is_refused_as_helm_refuses_it() {
+    let template = config_map("a\n  labels: {tier: {{ 1 }}}", "x");
+    assert_says(
+        refusal(request("", &[CHART, ("templates/a.yaml", &template)])).await,
+        "shop/templates/a.yaml: \"tier\"",
+    );
+}

@@ -47,7 +47,11 @@ async fn lists_merge_as_kubernetes_merges_them(#[case] version: &str, #[case] pa
 
 #[rstest]
 #[case::no_base("b_patch.yaml", "{}", "overlays/o/b_patch.yaml: failed to find base file b.yaml to patch")]
-#[case::no_such_path("a_patch.yaml", "[{op: remove, path: /spec}]", "overlays/o/a_patch.yaml: failed to patch a.yaml")]
+#[case::no_such_path(
+    "a_patch.yaml",
+    "[{op: remove, path: /spec}]",
+    "overlays/o/a_patch.yaml:1: failed to patch a.yaml"
+)]
 #[case::syntax("a_patch.yaml", "a: 1\n b: 2", "overlays/o/a_patch.yaml:2: invalid YAML")]
 #[tokio::test]
 async fn a_bad_patch_is_named(#[case] name: &str, #[case] patch: &str, #[case] expected: &str) {
@@ -55,11 +59,34 @@ async fn a_bad_patch_is_named(#[case] name: &str, #[case] patch: &str, #[case] e
     assert_says(refusal(request("yaml: {overlays: [o]}", &files)).await, expected);
 }
 
+#[rstest]
+#[case::first(&config_map("a", "z"), Ok("a=z b=true c=x"))]
+#[case::by_name_alone("{metadata: {name: b}, data: {value: z}}", Ok("a=x b=z c=x"))]
+#[case::two_at_once(&format!("{}---\n{}", config_map("b", "1"), config_map("a", "2")), Ok("a=2 b=1 c=x"))]
+#[case::item_of_a_list(&config_map("c", "z"), Ok("a=x b=true c=z"))]
+#[case::deleted("{metadata: {name: a}, $patch: delete}", Ok("b=true c=x"))]
+#[case::no_name("data: {value: z}", Err("a_patch.yaml:1: failed to patch a.yaml: 3 of its objects fit"))]
+#[case::other_name(&config_map("d", "z"), Err("it has no object of this kind and metadata.name"))]
+#[case::json_patch("[{op: remove, path: /data}]", Err("a JSON Patch names no object"))]
 #[tokio::test]
-async fn a_patched_file_keeps_its_first_document_and_says_so() {
-    let both = format!("{}---\n{}", config_map("a", "x"), config_map("b", "x"));
-    let files = [("a.yaml", &*both), ("overlays/o/a_patch.yaml", "data: {value: z}")];
-    let rendered = rendered(request("yaml: {overlays: [o]}", &files)).await;
-    assert_eq!(summary(&rendered.objects), "a=z");
-    assert_says(rendered.warnings.concat(), "a.yaml:8: dropped");
+async fn a_patch_changes_the_object_that_it_names(#[case] patch: &str, #[case] expected: Result<&str, &str>) {
+    let list = "{kind: List, items: [{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {value: x}}]}";
+    let base = format!("{}---\n{}---\n{list}", config_map("a", "x"), config_map("b", "yes"));
+    let request = request("yaml: {overlays: [o]}", &[("a.yaml", &base), ("overlays/o/a_patch.yaml", patch)]);
+    match expected {
+        Ok(expected) => assert_eq!(summary(&rendered(request).await.objects), expected),
+        Err(expected) => assert_says(refusal(request).await, expected),
+    }
+}
+
+#[rstest]
+#[case("yaml: {overlays: [prdo]}", "overlays/prdo holds no files")]
+#[case("kustomize: {dir: overlays/prod}", "holds no kustomization.yaml")]
+#[tokio::test]
+async fn the_base_is_not_deployed_in_place_of_a_missing_overlay(#[case] options: &str, #[case] expected: &str) {
+    let manifest = config_map("a", "x");
+    assert_says(
+        refusal(request(options, &[("a.yaml", &manifest), ("overlays/prod/a.yaml", &manifest)])).await,
+        expected,
+    );
 }

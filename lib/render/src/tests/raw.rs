@@ -86,6 +86,18 @@ async fn other_data_and_other_bundles_are_left_out() {
 #[case::bare_list(&format!("[{JSON}]"), "b.yaml:1: a bare list")]
 #[case::clash(&config_map("a\n  namespace: retail", "z"), "b.yaml:1: ConfigMap a is defined differently in a.yaml:1")]
 #[case::kustomization("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n", "kustomize.dir")]
+#[case::bare_list_after_other_data(&format!("[1, {JSON}]"), "b.yaml:1: a bare list")]
+#[case::repeated_key(&config_map("b", "x\n  value: z"), "b.yaml:7: \"value\" is given another value on line 6")]
+#[case::numeric_label(&config_map("b\n  labels:\n    tier: 1", "x"), "b.yaml:6: \"tier\" among the labels of ConfigMap b is no string")]
+#[case::boolean_annotation(&config_map("b\n  annotations: {backup: true}", "x"), "b.yaml:5: \"backup\" among the annotations")]
+#[case::labels_as_a_list(&config_map("b\n  labels: [a=b]", "x"), "b.yaml:5: the labels of ConfigMap b must be a map")]
+#[case::unknown_hook(&config_map("b\n  annotations: {helm.sh/hook: pre-instal}", "x"), "b.yaml:1: \"pre-instal\" in helm.sh/hook is no event")]
+#[case::unknown_policy(&config_map("b\n  annotations: {helm.sh/hook: test, helm.sh/hook-delete-policy: always}", "x"), "\"always\"")]
+#[case::odd_weight(&config_map("b\n  annotations: {helm.sh/hook: pre-install, helm.sh/hook-weight: '1.5'}", "x"), "no whole number")]
+#[case::stray_separator(&config_map("b", "x").replace("\ndata:", "\n---\ndata:"), "b.yaml:6: this document has no `apiVersion`")]
+#[case::comment_and_compact_json(&format!("// note\n{}", JSON.replace(' ', "")), "b.yaml:1: this looks like a manifest")]
+#[case::comment_with_a_colon(&format!("// owner: web\n  {}", JSON.replace(' ', "")), "b.yaml:1: this looks like a manifest")]
+#[case::upper_case_keys("ApiVersion: v1\nKind: Secret\nMetadata: {name: b}", "b.yaml:1: this looks like a manifest")]
 #[tokio::test]
 async fn a_slip_is_refused_with_file_and_line(#[case] text: &str, #[case] expected: &str) {
     let error = refusal(request("", &[("a.yaml", &config_map("a", "x")), ("b.yaml", text)])).await;
@@ -94,12 +106,24 @@ async fn a_slip_is_refused_with_file_and_line(#[case] text: &str, #[case] expect
 }
 
 #[rstest]
-#[case::repeated_key(config_map("a", "x\n  value: z"), "a.yaml:7: \"value\" replaces the same key on line 6")]
-#[case::numeric_label(config_map("a\n  labels: {tier: 1}", "x"), "a.yaml:1: ConfigMap a loses all its labels")]
-#[case::unknown_hook(config_map("a\n  annotations: {helm.sh/hook: crd-install}", "x"), "unknown hook")]
+#[case::other_data(&[("settings.yaml", "a: 1")], Some("settings.yaml: this file is no Kubernetes manifest"))]
+#[case::other_extension(&[("web.yaml.j2", "kind: Pod")], Some("web.yaml.j2: this file is no Kubernetes manifest"))]
+#[case::kustomization_below(&[("a.yaml", JSON), ("k/kustomization.yaml", "resources: []")], Some("k/kustomization.yaml:1: a kustomization is built only"))]
+#[case::commented_out(&[("README.md", ""), ("a.yaml", "# kind: Pod")], None)]
+#[case::only_nested_bundles(&[("README.md", ""), ("a/fleet.yaml", ""), ("a/a.yaml", JSON)], None)]
+#[case::only_overlays(&[("README.md", ""), ("overlays/prod/a.yaml", JSON)], None)]
 #[tokio::test]
-async fn what_fleet_accepts_in_silence_is_a_warning(#[case] text: String, #[case] expected: &str) {
-    assert_says(rendered(request("", &[("a.yaml", &text)])).await.warnings.concat(), expected);
+async fn a_bundle_is_empty_only_on_purpose(#[case] files: &[(&str, &str)], #[case] expected: Option<&str>) {
+    match expected {
+        Some(expected) => assert_says(refusal(request("", files)).await, expected),
+        None => assert_eq!(rendered(request("", files)).await.objects, []),
+    }
+}
+
+#[tokio::test]
+async fn a_key_may_be_repeated_with_the_same_value() {
+    let rendered = rendered(request("", &[("a.yaml", &config_map("a", "x\n  value: x"))])).await;
+    assert_eq!((summary(&rendered.objects).as_str(), rendered.warnings), ("a=x", vec![]));
 }
 
 #[tokio::test]

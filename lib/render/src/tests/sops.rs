@@ -189,6 +189,7 @@ async fn files_for_other_tools_stay_encrypted() {
     let files = [
         ("a.yaml", &*key.encrypt("a.yaml", for_operator, ONLY_DATA)),
         ("settings.yaml", &key.encrypt("a.yaml", "token: x", "")),
+        ("unused.env", &key.encrypt("a.env", "TOKEN=x", "")),
     ];
     let rendered = rendered(Request { age_keys: Some(Vec::new()), ..request("", &files) }).await;
     assert!(summary(&rendered.objects).starts_with("a=ENC[") && rendered.objects[0].value["sops"].is_object());
@@ -204,4 +205,73 @@ async fn decrypted_values_stay_out_of_errors() {
     ];
     let error = refusal(key.request("helm: {valuesFiles: [.encrypted-values/a.yaml]}", &files)).await.to_string();
     assert!(error.contains("password") && !error.contains("correct"), "{error}");
+}
+
+fn generating(generator: &str, field: &str, file: &str) -> String {
+    format!("{generator}: [{{name: a, {field}: [{file}], options: {{disableNameSuffixHash: true}}}}]")
+}
+
+#[rstest]
+#[case::dotenv("envs", "db.env", "# note\nUSER=shop\nPASSWORD=a=b c\nNAME_unencrypted=x\n", "")]
+#[case::dotenv_whole("files", "db.env", "B=1\nA=2\n", "")]
+#[case::dotenv_in_part("envs", ".env", "B=1\nA=2\n", "--encrypted-regex=A --mac-only-encrypted")]
+#[case::binary("files", "tls.key", "-----BEGIN\u{0}\r\n", "")]
+#[case::yaml("files", "config.yaml", "password: correct horse\n", "")]
+#[case::json("files", "config.json", "{\n  \"password\": \"correct horse\"\n}\n", "")]
+#[tokio::test]
+async fn a_secret_generator_gets_the_plain_file(
+    #[case] field: &str,
+    #[case] name: &str,
+    #[case] plain: &str,
+    #[case] flags: &str,
+) {
+    let key = Key::new();
+    let kustomization = generating("secretGenerator", field, name);
+    let expected = rendered(request("", &[("kustomization.yaml", &kustomization), (name, plain)])).await;
+    let encrypted = key.encrypt(name, plain, flags);
+    for saved in [encrypted.clone(), encrypted.replace('\n', "\r\n")] {
+        let files = [("kustomization.yaml", &*kustomization), (name, &saved)];
+        assert!(is_encrypted(&key.request("", &files).files));
+        assert_eq!(rendered(key.request("", &files)).await.objects, expected.objects);
+        assert!(!rendered(request("", &files)).await.manifest.is_empty(), "a preview needs no key");
+    }
+}
+
+#[rstest]
+#[case::edited("secretGenerator", "envs", "db.env", "db.env: the SOPS integrity check failed")]
+#[case::ini("secretGenerator", "files", "db.ini", "db.ini: SOPS's INI format is not decrypted")]
+#[case::config_map(
+    "configMapGenerator",
+    "envs",
+    "db.env",
+    "db.env: SOPS encrypted this file, and ConfigMap a would hold it"
+)]
+#[tokio::test]
+async fn ciphertext_is_never_generated(
+    #[case] generator: &str,
+    #[case] field: &str,
+    #[case] name: &str,
+    #[case] expected: &str,
+) {
+    let key = Key::new();
+    let encrypted = key.encrypt(name, "PASSWORD=x\nUSER_unencrypted=shop\n", "").replace("=shop", "=root");
+    let kustomization = generating(generator, field, name);
+    assert_says(
+        refusal(key.request("", &[("kustomization.yaml", &kustomization), (name, &encrypted)])).await,
+        expected,
+    );
+}
+
+#[tokio::test]
+async fn a_chart_may_hold_an_encrypted_file_but_not_pack_it() {
+    let key = Key::new();
+    let encrypted = key.encrypt("a.yaml", "token: x", "");
+    let with = |value: &str| {
+        key.request("", &[CHART, ("secrets.yaml", &encrypted), ("templates/a.yaml", &config_map("a", value))])
+    };
+    assert_eq!(summary(&rendered(with("x")).await.objects), "a=x");
+    assert_says(
+        refusal(with("{{ .Files.Get \"secrets.yaml\" | b64enc }}")).await,
+        "secrets.yaml: SOPS encrypted this file",
+    );
 }

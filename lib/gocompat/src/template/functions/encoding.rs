@@ -23,11 +23,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("adler32sum", 1..=1, |call| ok(adler2::adler32_slice(call.text(0)?.as_bytes()).to_string())),
     ("randBytes", 1..=1, |call| {
         call.reserve(call.count(0)?, 64)?;
-        ok(BASE64.encode(&rand::random_iter().take(call.count(0)?).collect::<Vec<u8>>()))
+        let mut sequence = call.random.sequence();
+        let bytes: Vec<_> = (0..call.count(0)?).map(|_| sequence.below(256) as u8).collect();
+        ok(BASE64.encode(&bytes))
     }),
-    ("uuidv4", 0..=0, |_| {
-        let [a, b, c, d, e] = rand::random::<[u64; 5]>();
-        ok(format!("{:08x}-{:04x}-4{:03x}-{:04x}-{:012x}", a >> 32, b >> 48, c >> 52, 0x8000 | d >> 50, e >> 16))
+    ("uuidv4", 0..=0, |call| {
+        let mut sequence = call.random.sequence();
+        let [a, b, c, d, e] = [32, 16, 12, 14, 48].map(|bits| sequence.below(1 << bits));
+        ok(format!("{a:08x}-{b:04x}-4{c:03x}-{:04x}-{e:012x}", 0x8000 | d))
     }),
 ];
 

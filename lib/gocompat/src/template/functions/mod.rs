@@ -17,6 +17,7 @@ use std::sync::LazyLock;
 
 use super::Outcome;
 use super::budget::{Budget, VALUE_BYTES};
+use super::random::Random;
 use super::value::{Dict, Value};
 
 /// Names separated by spaces, the number of arguments, and the code.
@@ -73,20 +74,26 @@ pub(super) fn decides_at(name: &str) -> Option<bool> {
     matches!(name, "and" | "or").then_some(name == "or")
 }
 
-pub(super) fn call(name: &str, arguments: &[Value], budget: &Budget) -> Outcome<Value> {
+pub(super) fn call(name: &str, arguments: &[Value], budget: &Budget, random: &Random<'_>) -> Outcome<Value> {
     let (_, arity, code) = find(name)?;
     if !arity.contains(&arguments.len()) {
         let at_least = if arity.start() == arity.end() { "" } else { "at least " };
         let (wanted, got) = (arity.start(), arguments.len());
         return Err(format!("wrong number of args for {name}: want {at_least}{wanted} got {got}"));
     }
-    let call = Call { arguments, budget };
+    let call = Call { arguments, budget, random };
     let outcome = if SHALLOW.contains(&name) { code(&call) } else { call.weighed(code) };
     outcome.map_err(|cause| format!("error calling {name}: {cause}"))
 }
 
-pub(super) fn method(receiver: &Value, name: &str, arguments: &[Value], budget: &Budget) -> Outcome<Value> {
-    let outcome = Call { arguments, budget }.weighed(|call| match receiver {
+pub(super) fn method(
+    receiver: &Value,
+    name: &str,
+    arguments: &[Value],
+    budget: &Budget,
+    random: &Random<'_>,
+) -> Outcome<Value> {
+    let outcome = Call { arguments, budget, random }.weighed(|call| match receiver {
         Value::Version(version) => versions::method(version, name, call),
         Value::Time(time) => times::method(time, name, call),
         _ => Err("no such method".into()),
@@ -98,6 +105,7 @@ pub(super) fn method(receiver: &Value, name: &str, arguments: &[Value], budget: 
 pub(super) struct Call<'a> {
     arguments: &'a [Value],
     budget: &'a Budget,
+    random: &'a Random<'a>,
 }
 
 impl<'a> Call<'a> {

@@ -32,7 +32,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("randInt", 2..=2, |call| match call.int(0)?..call.int(1)? {
         range if range.is_empty() => Err("the range is empty".into()),
-        range => ok(rand::random_range(range)),
+        range => ok(range.start.wrapping_add_unsigned(call.random.sequence().below(range.end.abs_diff(range.start)))),
     }),
     ("until", 1..=1, |call| call.collect(steps(0, call.int(0)?, call.int(0)?.signum()))),
     ("untilStep", 3..=3, |call| call.collect(steps(call.int(0)?, call.int(1)?, call.int(2)?))),

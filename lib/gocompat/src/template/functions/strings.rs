@@ -1,7 +1,5 @@
 //! Strings. Positions count bytes, as in Go.
 
-use rand::seq::SliceRandom;
-
 use super::{Call, Function, MANY, Outcome, Value, ok};
 use crate::template::format;
 
@@ -52,7 +50,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("randAscii", 1..=1, |call| random(call, |_| true)),
     ("shuffle", 1..=1, |call| {
         let mut letters: Vec<_> = call.text(0)?.chars().collect();
-        letters.shuffle(&mut rand::rng());
+        call.reserve(letters.len(), 64)?;
+        let mut sequence = call.random.sequence();
+        for last in (1..letters.len()).rev() {
+            letters.swap(last, sequence.below(last as u64 + 1) as usize);
+        }
         ok(String::from_iter(letters))
     }),
     ("clean osClean", 1..=1, |call| ok(clean(call.text(0)?))),
@@ -131,8 +133,10 @@ fn numbered(pieces: Vec<&str>) -> Value {
 
 fn random(call: &Call<'_>, is_allowed: fn(&u8) -> bool) -> Outcome<Value> {
     call.reserve(call.count(0)?, 64)?;
-    let letters = std::iter::repeat_with(|| rand::random_range(b' '..=b'~')).filter(is_allowed);
-    ok(letters.take(call.count(0)?).map(char::from).collect::<String>())
+    let alphabet: Vec<_> = (b' '..=b'~').filter(is_allowed).map(char::from).collect();
+    let mut sequence = call.random.sequence();
+    let letters = (0..call.count(0)?).map(|_| alphabet[sequence.below(alphabet.len() as u64) as usize]);
+    ok(letters.collect::<String>())
 }
 
 fn clean(path: &str) -> String {

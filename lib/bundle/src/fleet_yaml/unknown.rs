@@ -1,0 +1,100 @@
+//! Decides whether an unknown key of `fleet.yaml` is a mistake, or a note that means nothing to us.
+
+use serde_json::{Map, Value};
+
+use super::schema;
+use crate::problem::suggestion;
+
+/// Fields of a GitRepo that `fleet.yaml` lacks.
+const OF_A_GIT_REPO: [&str; 8] =
+    ["targetNamespace", "paths", "bundles", "branch", "revision", "pollingInterval", "helmSecretName", "spec"];
+
+/// Below these, a key that is dropped changes which clusters or bundles are meant.
+const SELECTING: [&str; 5] =
+    ["/targets/", "/targetCustomizations/", "/overrideTargets/", "/rolloutStrategy/partitions/", "/dependsOn/"];
+
+#[derive(Debug, PartialEq)]
+pub(super) enum UnknownKey {
+    /// The hint ends a sentence, and may be empty.
+    Mistake {
+        hint: String,
+    },
+    Foreign,
+}
+
+/// `known` are the keys that may stand where `key` does, which is below the JSON pointer `parent`.
+pub(super) fn judge(key: &str, known: &Map<String, Value>, parent: &str) -> UnknownKey {
+    let is_selecting = SELECTING.iter().any(|prefix| parent.starts_with(prefix));
+    match hint(key, known) {
+        Some(hint) => UnknownKey::Mistake { hint },
+        None if is_selecting => UnknownKey::Mistake { hint: String::new() },
+        None => UnknownKey::Foreign,
+    }
+}
+
+fn hint(key: &str, known: &Map<String, Value>) -> Option<String> {
+    let neighbours = || known.keys().map(String::as_str);
+    let did_you_mean = |name: &str| format!("; did you mean {name:?}?");
+    if let Some(name) = neighbours().find(|name| is_misspelt(key, name)) {
+        return Some(did_you_mean(name));
+    }
+    let is_selector = known.contains_key("matchLabels");
+    if let Some(home) = home_of(key, &|name| letters(name) == letters(key)).filter(|_| !is_selector) {
+        return Some(home);
+    }
+    let nearest = suggestion(key, neighbours());
+    if !nearest.is_empty() {
+        return Some(nearest);
+    }
+    if is_selector {
+        return Some("; put it under matchLabels".into());
+    }
+    if let Some((section, _)) = key.split_once('.').filter(|(section, _)| known.contains_key(*section)) {
+        return Some(format!("; indent the rest below {section:?}"));
+    }
+    if let Some(name) = neighbours().find(|name| is_shortened(key, name) || is_shortened(name, key)) {
+        return Some(did_you_mean(name));
+    }
+    home_of(key, &|name| is_misspelt(key, name))
+}
+
+/// Where the key that `is_meant` belongs. The shallowest place wins.
+fn home_of(key: &str, is_meant: &dyn Fn(&str) -> bool) -> Option<String> {
+    let mut level = vec![(String::new(), schema::for_reading())];
+    while !level.is_empty() {
+        let mut next = Vec::new();
+        for (place, node) in level {
+            let properties = node["properties"].as_object().or(node["items"]["properties"].as_object());
+            for (name, child) in properties.into_iter().flatten() {
+                if is_meant(name) {
+                    let subject = if name == key { "it".to_owned() } else { format!("{name:?}") };
+                    let home = if place.is_empty() { "at the top level".to_owned() } else { format!("under {place}") };
+                    return Some(format!("; {subject} belongs {home}"));
+                }
+                next.push((if place.is_empty() { name.clone() } else { format!("{place}.{name}") }, child));
+            }
+        }
+        level = next;
+    }
+    OF_A_GIT_REPO.into_iter().any(is_meant).then(|| "; it belongs in the GitRepo".into())
+}
+
+/// Stricter than a suggestion among neighbours, since some short key of ours is close to any word.
+fn is_misspelt(key: &str, name: &str) -> bool {
+    let tolerated = match name.len() {
+        0..5 => 0,
+        5..10 => 1,
+        _ => 2,
+    };
+    strsim::damerau_levenshtein(&letters(key), &letters(name)) <= tolerated
+}
+
+/// Whether `long` is `short` with further words, as `timeoutSeconds` is `timeout`.
+fn is_shortened(short: &str, long: &str) -> bool {
+    long.strip_prefix(short).is_some_and(|rest| !short.is_empty() && rest.starts_with(char::is_uppercase))
+}
+
+/// `release_name` and `releaseName` have the same.
+fn letters(key: &str) -> String {
+    key.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}

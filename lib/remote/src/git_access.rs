@@ -1,0 +1,80 @@
+//! The way into a GitRepo's repository, from its spec and its Secret.
+
+use fleet_crds::GitRepoSpec;
+use fleet_git::{Access, Address, Credential, GitHubApp};
+use fleet_http::{Authorization, Tls};
+
+use crate::credentials::SecretData;
+
+/// Serves the GitRepos of its namespace that name no Secret.
+pub const DEFAULT_GIT_SECRET: &str = "gitcredential";
+
+/// What the installation trusts, for a GitRepo that says nothing else.
+#[derive(Clone, Default)]
+pub struct GitDefaults {
+    pub known_hosts: String,
+    pub authorities: Vec<u8>,
+}
+
+/// The error says why the Secret cannot be used.
+pub fn git_access(
+    spec: &GitRepoSpec,
+    address: &Address,
+    secret: Option<&SecretData>,
+    defaults: GitDefaults,
+) -> Result<Access, String> {
+    let mut credential = secret.map(|data| credential(data, address)).transpose()?;
+    // The namespace's default serves GitRepos of every protocol, so one that it does not fit goes without.
+    if spec.client_secret_name.is_empty() && matches!(credential, Some(Credential::SshKey(_))) != address.is_ssh() {
+        credential = None;
+    }
+    let known_hosts = secret.and_then(|data| text(data, "known_hosts")).unwrap_or(defaults.known_hosts);
+    let ca_bundle = if spec.ca_bundle.0.is_empty() { defaults.authorities } else { spec.ca_bundle.0.clone() };
+    Ok(Access { credential, tls: Tls { ca_bundle, insecure: spec.insecure_skip_tls_verify }, known_hosts })
+}
+
+/// Goes by the keys rather than the Secret's type, which `kubectl create secret generic` makes easy to forget.
+fn credential(data: &SecretData, address: &Address) -> Result<Credential, String> {
+    let required = |key| text(data, key).ok_or(format!("it lacks the key {key}"));
+    let password = match (text(data, "username"), text(data, "password")) {
+        (Some(username), password) => Some(Authorization::basic(&username, &password.unwrap_or_default())),
+        (None, token) => token.map(|token| Authorization::basic(&token, "")),
+    };
+    match (text(data, "ssh-privatekey"), password) {
+        (Some(key), password) if address.is_ssh() || password.is_none() => Ok(Credential::SshKey(key)),
+        (_, Some(password)) => Ok(Credential::Http(password)),
+        _ if data.keys().any(|key| key.starts_with("github_app_")) => Ok(Credential::GitHubApp(GitHubApp {
+            app_id: required("github_app_id")?,
+            installation_id: (required("github_app_installation_id")?.parse())
+                .map_err(|_| "github_app_installation_id is not a number")?,
+            private_key: required("github_app_private_key")?,
+            api_url: (text(data, "github_app_api_url").map(|url| url.parse()).transpose())
+                .map_err(|_| "github_app_api_url is not a URL")?,
+        })),
+        _ => Err("it needs the keys username and password, or ssh-privatekey, or those of a GitHub App".into()),
+    }
+}
+
+/// A value that came from a file or from `echo` ends in a line break, which is never meant.
+fn text(data: &SecretData, key: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(data.get(key)?).trim_end_matches(['\r', '\n']).to_owned())
+        .filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(&[("username", "me"), ("password", "pw\n")], Ok(Credential::Http(Authorization::basic("me", "pw"))))]
+    #[case(&[("username", ""), ("password", "token")], Ok(Credential::Http(Authorization::basic("token", ""))))]
+    #[case(&[("ssh-privatekey", "key")], Ok(Credential::SshKey("key".into())))]
+    #[case(&[("github_app_id", "1")], Err("it lacks the key github_app_installation_id"))]
+    #[case(&[("token", "pw")], Err("it needs the keys username and password, or ssh-privatekey, or those of a GitHub App"))]
+    fn credentials(#[case] pairs: &[(&str, &str)], #[case] expected: Result<Credential, &str>) {
+        let data = pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        assert!(credential(&data, &"https://example.com/app".parse().unwrap()) == expected.map_err(String::from));
+    }
+}

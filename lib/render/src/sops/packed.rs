@@ -1,0 +1,100 @@
+//! Decrypts a file that goes into a Secret whole, or line by line: dotenv, binary, YAML or JSON.
+
+use fleet_gocompat::sops::{Format, format_of};
+use fleet_gocompat::text;
+use fleet_gocompat::yaml::{self, Document, Outline};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha512};
+
+use super::value::Sealed;
+use super::{check_digest, key_for, open, tampered};
+use crate::Error;
+use crate::job::Job;
+use crate::tree::has_extension;
+
+/// What `sops decrypt` would print, or `None` if the file is not encrypted.
+pub(crate) fn open_packed(job: &Job, file: &str, bytes: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    let Ok(text) = text::decode(bytes) else { return Ok(None) };
+    let plain = match format_of(&text) {
+        None => return Ok(None),
+        Some(Format::Dotenv) => open_dotenv(job, file, &text)?.into_bytes(),
+        Some(Format::Ini) => {
+            let message =
+                "SOPS's INI format is not decrypted; encrypt the file with `--input-type binary --output-type binary`";
+            return Err(Error::at(file, None, message));
+        }
+        Some(Format::Yaml) => open_structured(job, file, bytes, &text)?,
+    };
+    Ok(Some(plain))
+}
+
+fn open_structured(job: &Job, file: &str, bytes: &[u8], text: &str) -> Result<Vec<u8>, Error> {
+    let stored = yaml::parse(text).map_err(|error| Error::in_file(file, error))?;
+    // SOPS wraps a file of any other type in JSON, as the one value `data`.
+    let is_wrapped = stored.as_object().is_some_and(|fields| fields.len() == 2) && stored["data"].is_string();
+    if is_wrapped && !has_extension(file, &["yaml", "yml", "json"]) {
+        return open_binary(job, file, &stored);
+    }
+    if !text.trim_start().starts_with('{') {
+        return Ok(job.text(file, bytes)?.into_bytes());
+    }
+    let opened = job.documents(file, bytes)?.into_iter().next().map(|document| document.value);
+    Ok(format!("{:#}\n", opened.unwrap_or_default()).into_bytes())
+}
+
+fn open_binary(job: &Job, file: &str, stored: &Value) -> Result<Vec<u8>, Error> {
+    let sealed = stored["data"].as_str().and_then(Sealed::parse).ok_or_else(|| tampered(file, None))?;
+    let Some(key) = key_for(job, file, &stored["sops"])? else {
+        return Ok(sealed.placeholder().as_str().unwrap_or_default().into());
+    };
+    let plain = sealed.open_bytes(&key, "data:").ok_or_else(|| tampered(file, None))?;
+    check_digest(file, &stored["sops"], &key, Sha512::new().chain_update(&plain))?;
+    job.keep_secret(&String::from_utf8_lossy(&plain).into());
+    Ok(plain)
+}
+
+fn open_dotenv(job: &Job, file: &str, text: &str) -> Result<String, Error> {
+    let mut variables = Map::new();
+    let mut settings = Map::new();
+    let mut outline = Outline::default();
+    for (entry, line) in text.lines().zip(1..) {
+        if entry.is_empty() || entry.starts_with('#') {
+            continue;
+        }
+        let (name, value) = entry.split_once('=').ok_or_else(|| tampered(file, Some(line)))?;
+        let value = Value::from(value.replace("\\n", "\n"));
+        if let Some(setting) = name.strip_prefix("sops_") {
+            settings.insert(setting.to_owned(), value);
+        } else {
+            variables.insert(name.to_owned(), value);
+            outline.children.push((name.to_owned(), Outline { line, children: Vec::new() }));
+        }
+    }
+    variables.insert("sops".into(), unflattened(settings));
+    let mut documents = [Document { value: variables.into(), line: 1, repeated: Vec::new(), outline }];
+    open(job, file, &mut documents)?;
+
+    let [Document { value, outline, .. }] = documents;
+    let entry = |(name, _): &(String, Outline)| {
+        let plain = value[name].as_str().unwrap_or_default();
+        format!("{name}={}\n", plain.replace('\n', "\\n"))
+    };
+    Ok(outline.children.iter().map(entry).collect())
+}
+
+/// A dotenv file spells the settings as `age__list_0__map_recipient`.
+fn unflattened(flat: Map<String, Value>) -> Value {
+    let recipient = |(name, recipient): (&String, &Value)| {
+        let entry = name.strip_suffix("__map_recipient")?;
+        Some(json!({"recipient": recipient, "enc": flat.get(&format!("{entry}__map_enc"))}))
+    };
+    let age: Vec<_> = flat.iter().filter_map(recipient).collect();
+    let has_several_groups = flat.keys().any(|name| name.starts_with("key_groups__list_1"));
+    let mut settings = Value::Object(flat);
+    settings["age"] = age.into();
+    settings["mac_only_encrypted"] = (settings["mac_only_encrypted"] == "true").into();
+    if has_several_groups {
+        settings["key_groups"] = json!([{}, {}]);
+    }
+    settings
+}
