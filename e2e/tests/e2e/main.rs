@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent_upgrades;
+mod as_written;
 mod bad_input;
 mod brake;
 mod causes;
