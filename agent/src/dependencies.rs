@@ -15,16 +15,9 @@ pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Re
     let mut unready = Vec::new();
     for dependency in &deployment.spec.depends_on {
         let accepted = accepted_states(dependency).map_err(|problem| Halt::failed(Topic::Dependency, problem))?;
-        let found: Vec<_> = all.iter().filter(|other| dependency.selects(deployment, &***other)).collect();
-        if found.is_empty() {
-            let wanted = match (&dependency.name, &dependency.selector) {
-                (name, None) => format!("the bundle {name}"),
-                (_, Some(selector)) => format!("a bundle matching {}", serde_json::json!(selector)),
-            };
-            let message = format!("waiting for {wanted} of dependsOn, which is not deployed to this cluster");
-            return Err(Halt::waiting(Topic::Dependency, message));
-        }
-        unready.extend(found.into_iter().filter(|other| !accepted.contains(&other.state())));
+        check_one_is_present(dependency, deployment, all)?;
+        let found = all.iter().filter(|other| dependency.selects(deployment, &***other));
+        unready.extend(found.filter(|other| !accepted.contains(&other.state())));
     }
     if unready.is_empty() {
         return Ok(());
@@ -37,6 +30,30 @@ pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Re
     names.sort();
     names.dedup();
     Err(Halt::waiting(Topic::Dependency, format!("dependent bundle(s) are not ready: [{}]", names.join(" "))))
+}
+
+/// Halts while a dependency is not on this cluster at all. That shows a rename before the dependant's next change.
+pub fn check_present(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Result {
+    deployment.spec.depends_on.iter().try_for_each(|dependency| check_one_is_present(dependency, deployment, all))
+}
+
+fn check_one_is_present(
+    dependency: &BundleDependency,
+    owner: &BundleDeployment,
+    all: &[Arc<BundleDeployment>],
+) -> Result {
+    if all.iter().any(|other| dependency.selects(owner, &**other)) {
+        return Ok(());
+    }
+    let message = format!("waiting for {} of dependsOn, which is not deployed to this cluster", dependency.describe());
+    Err(Halt::waiting(Topic::Dependency, message))
+}
+
+/// The deployments that may have lost a dependency, now that `changed` is gone or has other labels.
+pub fn dependants_of(changed: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Vec<String> {
+    let needs_it =
+        |other: &&Arc<BundleDeployment>| other.spec.depends_on.iter().any(|each| each.selects(&***other, changed));
+    all.iter().filter(needs_it).map(|other| other.name_any()).collect()
 }
 
 /// Halts while a bundle that depends on this one is being removed. In a cycle there is no order to keep.

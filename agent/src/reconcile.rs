@@ -55,6 +55,10 @@ pub async fn deploy(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Resul
         pass.agent.monitor.repaired(pass.name, outcome.map_err(|halt| halt.message));
     }
     removal::retire_former_releases(pass, deployment).await?;
+    if !deployment.spec.depends_on.is_empty() {
+        let deployed = deployment.clone();
+        Halt::unless_clear(pass.agent, move |agent| dependencies::check_present(&deployed, &agent.deployments()))?;
+    }
     Ok(settled)
 }
 

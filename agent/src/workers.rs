@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_crds::condition::READY;
-use fleet_crds::{BundleDeployment, BundleRemoval, Condition};
+use fleet_crds::{BundleDeployment, BundleRemoval, Condition, labels};
 use fleet_runtime::process::Process;
 use fleet_runtime::{Cache, Change, Queue, backoff};
 use jiff::Timestamp;
@@ -34,7 +34,7 @@ use crate::release::Store;
 use crate::siblings::Source;
 use crate::status::{self, Health};
 use crate::watches::Watches;
-use crate::{brake, reconcile, removal};
+use crate::{brake, dependencies, reconcile, removal};
 
 const PASS_WORKERS: usize = 24;
 const REPORT_WORKERS: usize = 8;
@@ -120,6 +120,7 @@ impl Workers {
             let version = |side: &Option<Arc<BundleDeployment>>| side.as_deref().map(agent::version_of);
             on(&|workers| workers.note_change(&deployment.metadata, version(&change.old) != version(&change.new)));
             on(&|workers| workers.note_approval(change));
+            on(&|workers| workers.wake_dependants(change));
         });
         let on = with.clone();
         caches.orders.iter().for_each(|orders| {
@@ -166,6 +167,20 @@ impl Workers {
         let (Some(old), Some(new)) = (&change.old, &change.new) else { return };
         if brake::consent(old.meta()) != brake::consent(new.meta()) {
             self.passes.add(change.key.name.to_string());
+        }
+    }
+
+    fn wake_dependants(&self, change: &Change<BundleDeployment>) {
+        let Some(old) = &change.old else { return };
+        let is_as_before = |new: &BundleDeployment| {
+            let mut others =
+                old.labels().iter().filter(|(key, _)| ![labels::COMMIT, labels::CONTENT_NAME].contains(&key.as_str()));
+            new.metadata.deletion_timestamp.is_none() && others.all(|(key, value)| new.labels().get(key) == Some(value))
+        };
+        if !change.new.as_deref().is_some_and(is_as_before) {
+            dependencies::dependants_of(old, &self.agent.deployments())
+                .into_iter()
+                .for_each(|name| self.passes.add(name));
         }
     }
 

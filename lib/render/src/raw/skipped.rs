@@ -1,5 +1,6 @@
 //! A raw bundle skips files of other data, such as `renovate.json`. This refuses those that were meant to deploy.
 
+use fleet_gocompat::kustomization;
 use fleet_gocompat::yaml::Document;
 use serde_json::Value;
 
@@ -18,9 +19,8 @@ pub(super) fn holds_manifests(file: &str, documents: &[Document]) -> Result<bool
     let has_manifests = filled.iter().any(|document| !is_other_data(&document.value));
     for Document { value, line, .. } in filled {
         let api_version = value["apiVersion"].as_str().unwrap_or_default();
-        let fault = if api_version.starts_with("kustomize.config.k8s.io/")
-            || (is_named_kustomization && api_version.is_empty())
-        {
+        let is_bare_kustomization = is_named_kustomization && api_version.is_empty() && !only_lists_own_files(value);
+        let fault = if api_version.starts_with("kustomize.config.k8s.io/") || is_bare_kustomization {
             "a kustomization is built only if it is named kustomization.yaml and lies in the bundle's folder or in \
              kustomize.dir"
         } else if !is_other_data(value) {
@@ -38,6 +38,14 @@ pub(super) fn holds_manifests(file: &str, documents: &[Document]) -> Result<bool
         return Err(Error::at(file, *line, fault));
     }
     Ok(has_manifests)
+}
+
+/// Such a base gives the same objects when its files are deployed as they are.
+fn only_lists_own_files(kustomization: &Value) -> bool {
+    let has_only_resources =
+        kustomization.as_object().is_some_and(|fields| fields.keys().all(|field| field == "resources"));
+    has_only_resources
+        && kustomization::resources(kustomization).all(|entry| !entry.contains("..") && !entry.contains(':'))
 }
 
 fn is_manifest(value: &Value) -> bool {

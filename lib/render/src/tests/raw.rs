@@ -62,6 +62,7 @@ async fn other_data_and_other_bundles_are_left_out() {
         ("values.yaml", "kind: DaemonSet\nreplicas: 2\n"),
         ("operations.json", r#"[{"op": "remove", "path": "/a"}]"#),
         ("README.md", &other),
+        ("base/kustomization.yaml", "resources: [web.yaml]"),
         ("fleet.yml", &other),
         ("overlays/dev/b.yaml", &other),
         ("nested/fleet.yaml", ""),
@@ -108,7 +109,7 @@ async fn a_slip_is_refused_with_file_and_line(#[case] text: &str, #[case] expect
 #[rstest]
 #[case::other_data(&[("settings.yaml", "a: 1")], Some("settings.yaml: this file is no Kubernetes manifest"))]
 #[case::other_extension(&[("web.yaml.j2", "kind: Pod")], Some("web.yaml.j2: this file is no Kubernetes manifest"))]
-#[case::kustomization_below(&[("a.yaml", JSON), ("k/kustomization.yaml", "resources: []")], Some("k/kustomization.yaml:1: a kustomization is built only"))]
+#[case::kustomization_below(&[("a.yaml", JSON), ("k/kustomization.yaml", "namePrefix: a-")], Some("k/kustomization.yaml:1: a kustomization is built only"))]
 #[case::commented_out(&[("README.md", ""), ("a.yaml", "# kind: Pod")], None)]
 #[case::only_nested_bundles(&[("README.md", ""), ("a/fleet.yaml", ""), ("a/a.yaml", JSON)], None)]
 #[case::only_overlays(&[("README.md", ""), ("overlays/prod/a.yaml", JSON)], None)]
