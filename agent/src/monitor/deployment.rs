@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fleet_crds::BundleDeploymentOptions;
 use fleet_health::drift::Exemptions;
-use fleet_health::{Facts, Policy, Verdict};
+use fleet_health::{DeclaredStatus, Facts, Policy, Verdict};
 use tokio::time::Instant;
 
 use super::inspection::{Request, Ticket};
@@ -14,7 +14,7 @@ use super::member::{Member, Presence};
 use super::observation::{self, Observation};
 use super::source::{Item, Sighting, Source, parse_version};
 use super::state::Stores;
-use super::{Repair, Tracked};
+use super::{Repair, Tracked, definitions};
 
 /// What gets ready this soon needs no explanation, and no watch on its pods.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -54,6 +54,12 @@ impl Deployment {
             let mut member = Member::new(&object, false);
             member.has_completed =
                 member.expires && object.response.is_none() && completed_jobs.contains(&member.job_id());
+            if let Some(response) = &object.response
+                && member.reference.is("apiextensions.k8s.io", "CustomResourceDefinition")
+            {
+                // Its objects in this bundle must not be judged by the former definition while a watch lags.
+                responses.extend(definitions::applied(response));
+            }
             responses.extend(object.response.map(|response| (member.source.clone(), member.source.sight(response))));
             deployment.members.push(member);
         }
@@ -110,8 +116,11 @@ impl Deployment {
     /// Judges what has changed, and works out the sources that are needed. Returns whether to announce a change.
     pub fn refresh(&mut self, stores: &Stores, now: Instant) -> bool {
         let classes = stores.get(&Source::StorageClasses).iter();
-        let facts = Facts { late_binding_classes: classes.map(|((_, name), _)| name.clone()).collect() };
+        let late_binding_classes = classes.map(|((_, name), _)| name.clone()).collect();
+        let mut facts = Facts { late_binding_classes, ..Facts::default() };
         for member in &mut self.members {
+            // What has not been read counts against being ready.
+            facts.declared_status = member.declared_status(stores).unwrap_or(DeclaredStatus::ReadyCondition);
             member.refresh(stores.get(&member.source), &self.set_hash, &self.policy, &facts);
         }
 
@@ -133,6 +142,7 @@ impl Deployment {
             if matches!(&member.presence, Presence::Live(judged) if judged.needs_facts) {
                 self.sources.insert(Source::StorageClasses);
             }
+            self.sources.extend(member.needed_definition().cloned());
             if member
                 .unready()
                 .is_some_and(|judged| patient_until.is_none() || judged.health.verdict == Verdict::Failed)

@@ -16,8 +16,8 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
 use super::source::{Sighting, Source, parse_version};
+use super::{Shared, definitions};
 use crate::api::{self, Error};
 use crate::object::text;
 
@@ -75,6 +75,12 @@ impl Feed {
         let (label_selector, field_selector) = self.source.selectors();
         let mut parameters =
             ListParams { label_selector, field_selector, limit: Some(PAGE_SIZE), ..ListParams::default() };
+        if matches!(self.source, Source::Definition(_)) {
+            let request = self.request().list(&parameters).map_err(kube::Error::BuildRequest)?;
+            let (version, sightings) = definitions::list(&self.shared, request.uri()).await?;
+            self.report(Update::Listed { version: parse_version(&version), sightings });
+            return Ok(version);
+        }
         let mut sightings = Vec::new();
         loop {
             let request = self.request().list(&parameters).map_err(kube::Error::BuildRequest)?;
@@ -106,7 +112,13 @@ impl Feed {
     async fn watch(&self, version: &mut String) -> Result<(), Error> {
         let (label_selector, field_selector) = self.source.selectors();
         let parameters = WatchParams { label_selector, field_selector, ..WatchParams::default() };
-        let request = self.request().watch(&parameters, version).map_err(kube::Error::BuildRequest)?;
+        let is_metadata_only = matches!(self.source, Source::Definition(_));
+        let request = if is_metadata_only {
+            self.request().watch_metadata(&parameters, version)
+        } else {
+            self.request().watch(&parameters, version)
+        };
+        let request = request.map_err(kube::Error::BuildRequest)?;
         let mut events = pin!(self.shared.client.request_events::<Value>(request).await?);
         while let Some(event) = events.next().await {
             let (object, update): (_, fn(Sighting) -> Update) = match event? {
@@ -118,6 +130,11 @@ impl Feed {
                 }
                 WatchEvent::Error(status) => return Err(Error::Refused(status)),
             };
+            if is_metadata_only {
+                // The next watch starts from this list, and so skips the changes that it already covers.
+                *version = self.list().await?;
+                return Ok(());
+            }
             *version = text(&object, "/metadata/resourceVersion").into();
             self.report(update(self.source.sight(object)));
         }

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use fleet_health::cause::Subject;
-use fleet_health::{Facts, Health, Policy, drift};
+use fleet_health::{DeclaredStatus, Facts, Health, Policy, drift};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::TrackedObject;
 use super::inspection::{Drift, Finding};
 use super::packed::Packed;
 use super::repair::Repairs;
 use super::source::{Item, Key, Live, Source};
+use super::state::Stores;
 use super::store::Store;
+use super::{TrackedObject, definitions};
 use crate::object::{self, ObjectRef, text};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -26,6 +27,8 @@ pub struct Member {
     pub reference: ObjectRef,
     pub key: Key,
     pub source: Source,
+    /// Where the definition of its kind is, if it is a custom resource.
+    definition: Option<Source>,
     pub desired: Packed,
     /// Of an earlier revision: it is its presence that is drift.
     pub is_leftover: bool,
@@ -63,6 +66,8 @@ pub struct Judged {
     /// Present if it is unready.
     pub subject: Option<Subject>,
     pub needs_facts: bool,
+    /// What its definition was taken to declare, if the verdict depends on that.
+    declared_status: Option<DeclaredStatus>,
     /// Being deleted, or marked as not to be pruned.
     pub is_spared: bool,
 }
@@ -85,6 +90,7 @@ impl Member {
         Self {
             key: (reference.namespace.clone(), reference.name.clone()),
             source: Source::Deployed(resource.clone().into()),
+            definition: definitions::source_of(resource),
             desired: Packed::new(desired),
             is_leftover,
             is_abandoned: false,
@@ -105,6 +111,20 @@ impl Member {
     /// Its entry in `status.completedJobs`.
     pub fn job_id(&self) -> String {
         format!("{}/{}", self.reference.namespace, self.reference.name)
+    }
+
+    /// What the definition of its kind declares. `None` until that has been read.
+    pub fn declared_status(&self, stores: &Stores) -> Option<DeclaredStatus> {
+        let (_, version) = self.reference.api_version.split_once('/')?;
+        definitions::declared_status(stores, self.definition.as_ref()?, version)
+    }
+
+    /// The source of its definition, while its verdict depends on that.
+    pub fn needed_definition(&self) -> Option<&Source> {
+        match &self.presence {
+            Presence::Live(judged) if judged.declared_status.is_some() && !self.is_leftover => self.definition.as_ref(),
+            _ => None,
+        }
     }
 
     /// Makes the next `refresh` judge it anew, and disowns a running inspection.
@@ -151,7 +171,9 @@ impl Member {
     /// Returns whether only a dry run can tell if it has drifted.
     fn refresh_live(&mut self, live: &Live, policy: &Policy, facts: &Facts) -> bool {
         let is_judged = matches!(&self.presence, Presence::Live(judged)
-            if judged.resource_version == live.resource_version && !judged.needs_facts);
+            if judged.resource_version == live.resource_version
+                && !judged.needs_facts
+                && judged.declared_status.is_none_or(|declared| declared == facts.declared_status));
         if !is_judged {
             let object = live.object.unpack();
             self.has_completed = self.expires && live.is_complete_job;
@@ -176,6 +198,7 @@ impl Member {
             subject: (!health.is_ready() && !self.is_leftover).then(|| Subject::new(object)),
             health,
             needs_facts: Facts::needed_by(object),
+            declared_status: fleet_health::needs_definition(object, policy).then_some(facts.declared_status),
             is_spared: is_terminating
                 || object::label(object, "objectset.rio.cattle.io/prune") == Some("false")
                 || object::annotation(object, "helm.sh/resource-policy") == Some("keep"),

@@ -10,6 +10,7 @@
 //! Feeds and inspections only record what they learn. One task, `drive`, draws the conclusions, so a burst of events
 //! costs one judgement. Nothing here writes to the cluster.
 
+mod definitions;
 mod deployment;
 mod feed;
 mod inspection;
@@ -82,6 +83,7 @@ struct Shared {
     state: Mutex<State>,
     wake: Notify,
     inspections: Semaphore,
+    definition_reads: tokio::sync::Mutex<()>,
     stop: CancellationToken,
 }
 
@@ -94,6 +96,7 @@ impl Monitor {
             state: Mutex::default(),
             wake: Notify::new(),
             inspections: Semaphore::new(CONCURRENT_INSPECTIONS),
+            definition_reads: tokio::sync::Mutex::default(),
             stop: CancellationToken::new(),
         });
         tokio::spawn(shared.stop.clone().run_until_cancelled_owned(drive(shared.clone(), on_change)));

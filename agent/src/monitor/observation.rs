@@ -74,7 +74,7 @@ pub fn observe(deployment: &Deployment, stores: &Stores, explains_starting: bool
     members.sort_by_key(|member| &member.reference);
     let blindness = members.iter().find_map(|member| blindness(member, stores));
     let error = blindness.or_else(|| members.iter().find_map(|member| member.inspection.error.as_ref()));
-    if error.is_none() && !members.iter().all(|member| is_known(member)) {
+    if error.is_none() && !members.iter().all(|member| is_known(member, stores)) {
         return None;
     }
 
@@ -139,16 +139,25 @@ fn blindness<'a>(member: &'a Member, stores: &'a Stores) -> Option<&'a String> {
     match member.presence {
         _ if member.is_leftover => None,
         Presence::Unknown => member.inspection.error.as_ref(),
-        Presence::Live(_) => stores.get(&member.source).failure.as_ref(),
+        Presence::Live(_) => {
+            let watch_failure = stores.get(&member.source).failure.as_ref();
+            watch_failure.or_else(|| stores.get(unread_definition(member, stores)?).failure.as_ref())
+        }
         Presence::Absent | Presence::Unlabelled | Presence::Claimed => None,
     }
 }
 
-fn is_known(member: &Member) -> bool {
+/// The definition that the member's verdict still waits for.
+fn unread_definition<'a>(member: &'a Member, stores: &Stores) -> Option<&'a Source> {
+    let source = member.needed_definition()?;
+    member.declared_status(stores).is_none().then_some(source)
+}
+
+fn is_known(member: &Member, stores: &Stores) -> bool {
     match member.presence {
         _ if member.is_leftover => true,
         Presence::Unknown => false,
-        Presence::Live(_) => member.drift.is_some(),
+        Presence::Live(_) => member.drift.is_some() && unread_definition(member, stores).is_none(),
         Presence::Absent | Presence::Unlabelled | Presence::Claimed => true,
     }
 }
@@ -205,7 +214,7 @@ fn find_cause(member: &Member, judged: &Judged, stores: &Stores) -> Option<Cause
             match item {
                 Item::Pod(pod) => pods.push(&**pod),
                 Item::Warning(warning) => warnings.push(warning),
-                Item::Deployed(_) | Item::LateBindingClass => {}
+                Item::Deployed(_) | Item::LateBindingClass | Item::Definition(_) => {}
             }
         }
     }

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use fleet_crds::labels;
 use fleet_health::cause::{UnreadyPod, Warning};
-use fleet_health::{Facts, drift};
+use fleet_health::{Definition, Facts, drift};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::packed::Packed;
@@ -25,6 +27,8 @@ pub enum Source {
     Warnings(String),
     /// While a claim is unbound and unused.
     StorageClasses,
+    /// The CustomResourceDefinition of this name, while the verdict on one of its objects depends on it.
+    Definition(String),
 }
 
 pub enum Item {
@@ -32,6 +36,7 @@ pub enum Item {
     Pod(Box<UnreadyPod>),
     Warning(Warning),
     LateBindingClass,
+    Definition(Definition),
 }
 
 /// A deployed object as it was last seen.
@@ -62,13 +67,14 @@ impl Source {
             Self::Pods(_) => ApiResource::erase::<Pod>(&()),
             Self::Warnings(_) => ApiResource::erase::<Event>(&()),
             Self::StorageClasses => ApiResource::erase::<StorageClass>(&()),
+            Self::Definition(_) => ApiResource::erase::<CustomResourceDefinition>(&()),
         }
     }
 
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Pods(namespace) | Self::Warnings(namespace) => Some(namespace),
-            Self::Deployed(_) | Self::StorageClasses => None,
+            Self::Deployed(_) | Self::StorageClasses | Self::Definition(_) => None,
         }
     }
 
@@ -79,12 +85,13 @@ impl Source {
             Self::Pods(_) => (None, Some("status.phase!=Succeeded".into())),
             Self::Warnings(_) => (None, Some("type=Warning".into())),
             Self::StorageClasses => (None, None),
+            Self::Definition(name) => (None, Some(format!("metadata.name={name}"))),
         }
     }
 
     /// How long the watch outlives its last user, so that an upgrade or the next pod of a rollout finds it running.
     pub fn linger(&self) -> Duration {
-        Duration::from_secs(if matches!(self, Self::Deployed(_)) { 60 } else { 5 })
+        Duration::from_secs(if matches!(self, Self::Deployed(_) | Self::Definition(_)) { 60 } else { 5 })
     }
 
     pub fn sight(&self, object: Value) -> Sighting {
@@ -95,6 +102,7 @@ impl Source {
             Self::Pods(_) => UnreadyPod::new(&object).map(Box::new).map(Item::Pod),
             Self::Warnings(_) => Warning::new(&object).map(Item::Warning),
             Self::StorageClasses => Facts::binds_late(&object).then_some(Item::LateBindingClass),
+            Self::Definition(_) => Definition::deserialize(&object["spec"]).ok().map(Item::Definition),
         };
         Sighting { key, version, item }
     }

@@ -38,6 +38,10 @@ impl Scene {
         Self::new("apps/v1", "Deployment", json!({"replicas": 1}))
     }
 
+    fn widget() -> Self {
+        Self::new("example.test/v1", "Widget", json!({}))
+    }
+
     fn expiring_job() -> Self {
         Self::new("batch/v1", "Job", json!({"ttlSecondsAfterFinished": 0}))
     }
@@ -83,6 +87,13 @@ impl Scene {
         self.feed(Update::Deleted(self.source().sight(object)))
     }
 
+    /// Lists the definition of widgets, which prints their Ready condition or nothing.
+    fn define(&mut self, version: u64, prints_ready: bool) -> Work {
+        let sightings = vec![widget_definition().sight(definition(version, prints_ready))];
+        self.state.fed(&widget_definition(), Update::Listed { version, sightings });
+        self.advance(0)
+    }
+
     fn feed(&mut self, update: Update) -> Work {
         self.state.fed(&self.source(), update);
         self.advance(0)
@@ -122,6 +133,72 @@ fn available(generation: u64) -> Value {
 
 fn complete() -> Value {
     json!({"conditions": [{"type": "Complete", "status": "True"}]})
+}
+
+fn widget_definition() -> Source {
+    Source::Definition("widgets.example.test".into())
+}
+
+fn definition(version: u64, prints_ready: bool) -> Value {
+    let path = if prints_ready { ".status.conditions[?(@.type=='Ready')].status" } else { ".spec.size" };
+    let labels = json!({labels::SET_HASH: "ours", "app.kubernetes.io/managed-by": "Helm"});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "widgets.example.test", "resourceVersion": version.to_string(), "labels": labels},
+        "spec": {"versions": [{"name": "v1", "additionalPrinterColumns": [{"jsonPath": path}]}]},
+        "status": {"conditions": [{"type": "Established", "status": "True"}]},
+    })
+}
+
+#[test]
+fn a_custom_resource_without_a_status_follows_its_definition() {
+    let mut scene = Scene::widget();
+    let work = scene.track(Some(scene.live(5, 1, json!({}))), &[]);
+    assert!(work.feeds.iter().any(|(source, _)| *source == widget_definition()));
+    assert_eq!(scene.observation(), None);
+
+    assert!(scene.define(6, false).changed.contains("app") && scene.status().ready);
+    assert!(scene.define(7, true).changed.contains("app"));
+    assert!(scene.message().ends_with("waiting for its controller to report a Ready condition"));
+}
+
+#[test]
+fn a_definition_is_watched_only_until_the_ready_condition_is_there() {
+    let mut scene = Scene::widget();
+    let feeds = scene.track(Some(scene.live(5, 1, json!({}))), &[]).feeds;
+    scene.change(scene.live(6, 1, json!({"conditions": [{"type": "Ready", "status": "True"}]})));
+    assert!(scene.status().ready);
+    scene.advance(61);
+    assert!(feeds.iter().all(|(source, stop)| stop.is_cancelled() == (*source == widget_definition())));
+}
+
+#[test]
+fn a_definition_in_the_same_bundle_counts_before_its_watch_has_heard() {
+    let mut scene = Scene::widget();
+    scene.track(Some(scene.live(5, 1, json!({}))), &[]);
+    scene.define(6, false);
+
+    let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
+    let applied = |resource, live: Value| TrackedObject { resource, desired: live.clone(), response: Some(live) };
+    let objects = vec![
+        applied(ApiResource::from_gvk(&kind), definition(7, true)),
+        applied(scene.resource.clone(), scene.live(5, 1, json!({}))),
+    ];
+    scene.track_all(objects, &[]);
+    assert!(scene.message().ends_with("a Ready condition"));
+}
+
+#[test]
+fn a_kind_without_a_definition_is_ready_and_an_unreadable_definition_is_an_error() {
+    let mut scene = Scene::widget();
+    scene.track(Some(scene.live(5, 1, json!({}))), &[]);
+    scene.state.fed(&widget_definition(), Update::Failed("forbidden".into()));
+    let observation = scene.observation().unwrap();
+    assert_eq!((observation.ready, observation.error), (false, Some("forbidden".into())));
+
+    scene.state.fed(&widget_definition(), Update::Listed { version: 6, sightings: Vec::new() });
+    assert!(scene.status().ready);
 }
 
 #[test]

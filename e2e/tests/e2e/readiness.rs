@@ -130,6 +130,63 @@ health:
     app.until_ready();
 }
 
+#[test]
+fn a_printed_ready_condition_is_awaited_by_the_deploy() {
+    let app = world().app("printed-ready");
+    let objects = printing_ready("Queue", "printed.example.test")
+        + &object("printed.example.test/v1", "Queue", "orders", json!({}));
+    let options = format!("{{defaultNamespace: {}, helm: {{timeoutSeconds: 600}}}}", app.name);
+    app.deploy(files! {"fleet.yaml" => options, "objects.yaml" => objects}, json!({"targetNamespace": null}));
+    app.until_says(&["waiting up to 600s", "waiting for its controller to report a Ready condition"]);
+
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}, {"type": "Active", "status": "False"}]});
+    app.one.patch("Queue.printed.example.test", "orders", json!({"status": status}));
+    app.until_ready();
+}
+
+#[test]
+fn readiness_follows_a_definition_that_changes() {
+    let app = world().app("changed-definition");
+    app.one.apply(definition("Topic", "changing.example.test"));
+    app.deploy(files! {"topic.yaml" => object("changing.example.test/v1", "Topic", "news", json!({}))}, json!({}));
+    app.until_ready();
+
+    app.one.apply(printing_ready("Topic", "changing.example.test"));
+    app.until_says(&["waiting for its controller to report a Ready condition"]);
+    app.one.apply(definition("Topic", "changing.example.test"));
+    app.until_ready();
+    assert_eq!(app.one.revision(&app.name).0, 1);
+}
+
+#[test]
+fn a_built_in_rule_judges_a_known_kind() {
+    let app = world().app("built-in-rule");
+    app.one.apply(printing_ready("ScaledObject", "keda.sh"));
+    app.deploy(files! {"scaler.yaml" => object("keda.sh/v1", "ScaledObject", "web", json!({}))}, json!({}));
+    app.until_says(&["waiting for its controller"]);
+
+    let report =
+        |conditions| app.one.patch("ScaledObject.keda.sh", "web", json!({"status": {"conditions": conditions}}));
+    report(json!([{"type": "Ready", "status": "False", "message": "no such Deployment"}]));
+    app.until_says(&["[error] no such Deployment"]);
+    report(json!([{"type": "Ready", "status": "True"}, {"type": "Active", "status": "False"}]));
+    app.until_ready();
+}
+
+/// A definition with a column for the Ready condition.
+fn printing_ready(kind: &str, group: &str) -> String {
+    let version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+        "additionalPrinterColumns": [
+            {"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Ready')].status"},
+        ],
+    });
+    with(definition(kind, group), json!({"spec": {"versions": [version]}}))
+}
+
 pub fn claim(name: &str, class: &str) -> String {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": "1Gi"}}});
     object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))

@@ -8,6 +8,7 @@ mod json;
 mod readiness;
 
 pub use drift::check_compare_patch;
+pub use readiness::{DeclaredStatus, Definition, is_custom_group, needs_definition};
 pub use readiness::{Facts, Health, Policy, RuleError, Verdict, assess, check_rule, is_complete_job};
 
 /// Runs `check` on each case of a fixture, a YAML map from a case's name to its data, and lists all that differ.

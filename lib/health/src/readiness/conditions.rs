@@ -1,73 +1,47 @@
-//! Any other kind, custom resources above all, judged by the conventions of its status.
+//! The conditions that mean the same in every API group, as kstatus reads them: `Ready`, `Reconciling` and `Stalled`.
 
 use serde_json::Value;
 
 use super::{Health, Verdict};
 use crate::json::Fields;
 
-/// Conditions that become True when all is well, and are False or Unknown on the way.
-const GOALS: &[&str] = &["Ready", "Available", "Completed", "BootstrapReady", "InfrastructureReady", "NodeHealthy"];
-
-/// Conditions that are Unknown while a step runs and False when it has failed, as Rancher's controllers set them.
-#[rustfmt::skip]
-const STEPS: &[&str] = &[
-    "AbleToScale", "Active", "AddonDeploy", "AgentDeployed", "BackingNamespaceCreated", "Built", "CertsGenerated",
-    "ConfigOK", "Created", "CreatorMadeOwner", "DefaultNamespaceAssigned", "DefaultNetworkPolicyCreated",
-    "DefaultProjectCreated", "Deployed", "DockerProvisioned", "Downloaded", "Drained", "etcd", "Inactive",
-    "Initialized", "InitialRolesPopulated", "Installed", "NodesCreated", "Pending", "PodScheduled", "Processed",
-    "Provisioned", "Reconciled", "Refreshed", "Registered", "Removed", "RunCompleted", "Saved", "ScalingActive",
-    "Updated", "Updating", "Upgraded", "Waiting",
-];
-
-const NODE_FAULTS: &[&str] = &["OutOfDisk", "MemoryPressure", "DiskPressure", "NetworkUnavailable"];
-
 pub(super) fn assess(object: &Value) -> Health {
-    let summary = ["/status/display", "/status/summary"].into_iter().find_map(|p| object.pointer(p)?.as_object());
-    let summary = Value::Object(summary.cloned().unwrap_or_default());
-    // An object that sums up its own state knows best whether it is still working.
-    let is_settled =
-        !summary.text("/state").is_empty() || matches!(object.text("/status/phase"), "Succeeded" | "Bound");
-    let conditions = object.list("/status/conditions").iter().filter_map(|condition| judge(object, condition));
-    conditions
-        .filter(|health| health.verdict == Verdict::Failed || !is_settled)
-        .fold(own_summary(&summary), Health::and)
-}
-
-fn own_summary(summary: &Value) -> Health {
-    let is_set = |flag| summary.get(flag) == Some(&Value::Bool(true));
-    let health = match (is_set("error"), is_set("transitioning")) {
-        (true, _) => Health::failed(summary.text("/message")),
-        (_, true) => Health::progressing(summary.text("/message")),
-        _ => return Health::ready(),
-    };
-    match summary.text("/state") {
-        "" => health,
-        state => health.in_state(state),
-    }
+    let conditions = object.list("/status/conditions").iter();
+    conditions.filter_map(|condition| judge(object, condition)).fold(Health::ready(), Health::and)
 }
 
 /// What one condition holds against the object, if anything.
-fn judge(object: &Value, condition: &Value) -> Option<Health> {
-    let (name, status, reason) = (condition.text("/type"), condition.text("/status"), condition.text("/reason"));
-    let generation = object.count("/metadata/generation");
-    let stale = condition.number("/observedGeneration").filter(|observed| (1..generation).contains(observed));
-    let verdict = match (name, status) {
-        ("Ready", _) if stale.is_some() => Verdict::Progressing,
-        _ if reason == "Error" => Verdict::Failed,
-        ("Stalled" | "Failed", "True") => Verdict::Failed,
-        (_, "True") if NODE_FAULTS.contains(&name) && object.group_and_kind() == ("", "Node") => Verdict::Failed,
-        (_, "False") if STEPS.contains(&name) => Verdict::Failed,
-        (_, "Unknown") if STEPS.contains(&name) => Verdict::Progressing,
-        ("Reconciling", "True") => Verdict::Progressing,
-        (_, "False" | "Unknown") if GOALS.contains(&name) => Verdict::Progressing,
+pub(super) fn judge(object: &Value, condition: &Value) -> Option<Health> {
+    let verdict = match (condition.text("/type"), condition.text("/status")) {
+        ("Stalled", "True") => Verdict::Failed,
+        ("Reconciling", "True") | ("Ready", "False" | "Unknown") => Verdict::Progressing,
+        ("Ready", _) if stale_generation(object, condition).is_some() => Verdict::Progressing,
         _ => return None,
     };
-    if let Some(observed) = stale {
-        return Some(Health::progressing(format!("{name} was last judged at generation {observed} of {generation}")));
+    Some(held_against(object, condition, verdict))
+}
+
+/// A failure of an earlier spec is none of this one.
+pub(super) fn held_against(object: &Value, condition: &Value, verdict: Verdict) -> Health {
+    let is_stale = stale_generation(object, condition).is_some();
+    Health::new(if is_stale { Verdict::Progressing } else { verdict }).saying(describe(object, condition))
+}
+
+/// The controller's own words, if it gave any for the present spec.
+pub(super) fn describe(object: &Value, condition: &Value) -> String {
+    let name = condition.text("/type");
+    if let Some(observed) = stale_generation(object, condition) {
+        return format!("{name} was last judged at generation {observed} of {}", object.count("/metadata/generation"));
     }
-    Some(Health::new(verdict).saying(match (condition.text("/message"), reason) {
+    let status = condition.text("/status");
+    match (condition.text("/message"), condition.text("/reason")) {
         ("", "") => format!("{name} is {status}"),
         ("", reason) => format!("{name} is {status}: {reason}"),
         (message, _) => message.to_owned(),
-    }))
+    }
+}
+
+fn stale_generation(object: &Value, condition: &Value) -> Option<i64> {
+    let earlier = 1..object.count("/metadata/generation");
+    condition.number("/observedGeneration").filter(|observed| earlier.contains(observed))
 }

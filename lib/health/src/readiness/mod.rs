@@ -1,12 +1,15 @@
 //! Whether an object is ready, from the object alone. The messages keep Fleet's wording, which scripts match on.
 
 mod conditions;
+mod custom;
+mod definition;
+mod ignored;
+mod projects;
+mod rancher;
 mod resources;
 mod rules;
 mod workloads;
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 
 use fleet_crds::{BundleDeploymentOptions, Cause};
@@ -14,6 +17,8 @@ use serde_json::Value;
 
 use crate::cause::reason;
 use crate::json::{Fields, quote};
+pub use definition::{DeclaredStatus, Definition, is_custom_group};
+use ignored::IgnoredConditions;
 use rules::Rule;
 pub use rules::{RuleError, check_rule};
 
@@ -22,13 +27,16 @@ const MESSAGE_LIMIT: usize = 6;
 
 /// Judges one live object.
 pub fn assess(object: &Value, policy: &Policy, facts: &Facts) -> Health {
-    if !object.text("/metadata/deletionTimestamp").is_empty() {
+    if is_terminating(object) {
         return Health::progressing("Resource scheduled for deletion").in_state("removing");
     }
-    let object = &*policy.without_ignored_conditions(object);
-    if let Some(rule) = policy.rules.iter().find(|rule| rule.covers(object)) {
-        return lagging(object).unwrap_or_else(|| rule.assess(object));
+    if let Some(rule) = policy.rule_for(object) {
+        return lagging(object).unwrap_or_else(|| rule.assess(&policy.ignored.remove_from(object)));
     }
+    if is_custom_group(object.group_and_kind().0) {
+        return custom::assess(object, &policy.ignored, facts.declared_status);
+    }
+    let object = &*policy.ignored.remove_from(object);
     lagging(object).unwrap_or_else(|| match object.group_and_kind() {
         ("apps", "Deployment") => workloads::deployment(object),
         ("apps", "StatefulSet") => workloads::stateful_set(object),
@@ -36,6 +44,7 @@ pub fn assess(object: &Value, policy: &Policy, facts: &Facts) -> Health {
         ("apps", "ReplicaSet") | ("", "ReplicationController") => workloads::replica_set(object),
         ("batch", "Job") => workloads::job(object),
         ("", "Pod") => workloads::pod(object),
+        ("", "Node") => resources::node(object),
         ("", "Service") => resources::service(object),
         ("", "PersistentVolumeClaim") => resources::claim(object, facts),
         ("autoscaling", "HorizontalPodAutoscaler") => resources::autoscaler(object),
@@ -44,6 +53,18 @@ pub fn assess(object: &Value, policy: &Policy, facts: &Facts) -> Health {
         ("policy", "PodDisruptionBudget") => Health::ready(),
         _ => conditions::assess(object),
     })
+}
+
+/// Whether the verdict on this object depends on [`Facts::declared_status`].
+pub fn needs_definition(object: &Value, policy: &Policy) -> bool {
+    is_custom_group(object.group_and_kind().0)
+        && !is_terminating(object)
+        && policy.rule_for(object).is_none()
+        && custom::needs_definition(object, &policy.ignored)
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !object.text("/metadata/deletionTimestamp").is_empty()
 }
 
 pub fn is_complete_job(object: &Value) -> bool {
@@ -105,6 +126,11 @@ impl Health {
         self
     }
 
+    fn saying_all(self, messages: &[String]) -> Self {
+        let room = MESSAGE_LIMIT.saturating_sub(self.messages.len());
+        messages.iter().take(room).fold(self, Health::saying)
+    }
+
     fn new(verdict: Verdict) -> Self {
         let state = match verdict {
             Verdict::Ready => "active",
@@ -135,8 +161,7 @@ impl Health {
         if other.verdict > self.verdict {
             (self.verdict, self.state) = (other.verdict, other.state);
         }
-        let room = MESSAGE_LIMIT.saturating_sub(self.messages.len());
-        other.messages.iter().take(room).fold(self, Health::saying)
+        self.saying_all(&other.messages)
     }
 }
 
@@ -154,29 +179,18 @@ impl fmt::Display for Health {
 /// What a bundle says about judging its objects: `ignore.conditions` and `health`.
 #[derive(Debug, Default)]
 pub struct Policy {
-    ignored_conditions: Vec<BTreeMap<String, String>>,
+    ignored: IgnoredConditions,
     rules: Vec<Rule>,
 }
 
 impl Policy {
     /// A rule that does not compile is kept: it fails the objects that it covers, with its fault as the message.
     pub fn new(options: &BundleDeploymentOptions) -> Self {
-        let ignored_conditions = options.ignore.iter().flat_map(|ignore| ignore.conditions.clone()).collect();
-        Self { ignored_conditions, rules: options.health.iter().map(Rule::new).collect() }
+        Self { ignored: IgnoredConditions::new(options), rules: options.health.iter().map(Rule::new).collect() }
     }
 
-    fn without_ignored_conditions<'a>(&self, object: &'a Value) -> Cow<'a, Value> {
-        let is_ignored = |condition: &Value| {
-            let mut patterns = self.ignored_conditions.iter();
-            patterns.any(|pattern| pattern.iter().all(|(key, value)| condition.get(key).is_some_and(|v| v == value)))
-        };
-        let mut object = Cow::Borrowed(object);
-        if object.list("/status/conditions").iter().any(is_ignored)
-            && let Some(Value::Array(conditions)) = object.to_mut().pointer_mut("/status/conditions")
-        {
-            conditions.retain(|condition| !is_ignored(condition));
-        }
-        object
+    fn rule_for(&self, object: &Value) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.covers(object))
     }
 }
 
@@ -185,6 +199,8 @@ impl Policy {
 pub struct Facts {
     /// The StorageClasses that bind a volume only once a pod uses the claim.
     pub late_binding_classes: Vec<String>,
+    /// What the CustomResourceDefinition of the object's kind says of its status.
+    pub declared_status: DeclaredStatus,
 }
 
 impl Facts {
@@ -212,8 +228,19 @@ mod tests {
     fn objects_are_judged_as_their_fixtures_say(#[case] fixture: &str) {
         crate::check_fixture(fixture, |case| {
             let options = serde_json::from_value(case.get("options").cloned().unwrap_or(json!({}))).unwrap();
-            let facts = Facts { late_binding_classes: vec!["late".into()] };
-            json!(assess(&case["object"], &Policy::new(&options), &facts).to_string())
+            let policy = Policy::new(&options);
+            let object = &case["object"];
+            let judge = |declared_status| {
+                assess(object, &policy, &Facts { late_binding_classes: vec!["late".into()], declared_status })
+            };
+            let depends_on_definition = judge(DeclaredStatus::Nothing) != judge(DeclaredStatus::ReadyCondition);
+            assert_eq!(needs_definition(object, &policy), depends_on_definition, "{object}");
+            let declared_status = match case.text("/declares") {
+                "nothing" => DeclaredStatus::Nothing,
+                "Ready" => DeclaredStatus::ReadyCondition,
+                _ => DeclaredStatus::Fields,
+            };
+            json!(judge(declared_status).to_string())
         });
     }
 }

@@ -2,8 +2,16 @@
 
 use serde_json::Value;
 
-use super::{Facts, Health};
+use super::{Facts, Health, conditions};
 use crate::json::Fields;
+
+pub(super) fn node(object: &Value) -> Health {
+    const FAULTS: [&str; 4] = ["OutOfDisk", "MemoryPressure", "DiskPressure", "NetworkUnavailable"];
+    let faults = FAULTS.iter().filter_map(|name| object.condition(name, "True"));
+    faults
+        .map(|fault| Health::failed(conditions::describe(object, fault)))
+        .fold(conditions::assess(object), Health::and)
+}
 
 pub(super) fn service(object: &Value) -> Health {
     if object.text("/spec/type") == "LoadBalancer" && object.list("/status/loadBalancer/ingress").is_empty() {

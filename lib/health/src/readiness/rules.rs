@@ -8,7 +8,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, Program};
 use fleet_crds::HealthRule;
 use serde_json::{Value, json};
 
-use super::{Health, Verdict};
+use super::{Health, Verdict, conditions};
 use crate::json::{Fields, group_of, quote};
 
 // Rules run on every event, in the process that watches all bundles, so their cost is bounded.
@@ -40,6 +40,15 @@ pub(super) struct Rule {
     expressions: Result<Expressions, RuleError>,
 }
 
+/// What a rule makes of an object.
+pub(super) struct Evaluation {
+    pub verdict: Verdict,
+    /// What `message` gave, which may be nothing.
+    pub messages: Vec<String>,
+    /// The expression that decided, for an author who gave no message.
+    explanation: String,
+}
+
 impl Rule {
     pub(super) fn new(source: &HealthRule) -> Self {
         Self { source: source.clone(), expressions: Expressions::compile(source) }
@@ -49,15 +58,19 @@ impl Rule {
     pub(super) fn covers(&self, object: &Value) -> bool {
         let (group, kind) = object.group_and_kind();
         let api_version = &self.source.api_version;
-        kind == self.source.kind && (api_version.is_empty() || group == group_of(api_version))
+        kind == self.source.kind && (api_version.is_empty() || group == named_group(api_version))
     }
 
     pub(super) fn assess(&self, object: &Value) -> Health {
-        let health = self.expressions.as_ref().map_err(Clone::clone).and_then(|all| self.evaluate(all, object));
-        health.unwrap_or_else(|error| Health::failed(error.to_string()))
+        match self.evaluate(object) {
+            Ok(found) if found.messages.is_empty() => Health::new(found.verdict).saying(found.explanation),
+            Ok(found) => Health::new(found.verdict).saying_all(&found.messages),
+            Err(error) => Health::failed(error.to_string()),
+        }
     }
 
-    fn evaluate(&self, expressions: &Expressions, object: &Value) -> Result<Health, RuleError> {
+    pub(super) fn evaluate(&self, object: &Value) -> Result<Evaluation, RuleError> {
+        let expressions = self.expressions.as_ref().map_err(Clone::clone)?;
         let mut context = Context::with_env(ENVIRONMENT.clone());
         for name in VARIABLES {
             let value = if name == "self" { Some(object) } else { object.get(name) };
@@ -73,23 +86,52 @@ impl Rule {
             Some(Err(ExecutionError::IndexOutOfBounds(_))) => Ok(Err("a list is too short".into())),
             Some(Err(fault)) => Err(error(&self.source, field, format!("cannot be evaluated: {fault}"))),
         };
-        let (verdict, reason) = if test("failed", &expressions.failed)? == Ok(true) {
+        let (verdict, mut explanation) = if test("failed", &expressions.failed)? == Ok(true) {
             (Verdict::Failed, format!("`{}` is true", self.source.failed))
         } else if test("progressing", &expressions.progressing)? == Ok(true) {
             (Verdict::Progressing, format!("`{}` is true", self.source.progressing))
         } else {
             match test("ready", &expressions.ready)? {
-                Ok(true) => return Ok(Health::ready()),
+                Ok(true) => {
+                    return Ok(Evaluation {
+                        verdict: Verdict::Ready,
+                        messages: Vec::new(),
+                        explanation: String::new(),
+                    });
+                }
                 Ok(false) => (Verdict::Progressing, format!("waiting for `{}`", self.source.ready)),
                 Err(absence) => (Verdict::Progressing, format!("waiting for `{}`: {absence}", self.source.ready)),
             }
         };
-        let message = match expressions.message.as_ref().map(|program| run(program, &context)) {
-            Some(Ok(cel::Value::String(message))) if !message.is_empty() => message.to_string(),
-            None | Some(Ok(cel::Value::String(_)) | Err(ExecutionError::NoSuchKey(_))) => reason,
-            Some(_) => format!("{reason} ({})", error(&self.source, "message", "must give a string".into())),
+        let messages = match expressions.message.as_ref().map(|program| run(program, &context)) {
+            None | Some(Err(ExecutionError::NoSuchKey(_))) => Some(Vec::new()),
+            Some(Ok(value)) => value.json().ok().and_then(|value| to_messages(object, &value)),
+            Some(Err(_)) => None,
         };
-        Ok(Health::new(verdict).saying(message))
+        if messages.is_none() {
+            let fault = error(&self.source, "message", "must give a string, a condition or a list of them".into());
+            explanation = format!("{explanation} ({fault})");
+        }
+        Ok(Evaluation { verdict, messages: messages.unwrap_or_default(), explanation })
+    }
+}
+
+/// A rule gives an `apiVersion` or only its group. The core group has no name, and only the version `v1`.
+pub(super) fn named_group(api_version: &str) -> &str {
+    if api_version == "v1" || api_version.contains('/') { group_of(api_version) } else { api_version }
+}
+
+/// Puts the result of `message` into words. `None` if a part of it is neither a string nor a condition.
+fn to_messages(object: &Value, result: &Value) -> Option<Vec<String>> {
+    match result {
+        Value::String(message) if message.trim().is_empty() => Some(Vec::new()),
+        Value::String(message) => Some(vec![message.clone()]),
+        Value::Object(_) if !result.text("/type").is_empty() => Some(vec![conditions::describe(object, result)]),
+        Value::Array(items) => {
+            let nested: Vec<_> = items.iter().map(|item| to_messages(object, item)).collect::<Option<_>>()?;
+            Some(nested.concat())
+        }
+        _ => None,
     }
 }
 
@@ -108,7 +150,7 @@ impl Expressions {
                 return Err(error(rule, field, "is missing".into()));
             }
         }
-        if rule.kind == "Secret" && group_of(&rule.api_version).is_empty() {
+        if rule.kind == "Secret" && named_group(&rule.api_version).is_empty() {
             return Err(error(rule, "kind", "cannot be Secret, since a rule's message is shown in status".into()));
         }
         let field = |field, source: &str| {

@@ -1,0 +1,75 @@
+//! Reads what a CustomResourceDefinition declares about the status of its objects.
+//!
+//! A definition can take megabytes, so it is watched by its metadata alone, and read again only when that changes.
+
+use fleet_health::{DeclaredStatus, Definition};
+use kube::api::ApiResource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Shared;
+use super::source::{Item, Sighting, Source, parse_version};
+use super::state::Stores;
+use crate::api::{self, Error};
+
+#[derive(Deserialize)]
+struct List {
+    metadata: Metadata,
+    items: Vec<Object>,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+    spec: Definition,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: String,
+}
+
+/// The source that holds the definition of this kind. `None` for Kubernetes' own kinds.
+pub fn source_of(resource: &ApiResource) -> Option<Source> {
+    if !fleet_health::is_custom_group(&resource.group) {
+        return None;
+    }
+    Some(Source::Definition(format!("{}.{}", resource.plural, resource.group)))
+}
+
+/// What the definition declares for one version of its kind. `None` until it has been read.
+pub fn declared_status(stores: &Stores, source: &Source, version: &str) -> Option<DeclaredStatus> {
+    let store = stores.get(source);
+    match store.iter().next() {
+        Some((_, Item::Definition(definition))) => Some(definition.declared_status(version)),
+        // An extension server's kinds have no definition.
+        _ if store.is_listed() => Some(DeclaredStatus::Nothing),
+        _ => None,
+    }
+}
+
+/// Lists the one definition that `uri` selects. Gives the list's version too.
+pub async fn list(shared: &Shared, uri: &http::Uri) -> Result<(String, Vec<Sighting>), Error> {
+    // A restart asks for many at once, and each answer is in memory whole until it is parsed.
+    let _turn = shared.definition_reads.lock().await;
+    let list: List = api::send(&shared.client, http::Request::get(uri), Vec::new()).await?;
+    Ok((list.metadata.resource_version, list.items.into_iter().map(Object::sight).collect()))
+}
+
+/// What the answer to the apply of a definition tells.
+pub fn applied(response: &Value) -> Option<(Source, Sighting)> {
+    let object = Object::deserialize(response).ok()?;
+    Some((Source::Definition(object.metadata.name.clone()), object.sight()))
+}
+
+impl Object {
+    fn sight(self) -> Sighting {
+        Sighting {
+            key: (String::new(), self.metadata.name),
+            version: parse_version(&self.metadata.resource_version),
+            item: Some(Item::Definition(self.spec)),
+        }
+    }
+}
