@@ -54,7 +54,9 @@ pub fn declared_status(stores: &Stores, source: &Source, version: &str) -> Optio
 pub async fn list(shared: &Shared, uri: &http::Uri) -> Result<(String, Vec<Sighting>), Error> {
     // A restart asks for many at once, and each answer is in memory whole until it is parsed.
     let _turn = shared.definition_reads.lock().await;
-    let list: List = api::send(&shared.client, http::Request::get(uri), Vec::new()).await?;
+    // A connection keeps the buffer that a large answer has grown, and the watch that follows would hold it for good.
+    let request = http::Request::get(uri).header(http::header::CONNECTION, "close");
+    let list: List = api::send(&shared.client, request, Vec::new()).await?;
     Ok((list.metadata.resource_version, list.items.into_iter().map(Object::sight).collect()))
 }
 
