@@ -74,9 +74,15 @@ fn find(group: &str, kind: &str) -> Option<BuiltInRule> {
 
 /// Providers and compositions add kinds in groups of their own choice, so these are known by Crossplane's fields.
 fn is_crossplane_resource(object: &Value) -> bool {
-    const FIELDS: [&str; 4] =
-        ["/spec/forProvider", "/spec/compositionRef", "/spec/compositionSelector", "/spec/crossplane"];
-    if FIELDS.iter().any(|field| object.pointer(field).is_some_and(Value::is_object)) {
+    const FIELDS: [&str; 6] = [
+        "/spec/forProvider",
+        "/spec/compositionRef",
+        "/spec/compositionUpdatePolicy",
+        "/spec/compositeDeletePolicy",
+        "/spec/crossplane/compositionRef",
+        "/spec/crossplane/compositionUpdatePolicy",
+    ];
+    if FIELDS.iter().any(|field| object.pointer(field).is_some()) {
         return true;
     }
     let (group, _) = object.group_and_kind();
