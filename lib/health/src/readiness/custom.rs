@@ -25,15 +25,15 @@ pub(super) fn needs_definition(object: &Value, ignored: &IgnoredConditions) -> b
 }
 
 fn by_rule(object: &Value, rule: &BuiltInRule, ignored: &IgnoredConditions, declared: DeclaredStatus) -> Health {
-    // A paused controller does not catch up, so the wait would never end.
-    let is_paused = rule.is_paused(object);
-    if !is_paused && let Some(lag) = lagging(object) {
-        return lag;
-    }
     let mut health = rule.assess(&ignored.remove_from(object));
     // The rule may be waiting for the very condition that was removed.
     if !health.is_ready() && !ignored.is_empty() && rule.assess(&ignored.satisfy_in(object)).is_ready() {
         health = Health::ready();
+    }
+    if let Some(lag) = lagging(object)
+        && !rule.outranks_lag(object, health.verdict)
+    {
+        return lag;
     }
     if !health.is_ready() && !has_status(object) {
         health = match declared {
@@ -43,7 +43,7 @@ fn by_rule(object: &Value, rule: &BuiltInRule, ignored: &IgnoredConditions, decl
             DeclaredStatus::ReadyCondition => Health::progressing(AWAITS_READY_CONDITION),
         };
     }
-    if is_paused { health.saying("it is paused") } else { health }
+    if rule.is_paused(object) { health.saying("it is paused") } else { health }
 }
 
 fn by_convention(object: &Value, ignored: &IgnoredConditions, declared: DeclaredStatus) -> Health {

@@ -15,7 +15,7 @@ use crate::json::Fields;
 static PROJECTS: [Project; 14] = [
     Project::new("argoproj.io", include_str!("../../../rules/argo-rollouts.yaml")),
     Project::new("cert-manager.io", include_str!("../../../rules/cert-manager.yaml")),
-    Project::new("postgresql.cnpg.io", include_str!("../../../rules/cloudnative-pg.yaml")),
+    Project::new("postgresql.cnpg.io", include_str!("../../../rules/cloudnative-pg.yaml")).observing_only_success(),
     Project::new("cluster.x-k8s.io", include_str!("../../../rules/cluster-api.yaml")).paused_by("/spec/paused"),
     Project::new(CROSSPLANE, include_str!("../../../rules/crossplane.yaml"))
         .paused_by("/metadata/annotations/crossplane.io~1paused"),
@@ -43,6 +43,8 @@ struct Project {
     file: &'static str,
     /// A JSON pointer to the field or annotation that pauses an object's controller.
     pause_switch: Option<&'static str>,
+    /// Its controllers leave `status.observedGeneration` behind when they fail.
+    observes_only_success: bool,
     rules: OnceLock<Vec<LazyRule>>,
 }
 
@@ -53,7 +55,7 @@ struct LazyRule {
 
 pub(super) struct BuiltInRule {
     rule: &'static Rule,
-    pause_switch: Option<&'static str>,
+    project: &'static Project,
 }
 
 pub(super) fn rule_for(object: &Value) -> Option<BuiltInRule> {
@@ -69,7 +71,7 @@ fn find(group: &str, kind: &str) -> Option<BuiltInRule> {
     let mut rules = project.rules().iter();
     let found = rules.find(|rule| rule.source.kind == kind && named_group(&rule.source.api_version) == group)?;
     let rule = found.compiled.get_or_init(|| Rule::new(&found.source));
-    Some(BuiltInRule { rule, pause_switch: project.pause_switch })
+    Some(BuiltInRule { rule, project })
 }
 
 /// Providers and compositions add kinds in groups of their own choice, so these are known by Crossplane's fields.
@@ -99,11 +101,16 @@ fn is_within(group: &str, domain: &str) -> bool {
 
 impl Project {
     const fn new(domain: &'static str, file: &'static str) -> Self {
-        Self { domain, file, pause_switch: None, rules: OnceLock::new() }
+        Self { domain, file, pause_switch: None, observes_only_success: false, rules: OnceLock::new() }
     }
 
     const fn paused_by(mut self, pointer: &'static str) -> Self {
         self.pause_switch = Some(pointer);
+        self
+    }
+
+    const fn observing_only_success(mut self) -> Self {
+        self.observes_only_success = true;
         self
     }
 
@@ -133,8 +140,13 @@ impl BuiltInRule {
         }
     }
 
+    /// Whether a verdict holds even if `status.observedGeneration` is behind, because that would never catch up.
+    pub(super) fn outranks_lag(&self, object: &Value, verdict: Verdict) -> bool {
+        self.is_paused(object) || (self.project.observes_only_success && verdict == Verdict::Failed)
+    }
+
     pub(super) fn is_paused(&self, object: &Value) -> bool {
-        let switch = self.pause_switch.and_then(|pointer| object.pointer(pointer));
+        let switch = self.project.pause_switch.and_then(|pointer| object.pointer(pointer));
         switch.is_some_and(|value| value.as_bool() == Some(true) || value.as_str() == Some("true"))
     }
 }
