@@ -21,6 +21,8 @@ pub const CONTENT_NAME: &str = "fleet.cattle.io/content-name";
 pub const SHARD: &str = "fleet.cattle.io/shard-ref";
 pub const REGISTRATION_TOKEN: &str = "fleet.cattle.io/registration-token";
 pub const CREATED_BY_AGENT_POD: &str = "fleet.cattle.io/created-by-agent-pod";
+/// On the Secrets that keep the random values of templates the same, so that a backup finds them.
+pub const RANDOM_VALUES: &str = "fleet.cattle.io/random-values";
 /// On a copy made for `downstreamResources`: the BundleDeployment that it is for.
 pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundledeployment";
 /// On every deployed object: `names::set_hash` of its set ID.
@@ -44,7 +46,7 @@ pub mod annotation {
     pub const CHANGE: &str = "fleet.cattle.io/change";
     /// On a BundleDeployment or BundleRemoval: the UID of the Cluster that it was written for.
     pub const CLUSTER_UID: &str = "fleet.cattle.io/cluster-uid";
-    /// On a BundleDeployment that is new or restored: what its targets name and the hub lacks.
+    /// On a BundleDeployment of format version 1: a ClusterGroup that was missing when it was written.
     pub const DOUBT: &str = "fleet.cattle.io/doubt";
     /// On a deployment whose Bundle went before its removal could be ordered: the reason for that order.
     pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";

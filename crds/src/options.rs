@@ -225,7 +225,7 @@ api_type! {
         pub failed: String,
         /// True while the object is being worked on, even if `ready` is true too.
         pub progressing: String,
-        /// The text to show while the object is not ready, such as `status.message`.
+        /// What to show while the object is not ready: text such as `status.message`, a condition, or a list of those.
         pub message: String,
     }
 }

@@ -195,6 +195,8 @@ impl Observed {
         let release = staged.is_some() && (step == Step::Release || current);
         let mut copy_along = false;
         if let Some((deployment_id, options)) = staged {
+            // No group is in doubt, or the cluster would be held.
+            wanted.annotations_mut().remove(annotation::DOUBT);
             wanted.annotations_mut().insert(annotation::INPUTS.into(), self.target.inputs.digest.clone());
             (wanted.spec.staged_deployment_id, wanted.spec.staged_options) = (deployment_id.into(), options.clone());
         }
@@ -208,7 +210,7 @@ impl Observed {
                 && note_copies(&mut wanted, self.copies.as_deref().unwrap_or_default());
         }
         wanted.metadata.labels = Some(labels_of(&wanted, existing, bundle, &member.key));
-        restores::annotate(&mut wanted, existing, &prepared.spec, member);
+        restores::claim(&mut wanted, member);
 
         let fresh = self.target.outcome.clone().ok().filter(|_| self.reusable().is_none());
         let values = (staged.is_some() && (fresh.is_some() || (release && !current)))

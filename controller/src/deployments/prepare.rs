@@ -11,9 +11,9 @@ use fleet_crds::{Bundle, BundleSpec, Key, Problem, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
+use super::Deployer;
 use super::pass::{Memory, problem};
 use super::targets::Prepared;
-use super::{Deployer, template_key};
 use crate::fleets_agents;
 use crate::sync_report::{SourceKey, SourceKind};
 
@@ -69,21 +69,15 @@ impl Deployer {
         if !is_of_git_repo && let Err(fault) = options::validate(&spec) {
             return Ok(Err(problem(reason::INVALID_SPEC, fault)));
         }
-        let template_key = if options::has_random_values(&spec) {
-            template_key::read_or_create(&self.hub).await.context("failed to read the key for random values")?
-        } else {
-            options::Seed::default()
-        };
         let content_digest = match split_content {
             _ if spec.helm_op_options.is_some() => String::new(),
             Some(digest) => digest.to_owned(),
             None => content::digest(&resources),
         };
         let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
-        let prepared = Arc::new(Prepared {
+        let mut prepared = Prepared {
             name: key.name.to_string(),
             owner: source.map_or_else(|| key.clone(), |source| source.key),
-            template_key,
             is_beyond_fleet: fleets_agents::would_miss_files(&resources)
                 || fleets_agents::would_deploy_ciphertext(&resources),
             spec,
@@ -91,7 +85,14 @@ impl Deployer {
             content_digest,
             is_split: split_content.is_some(),
             force_sync: version.2,
-        });
+            ..Prepared::default()
+        };
+        if options::has_random_values(&prepared.spec) {
+            self.load_random_values(&key, &mut prepared)
+                .await
+                .context("failed to read what keeps its random values")?;
+        }
+        let prepared = Arc::new(prepared);
         memory.prepared = Some((version, prepared.clone()));
         Ok(Ok(prepared))
     }

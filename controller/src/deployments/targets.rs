@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fleet_bundle::options::{self, Inputs};
+use fleet_bundle::options::{self, Inherited, Inputs};
 use fleet_bundle::policy::Rules;
 use fleet_bundle::targeting::{self, Selection};
 use fleet_crds::condition::reason;
-use fleet_crds::{BundleDeploymentOptions, BundleSpec, Key, names};
+use fleet_crds::labels::annotation::INPUTS;
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleSpec, Key, Values, names};
+use kube::ResourceExt;
 
 use crate::fleets_agents;
 use crate::ledger::Hold;
@@ -24,6 +26,7 @@ pub struct Prepared {
     pub owner: Key,
     /// Read only if its templates have random values.
     pub template_key: options::Seed,
+    pub inherited: Inherited,
     /// With its values, without its files.
     pub spec: BundleSpec,
     /// Some of its files mean nothing to Fleet's agent.
@@ -87,7 +90,7 @@ impl<'a> Resolver<'a> {
 
     /// `None` if the cluster is not targeted.
     pub fn target(&mut self, member: &Arc<Member>, earlier: Option<&Target>) -> Option<Target> {
-        let Prepared { name, spec, content_name, force_sync, .. } = self.bundle;
+        let Prepared { name, spec, .. } = self.bundle;
         if takes_bundle(member, name)
             && let Some(doubt) = targeting::doubt_about_options(spec, &member.facts, &member.groups)
         {
@@ -95,17 +98,7 @@ impl<'a> Resolver<'a> {
             return Some(Target { member: member.clone(), inputs: Arc::default(), outcome });
         }
         let selection = selection(name, spec, member)?;
-        let merged = self.merged.entry(selection.clone()).or_insert_with_key(|selection| {
-            let mut merged = options::merged(spec, selection);
-            self.rules.constrain(&mut merged);
-            merged
-        });
-        let mut merged = merged.clone();
-        merged.force_sync_generation =
-            merged.force_sync_generation.wrapping_add(*force_sync).wrapping_add(member.force_sync);
-
-        let request =
-            options::Request { spec, selection: &selection, content_id: content_name, merged, cluster: &member.facts };
+        let request = self.request(member, &selection);
         let inputs = request.inputs();
         let outcome = match earlier.filter(|earlier| *earlier.inputs == inputs).map(|earlier| &earlier.outcome) {
             _ if self.bundle.is_beyond_fleet && member.standing.is_fleets => {
@@ -116,12 +109,56 @@ impl<'a> Resolver<'a> {
             }
             Some(Ok(change)) => Ok(change.clone()),
             Some(Err(hold)) if hold.reason == reason::TEMPLATE_ERROR => Err(hold.clone()),
-            _ => match request.resolve(&request.seed(&self.bundle.template_key, &self.bundle.owner, name)) {
+            _ => match request.resolve_keeping(&self.seed(&request), &self.bundle.inherited) {
                 Ok(resolved) => Ok(self.change(resolved)),
                 Err(error) => Err(Hold::new(reason::TEMPLATE_ERROR, error.to_string())),
             },
         };
         Some(Target { member: member.clone(), inputs: inputs.into(), outcome })
+    }
+
+    /// Whether a deployment may have been made from today's inputs, and yet is not what they give.
+    pub fn may_have_other_random_values(&mut self, member: &Member, deployment: &BundleDeployment) -> bool {
+        let Some(selection) = selection(&self.bundle.name, &self.bundle.spec, member) else { return false };
+        let request = self.request(member, &selection);
+        let resolve = || request.resolve_keeping(&self.seed(&request), &self.bundle.inherited);
+        deployment.annotations().get(INPUTS).is_none_or(|stored| request.inputs().are(stored))
+            && resolve().is_ok_and(|resolved| resolved.deployment_id != deployment.spec.staged_deployment_id)
+    }
+
+    /// The random ones among the `values` of such a deployment.
+    pub fn inherit(&mut self, member: &Member, deployment: &BundleDeployment, values: &Values) -> Inherited {
+        let Some(selection) = selection(&self.bundle.name, &self.bundle.spec, member) else { return Inherited::new() };
+        let request = self.request(member, &selection);
+        let seed = self.seed(&request);
+        let inherited = request.inherit(&seed, values).unwrap_or_default();
+        // Fleet records no inputs, so only the ID shows that it had the same templates.
+        let gives_its_id = |resolved: options::Resolved| {
+            resolved.fleets_id.unwrap_or(resolved.deployment_id) == deployment.spec.staged_deployment_id
+        };
+        let has_same_templates = deployment.annotations().contains_key(INPUTS)
+            || request.resolve_keeping(&seed, &inherited).is_ok_and(gives_its_id);
+        if has_same_templates { inherited } else { Inherited::new() }
+    }
+
+    fn request<'r>(&mut self, member: &'r Member, selection: &'r Selection) -> options::Request<'r>
+    where
+        'a: 'r,
+    {
+        let Prepared { spec, content_name, force_sync, .. } = self.bundle;
+        let merged = self.merged.entry(selection.clone()).or_insert_with(|| {
+            let mut merged = options::merged(spec, selection);
+            self.rules.constrain(&mut merged);
+            merged
+        });
+        let mut merged = merged.clone();
+        merged.force_sync_generation =
+            merged.force_sync_generation.wrapping_add(*force_sync).wrapping_add(member.force_sync);
+        options::Request { spec, selection, content_id: content_name, merged, cluster: &member.facts }
+    }
+
+    fn seed(&self, request: &options::Request) -> options::Seed {
+        request.seed(&self.bundle.template_key, &self.bundle.owner, &self.bundle.name)
     }
 
     fn change(&mut self, resolved: options::Resolved) -> Arc<Change> {

@@ -49,10 +49,7 @@ impl Deployer {
         let mut values = Values::default();
         let replaces_all = update.staged.is_some() && update.release;
         if let Some(existing) = existing.filter(|existing| !existing.spec.values_hash.is_empty() && !replaces_all) {
-            let api = Api::<Secret>::namespaced(self.hub.client.clone(), &existing.namespace().unwrap_or_default());
-            let mut data = api.get_opt(&existing.name_any()).await?.and_then(|secret| secret.data).unwrap_or_default();
-            let mut take = |key| data.remove(key).unwrap_or_default().0;
-            values = Values { current: take("values"), staged: take("stagedValues") };
+            values = self.stored_values(existing).await?;
             // Releasing other values than those that the ID stands for would deploy something nobody asked for.
             anyhow::ensure!(
                 update.staged.is_some() || values.hash() == existing.spec.values_hash,
@@ -66,6 +63,20 @@ impl Deployer {
             values.current = values.staged.clone();
         }
         Ok(values)
+    }
+
+    /// `None` if there are none, or if the Secret is not the one that the deployment was written with.
+    pub(super) async fn staged_values(&self, deployment: &BundleDeployment) -> Result<Option<fleet_crds::Values>> {
+        let values = self.stored_values(deployment).await?;
+        let is_intact = values.hash() == deployment.spec.values_hash;
+        Ok(if is_intact { serde_json::from_slice(&values.staged).ok() } else { None })
+    }
+
+    async fn stored_values(&self, deployment: &BundleDeployment) -> Result<Values> {
+        let api = Api::<Secret>::namespaced(self.hub.client.clone(), &deployment.namespace().unwrap_or_default());
+        let mut data = api.get_opt(&deployment.name_any()).await?.and_then(|secret| secret.data).unwrap_or_default();
+        let mut take = |key| data.remove(key).unwrap_or_default().0;
+        Ok(Values { current: take("values"), staged: take("stagedValues") })
     }
 
     /// The deployment owns the Secret once it has a UID.

@@ -38,6 +38,15 @@ fn a_random_value_outlasts_commits_and_forced_updates() {
     app.until_ready();
     assert_eq!((app.one.value("a"), app.one.revision(&app.name).0), (password.clone(), 3));
 
+    // Without the key, the value is one that the hub would not make, like those of Fleet and of earlier versions.
+    app.hub.within(SYSTEM_NAMESPACE).delete("Secret", "fleet-template-key");
+    app.hub.patch("Bundle", &app.name, json!({"spec": {"paused": true}}));
+    until("the pause arrives", || app.bundle_deployment("one", &app.name)["spec"]["paused"] == true);
+    app.hub.patch("Bundle", &app.name, json!({"spec": {"paused": false}}));
+    app.commit(files! {"fleet.yaml" => options(3)});
+    app.until_ready();
+    assert_eq!((app.one.value("a"), app.one.revision(&app.name).0), (password.clone(), 4));
+
     app.commit(files! {"fleet.yaml" => "helm: {values: {word: '${ randAlpha 20 }${/* second */}'}}"});
     app.until_ready();
     assert_ne!(app.one.value("a"), password);

@@ -92,12 +92,12 @@ fn bases_and_charts_elsewhere_are_followed() {
 }
 
 #[test]
-fn a_slip_deploys_with_a_warning() {
-    let app = world().app("misspelt-option");
-    app.deploy(files! {"fleet.yaml" => "keepResource: true\n", "a.yaml" => config_map("a", "1")}, json!({}));
+fn a_foreign_key_deploys_with_a_warning() {
+    let app = world().app("foreign-option");
+    app.deploy(files! {"fleet.yaml" => "description: The shop\n", "a.yaml" => config_map("a", "1")}, json!({}));
     app.until_ready();
     let warnings = || app.gitrepo()["status"]["warnings"].to_string();
-    assert!(warnings().contains("fleet.yaml:1") && warnings().contains("keepResources"), "{}", warnings());
+    assert!(warnings().contains("fleet.yaml:1") && warnings().contains("description"), "{}", warnings());
 
     app.commit(files! {"fleet.yaml" => ""});
     until_eq("the warning goes", warnings, "null".to_owned());

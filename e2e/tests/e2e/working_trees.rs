@@ -72,7 +72,7 @@ fn charted(options: &str, template: &str) -> Files {
 }
 
 #[rstest]
-#[case::misspelt_key(charted("helm:\n  atomc: true", ""), "a/fleet.yaml:2: warning: the unknown key \"helm.atomc\"")]
+#[case::misspelt_key(charted("helm:\n  atomc: true", ""), "a/fleet.yaml:2: error: the key \"helm.atomc\"")]
 #[case::missing_file(
     charted("helm:\n  chart: .\n  valuesFiles: [b.yaml]", ""),
     "a/fleet.yaml:3: error: the values file"

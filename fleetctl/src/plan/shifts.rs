@@ -127,8 +127,7 @@ fn forecast<'a>(
         // Only the hub can make the random values that are deployed, so ours stand in for them on both sides.
         let stands_in = computed.as_ref().is_some_and(|version| version.has_random_values)
             && was_given_for(&old_inputs)
-            && deployment.is_some_and(BundleDeployment::is_applied)
-            && versions.old.as_deref().is_some_and(fleet_bundle::is_read_by_current_rules);
+            && deployment.is_some_and(BundleDeployment::is_applied);
         let staying = versions.new.as_ref().filter(|_| new_version.is_none() && !site.is_uninstalling);
         if let Some(doubt) = staying.and_then(|bundle| targeting::doubt_about_groups(&bundle.spec, &site.groups)) {
             findings.held.add(format!("{name} is not removed while {doubt}"), [&site.key]);

@@ -85,11 +85,13 @@ fn in_the_worst_order(world: &World, grouped: &App, tuned: &App, old_order: Valu
     let (hub, home) = (world.hub(), home(world));
     let saved = |kind, names: &[&str]| names.iter().map(|name| hub.get(kind, name)).collect::<Vec<_>>();
     let deployment = home.get("BundleDeployment", "grouped-extra");
+    let older_version = merged(hub.get("Bundle", "tuned"), &json!({"spec": {"forceSyncGeneration": 7}}));
     let stages = [
         [saved("Cluster", &["one"]), saved("ClusterGroup", &["theirs"])].concat(),
-        saved("Bundle", &["grouped-main", "grouped-extra", "tuned"]),
-        saved("GitRepo", &["grouped", "tuned"]),
+        [saved("Bundle", &["grouped-main", "grouped-extra"]), vec![older_version]].concat(),
+        saved("GitRepo", &["grouped"]),
         saved("ClusterGroup", &["ours"]),
+        saved("GitRepo", &["tuned"]),
     ];
     let restore = |stage: usize| stages[stage].iter().for_each(|object| put_back(&hub, object));
     // An order that is younger than any release, so that only the hub can tell where it comes from.
@@ -104,11 +106,16 @@ fn in_the_worst_order(world: &World, grouped: &App, tuned: &App, old_order: Valu
     until("the order is withdrawn", || !home.exists("BundleRemoval", "tuned"));
     join_again(world);
     restore(1);
-    until_agent_says(tuned, "tuned", "until the GitRepo that the Bundle came from exists");
+    until_eq(
+        "the hub holds it",
+        || tuned.bundle("tuned")["status"]["holds"][0]["reason"].clone(),
+        "ClusterGroupMissing",
+    );
     restore(2);
-    until_agent_says(tuned, "tuned", "may be half restored: the ClusterGroup \"ours\" does not exist");
     grouped.until_says(&["came out of a backup"]);
     restore(3);
+    until_agent_says(tuned, "tuned", "until the GitRepo that the Bundle came from exists");
+    restore(4);
     grouped.until_counts(2, 2);
     [grouped, tuned].into_iter().for_each(App::until_ready);
 }

@@ -113,7 +113,7 @@ impl Forecast {
         let mut changes = Vec::new();
         if resolved.fleets_id.as_ref() == Some(&staged.id) {
             changes.push(Change::SpellingKept);
-        } else if resolved.deployment_id != staged.id {
+        } else if resolved.deployment_id != staged.id && !options::has_random_values(spec) {
             changes.push(Change::Redeployed);
         }
         if [resolved.options.namespace_labels, resolved.options.namespace_annotations] != staged.namespace_metadata {
@@ -136,7 +136,7 @@ fn describe(change: Change) -> Check {
         ),
         Change::Redeployed => warning(
             "would be upgraded once, because its options come out differently",
-            "Usual causes: a rollout under way, a random value in a template, a template on a Cluster without labels.",
+            "Usual causes: a rollout under way, the time in a template, a template on a Cluster without labels.",
         ),
         Change::SpellingKept => warning(
             "at its next change, a templated value that YAML has changed, such as 0042 to 34, arrives as written",
@@ -159,7 +159,8 @@ mod tests {
 
     #[rstest]
     #[case::same("${ .ClusterName }", "prod", None)]
-    #[case::random("${ randAlphaNum 9 }", "prod", Some("would be upgraded"))]
+    #[case::random("${ randAlphaNum 9 }", "prod", None)]
+    #[case::timed("${ now }", "prod", Some("would be upgraded"))]
     #[case::function_that_we_lack("${ bcrypt .ClusterName }", "prod", Some("bcrypt"))]
     #[case::ambiguous_label("${ .ClusterLabels.country }", "prod", Some("text or a boolean"))]
     #[case::left_its_group("${ .ClusterName }", "test", Some("would be uninstalled"))]

@@ -62,13 +62,6 @@ pub fn of_stored(bundle: &Bundle, runs_fleet: bool) -> Vec<Check> {
             ),
         ),
         (
-            options::has_random_values(spec) && !runs_fleet,
-            warning(
-                "at its next change, its random template values are made anew for the last time",
-                "To keep one, put it in a Secret that helm.valuesFrom names.",
-            ),
-        ),
-        (
             runs_fleet && fleet_bundle::encrypted_resources(&spec.resources).next().is_some(),
             warning(
                 "it holds a file that SOPS encrypted, so clusters with Fleet's agent get no changes to it",

@@ -1,5 +1,6 @@
 //! The options of one Bundle on one cluster, and the deployment ID that stands for them.
 
+mod inherited;
 mod merge;
 mod overruled;
 mod seeds;
@@ -9,6 +10,7 @@ mod usage;
 
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, names::sha256};
 pub use fleet_gocompat::template::Seed;
+pub use inherited::Inherited;
 pub(crate) use merge::overlay;
 pub(crate) use overruled::overruled;
 pub use overruled::{refuse_files_of_helm_op, validate};
@@ -94,15 +96,24 @@ impl Request<'_> {
 
     /// Runs the templates. `seed` comes from [`Self::seed`].
     pub fn resolve(&self, seed: &Seed) -> Result<Resolved, Error> {
-        let mut options = self.merged.clone();
-        let is_respelt = templating::apply(&mut options, self.cluster, seed, Scalars::AsWritten)?;
+        self.resolve_keeping(seed, &Inherited::new())
+    }
+
+    /// As [`Self::resolve`], with the random values that are deployed already.
+    pub fn resolve_keeping(&self, seed: &Seed, inherited: &Inherited) -> Result<Resolved, Error> {
+        let render = |scalars| {
+            let mut options = self.merged.clone();
+            let is_respelt = templating::apply(&mut options, self.cluster, seed, scalars)?;
+            if let Some(values) =
+                options.helm.as_mut().and_then(|helm| helm.values.as_mut()).filter(|_| !inherited.is_empty())
+            {
+                inherited::restore(values, seed, inherited);
+            }
+            Ok((options, is_respelt))
+        };
+        let (mut options, is_respelt) = render(Scalars::AsWritten)?;
         let deployment_id = self.id_of(&mut options);
-        let mut fleets_id = None;
-        if is_respelt {
-            let mut on_fleet = self.merged.clone();
-            templating::apply(&mut on_fleet, self.cluster, seed, Scalars::AsYaml)?;
-            fleets_id = Some(self.id_of(&mut on_fleet));
-        }
+        let fleets_id = if is_respelt { Some(self.id_of(&mut render(Scalars::AsYaml)?.0)) } else { None };
         // As on Fleet, a target's namespace metadata is no part of the ID.
         for target in self.selection.targets.iter().filter_map(|index| self.spec.targets.get(*index)) {
             options.namespace_labels.extend(target.options.namespace_labels.clone());

@@ -49,9 +49,7 @@ impl LineSeeds {
         }
         for (index, (key, below)) in outline.children.iter().enumerate() {
             let child = if value.is_array() { &value[index] } else { &value[key] };
-            // An item that has a name keeps its password when another is put before it.
-            let name = child["name"].as_str().filter(|_| value.is_array());
-            path.push(name.unwrap_or(key).to_owned());
+            path.push(if value.is_array() { step_to(index, child) } else { key.clone() });
             if key.contains(OPENING) {
                 self.starts.push((below.line, derive(&self.fallback, &json!([path]))));
             }
@@ -59,4 +57,9 @@ impl LineSeeds {
             path.pop();
         }
     }
+}
+
+/// Names an item of a list. One that has a name keeps its password when another is put before it.
+pub(super) fn step_to(index: usize, item: &Value) -> String {
+    item["name"].as_str().map_or_else(|| index.to_string(), str::to_owned)
 }

@@ -191,6 +191,26 @@ fn a_random_value_changes_only_with_its_own_template() {
 }
 
 #[test]
+fn a_random_value_that_is_deployed_stays_until_its_template_changes() {
+    let selection = Selection { targets: vec![0] };
+    let cluster = cluster("");
+    let with = |template: &str, size: u8| {
+        parse(&format!(
+            "helm: {{values: {{db: '{template}', at: '${{ now }}', size: {size}}}, templateValues: {{t: '[${{ uuidv4 }}]'}}}}"
+        ))
+    };
+    let deployed = parse("{db: old-password, at: then, size: 9, t: [old-id]}");
+    let inherited = request(&with("${ randAlpha 9 }", 1), &selection, &cluster).inherit(&[7; 32], &deployed).unwrap();
+    assert_eq!(inherited.len(), 2);
+
+    let next =
+        |template| values_of(request(&with(template, 2), &selection, &cluster).resolve_keeping(&[7; 32], &inherited));
+    let kept = next("${ randAlpha 9 }");
+    assert_eq!([&kept["db"], &kept["t"], &kept["size"]], [&json!("old-password"), &json!(["old-id"]), &json!(2)]);
+    assert_ne!(next("${ randAlpha 10 }")["db"], "old-password");
+}
+
+#[test]
 fn random_values_are_a_stored_format_and_must_not_change() {
     let template = "${ randAlphaNum 8 }/${ randInt 0 1000 }/${ randBytes 3 }/${ uuidv4 }/${ shuffle \"abcdef\" }";
     let values =
