@@ -16,6 +16,7 @@ use crate::manifest::{DEFINITION, Item};
 use crate::monitor::Observation;
 use crate::object::{self, ObjectRef, text};
 use crate::operation::prune;
+use crate::ownership::Removal;
 use crate::pass::{Pass, Settled};
 use crate::release::{Release, ReleaseKey};
 
@@ -141,14 +142,14 @@ pub async fn review(pass: &mut Pass<'_>, deployment: &BundleDeployment, mut sett
     if deployment.is_frozen() {
         let live = pass.get_all(items.iter().map(|item| &item.reference).collect()).await?;
         let mut spared = Vec::new();
-        for live in live.iter().flatten().filter(|live| prune::is_due(live, &key)) {
+        for live in live.iter().flatten().filter(|live| prune::is_due(live, &key, Removal::Prune)) {
             spared.extend(Gate::of(deployment).spares(pass, live).await);
         }
         settled.holds.extend(hold(&occasion, &spared));
         return Ok(settled);
     }
-    let spared = prune::remove_through(pass, &key, &items, Gate::of(deployment)).await?.spared;
-    let (spared, hold) = unless_approved(pass, &key, spared, &occasion, &deployment.metadata).await?;
+    let spared = prune::remove_through(pass, &key, &items, Removal::Prune, Gate::of(deployment)).await?.spared;
+    let (spared, hold) = unless_approved(pass, &key, spared, Removal::Prune, &occasion, &deployment.metadata).await?;
     settled.holds.extend(hold);
     if spared.len() < settled.held.len() {
         settled
@@ -169,13 +170,14 @@ pub async fn unless_approved(
     pass: &mut Pass<'_>,
     release: &ReleaseKey,
     mut spared: Vec<Precious>,
+    removal: Removal,
     occasion: &str,
     approver: &ObjectMeta,
 ) -> Result<(Vec<Precious>, Option<HeldRemoval>)> {
     if hold(occasion, &spared).is_some_and(|hold| is_approved(&hold, approver)) {
         let item = |each: &Precious| Item { reference: each.reference.clone(), body: Value::Null };
         let items: Vec<_> = spared.iter().map(item).collect();
-        spared = prune::remove_through(pass, release, &items, Gate::Admits(&spared)).await?.spared;
+        spared = prune::remove_through(pass, release, &items, removal, Gate::Admits(&spared)).await?.spared;
     }
     // It may be deleted by hand, marked to be kept, or taken over by another bundle.
     for each in &spared {

@@ -9,6 +9,7 @@ use crate::halt::{Halt, Result, Topic};
 use crate::manifest::Item;
 use crate::object::{self, ObjectRef, text};
 use crate::operation::prune;
+use crate::ownership::{Removal, is_kept};
 use crate::pass::Pass;
 use crate::release::Release;
 
@@ -96,7 +97,7 @@ pub async fn delete_if_unused(pass: &mut Pass<'_>, name: &str, order: Option<&Bu
     }
     let failed = |error| Halt::request(Topic::Deletion, format_args!("delete the namespace {name}"), &error);
     let live = pass.agent.api.get(&reference(name)).await.map_err(failed)?;
-    let Some(live) = live.filter(|live| !object::is_terminating(live) && !crate::ownership::is_kept(live)) else {
+    let Some(live) = live.filter(|live| !object::is_terminating(live) && !is_kept(live, Removal::Uninstall)) else {
         return Ok(());
     };
     let releases = pass.api.list("v1", "Secret", name, "owner=helm").await.map_err(failed)?;

@@ -1,6 +1,6 @@
 //! Whose a live object is, and so whether a release may take it over or delete it.
 
-pub use fleet_render::is_kept;
+pub use fleet_render::{Removal, is_kept};
 use serde_json::Value;
 
 use crate::object::{self, annotation};
@@ -40,11 +40,11 @@ pub fn refusal_to_adopt(live: &Value, release: &ReleaseKey) -> Option<String> {
 }
 
 /// Why a release must not delete an object that it once applied, if it must not.
-pub fn refusal_to_delete(live: &Value, release: &ReleaseKey) -> Option<&'static str> {
+pub fn refusal_to_delete(live: &Value, release: &ReleaseKey, removal: Removal) -> Option<&'static str> {
     if release_of(live).as_ref() != Some(release) {
         return Some("it no longer belongs to this release");
     }
-    is_kept(live).then_some("its resource policy is keep")
+    is_kept(live, removal).then_some("it is marked to be kept")
 }
 
 #[cfg(test)]
@@ -77,6 +77,6 @@ mod tests {
     ) {
         let (live, ours) = (live(release, annotations), ReleaseKey::new("apps", "shop"));
         assert_eq!(refusal_to_adopt(&live, &ours).is_none(), may_adopt);
-        assert_eq!(refusal_to_delete(&live, &ours).is_none(), may_delete);
+        assert_eq!(refusal_to_delete(&live, &ours, Removal::Prune).is_none(), may_delete);
     }
 }

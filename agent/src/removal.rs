@@ -8,6 +8,7 @@ use std::time::Duration;
 use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, HeldRemoval, names};
 use jiff::Timestamp;
 use kube::ResourceExt;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::brake::{self, Gate};
@@ -16,6 +17,7 @@ use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::manifest::{self, Item};
 use crate::object::ObjectRef;
 use crate::operation::{hooks, prune};
+use crate::ownership::Removal;
 use crate::pass::Pass;
 use crate::release::{History, Release, ReleaseKey, Setback, State, annotations};
 use crate::{copies, dependencies, namespace, ownership, reconcile, restores, siblings};
@@ -116,11 +118,13 @@ async fn retire(
         pass.agent.releases.save(&pass.api, newest).await?;
     }
     let key = newest.key();
-    let spared = prune::remove_through(pass, &key, &items, Gate::of(deployment)).await?.spared;
+    let spared = prune::remove_through(pass, &key, &items, Removal::Uninstall, Gate::of(deployment)).await?.spared;
     if has_copies && key.namespace != deployment.release_key().namespace {
         copies::remove(pass, &key.namespace, &[]).await?;
     }
-    Ok(brake::unless_approved(pass, &key, spared, &newest.revision_name(), &deployment.metadata).await?.1)
+    Ok(brake::unless_approved(pass, &key, spared, Removal::Uninstall, &newest.revision_name(), &deployment.metadata)
+        .await?
+        .1)
 }
 
 /// An order is about one BundleDeployment; a new one of the same name cancels it.
@@ -204,7 +208,8 @@ async fn until_taken_over(pass: &Pass<'_>, key: &ReleaseKey, claimed: &[(ObjectR
         return Ok(());
     }
     let live = pass.get_all(claimed.iter().map(|(reference, _)| reference).collect()).await?;
-    match claimed.iter().zip(live).find(|(_, live)| live.as_ref().is_some_and(|live| prune::is_due(live, key))) {
+    let is_due = |live: &Value| prune::is_due(live, key, Removal::Uninstall);
+    match claimed.iter().zip(live).find(|(_, live)| live.as_ref().is_some_and(is_due)) {
         Some(((reference, bundle), _)) => {
             let message = format!("waiting for the bundle {bundle} to take over {reference}");
             Err(Halt::waiting(Topic::Ownership, message).retry(Retry::Backoff))
@@ -229,7 +234,7 @@ async fn take_down(
         items.into_iter().partition(|item| !fleet_crds::ObjectReference::is_kubernetes_group(item.reference.group()));
     run_hooks(pass, release, "pre-delete", hook_options).await?;
     for wave in [custom, built_in] {
-        let pruned = prune::remove_through(pass, &key, &wave, gate).await?;
+        let pruned = prune::remove_through(pass, &key, &wave, Removal::Uninstall, gate).await?;
         spared.extend(pruned.spared);
         for lingering in pruned.lingering {
             pass.until_gone(&lingering).await?;
@@ -240,9 +245,11 @@ async fn take_down(
         copies::remove(pass, &key.namespace, &[]).await?;
     }
     until_neighbours_have_left(pass, &namespaces)?;
-    spared.extend(prune::remove_through(pass, &key, &namespaces, gate).await?.spared);
+    spared.extend(prune::remove_through(pass, &key, &namespaces, Removal::Uninstall, gate).await?.spared);
     let Some(order) = order else { return Ok(()) };
-    let (_, hold) = brake::unless_approved(pass, &key, spared, &order.spec.deployment_uid, &order.metadata).await?;
+    let (_, hold) =
+        brake::unless_approved(pass, &key, spared, Removal::Uninstall, &order.spec.deployment_uid, &order.metadata)
+            .await?;
     hold.map_or(Ok(()), |hold| Err(brake::halt(hold)))
 }
 

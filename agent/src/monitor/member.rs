@@ -201,7 +201,7 @@ impl Member {
             declared_status: fleet_health::needs_definition(object, policy).then_some(facts.declared_status),
             is_spared: is_terminating
                 || object::label(object, "objectset.rio.cattle.io/prune") == Some("false")
-                || object::annotation(object, "helm.sh/resource-policy") == Some("keep"),
+                || fleet_render::is_kept(object, fleet_render::Removal::Prune),
         }
     }
 

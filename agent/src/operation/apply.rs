@@ -108,7 +108,7 @@ pub async fn repair(pass: &Pass<'_>, deployment: &BundleDeployment, repair: Repa
     }
     let extras: Vec<Item> =
         repair.remove.into_iter().map(|body| Item { reference: ObjectRef::of(&body), body }).collect();
-    prune::remove(pass, &deployment.release_key(), &extras).await.map(drop)
+    prune::remove(pass, &deployment.release_key(), &extras, crate::ownership::Removal::Prune).await
 }
 
 /// A new CustomResourceDefinition takes a moment to be served. For a known kind this makes no request.

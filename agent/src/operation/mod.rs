@@ -24,6 +24,7 @@ use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::manifest::{self, Item, Mode};
 use crate::monitor::{Tracked, TrackedObject};
+use crate::ownership::Removal;
 use crate::pass::Pass;
 use crate::release::{Action, History, Release, Setback, State};
 use crate::{brake, copies, namespace, siblings};
@@ -169,7 +170,8 @@ async fn run_steps(
         if !departed.is_empty() {
             let since = release.info.last_deployed.parse().unwrap_or_else(|_| Timestamp::now());
             siblings::until_rendered(pass, &deployment.metadata, since).await?;
-            let pruned = prune::remove_through(pass, &release.key(), &departed, brake::Gate::of(deployment)).await?;
+            let gate = brake::Gate::of(deployment);
+            let pruned = prune::remove_through(pass, &release.key(), &departed, Removal::Prune, gate).await?;
             release.progress.held = brake::departures(pruned.spared, release, earlier);
             expect_gone(pass, departed).await;
         }

@@ -11,7 +11,7 @@ use crate::brake::{Gate, Precious};
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::{DEFINITION, Item};
 use crate::object::{self, ObjectRef};
-use crate::ownership;
+use crate::ownership::{self, Removal};
 use crate::pass::{PARALLEL_REQUESTS, Pass};
 use crate::release::ReleaseKey;
 
@@ -40,21 +40,28 @@ enum Fate {
 }
 
 /// For what never needs an approval, such as the objects of an install that is being undone.
-pub async fn remove(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item]) -> Result<Vec<ObjectRef>> {
-    Ok(remove_through(pass, release, items, Gate::Open).await?.lingering)
+pub async fn remove(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item], removal: Removal) -> Result {
+    remove_through(pass, release, items, removal, Gate::Open).await.map(drop)
 }
 
 /// Deletes, in uninstall order, those objects that are still the release's, that no bundle wants, and that pass the gate.
-pub async fn remove_through(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item], gate: Gate<'_>) -> Result<Pruned> {
-    let mut unwanted: Vec<&Item> =
-        items.iter().filter(|item| !ownership::is_kept(&item.body) && !is_wanted(pass, &item.reference)).collect();
+pub async fn remove_through(
+    pass: &Pass<'_>,
+    release: &ReleaseKey,
+    items: &[Item],
+    removal: Removal,
+    gate: Gate<'_>,
+) -> Result<Pruned> {
+    let is_unwanted = |item: &&Item| !ownership::is_kept(&item.body, removal) && !is_wanted(pass, &item.reference);
+    let mut unwanted: Vec<&Item> = items.iter().filter(is_unwanted).collect();
     // A definition goes last, so that the resources that leave with it do not hold it.
     let turn = |item: &Item| (item.reference.kind == DEFINITION, turn(&item.reference.kind, &item.body));
     unwanted.sort_by_cached_key(|item| turn(item));
 
     let mut pruned = Pruned::default();
     for batch in unwanted.chunk_by(|a, b| turn(a) == turn(b)) {
-        let requests: Vec<_> = batch.iter().map(|item| remove_one(pass, release, &item.reference, gate)).collect();
+        let requests: Vec<_> =
+            batch.iter().map(|item| remove_one(pass, release, &item.reference, removal, gate)).collect();
         let fates: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
         for (item, fate) in batch.iter().zip(fates) {
             match fate? {
@@ -68,8 +75,8 @@ pub async fn remove_through(pass: &Pass<'_>, release: &ReleaseKey, items: &[Item
 }
 
 /// Whether a live object that has left the release is still there for it to delete.
-pub fn is_due(live: &Value, release: &ReleaseKey) -> bool {
-    ownership::refusal_to_delete(live, release).is_none() && !object::is_terminating(live)
+pub fn is_due(live: &Value, release: &ReleaseKey, removal: Removal) -> bool {
+    ownership::refusal_to_delete(live, release, removal).is_none() && !object::is_terminating(live)
 }
 
 /// An aggregated ClusterRole goes before its parts. Deleting a part makes Kubernetes apply the role's rules anew, and
@@ -89,11 +96,17 @@ pub fn is_wanted(pass: &Pass<'_>, reference: &ObjectRef) -> bool {
     claims.claimant(&peers, reference).is_some() || (reference.is("", "Namespace") && is_inhabited(&reference.name))
 }
 
-async fn remove_one(pass: &Pass<'_>, release: &ReleaseKey, reference: &ObjectRef, gate: Gate<'_>) -> Result<Fate> {
+async fn remove_one(
+    pass: &Pass<'_>,
+    release: &ReleaseKey,
+    reference: &ObjectRef,
+    removal: Removal,
+    gate: Gate<'_>,
+) -> Result<Fate> {
     let mut attempts = 1..=ATTEMPTS;
     loop {
         let Some(live) = pass.get(reference).await? else { return Ok(Fate::Done) };
-        if let Some(refusal) = ownership::refusal_to_delete(&live, release) {
+        if let Some(refusal) = ownership::refusal_to_delete(&live, release, removal) {
             tracing::info!(object = %reference, "left in place: {refusal}");
             return Ok(Fate::Done);
         }

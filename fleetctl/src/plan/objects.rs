@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fleet_crds::labels::{SET_HASH, annotation::SET_ID};
 use fleet_crds::{HeldRemoval, ObjectReference};
-use fleet_render::{Hook, Object, Rendered};
+use fleet_render::{Hook, Object, Removal, Rendered};
 use serde_json::Value;
 
 use super::impact;
@@ -192,9 +192,10 @@ fn departure(old: &Placed<'_>, all: &[Pair], after: &BTreeMap<Identity, Placed<'
         let is_a_home = |new: &Placed<'_>| new.release.split('/').next() == Some(&reference.name);
         after.values().any(|new| new.reference.namespace == reference.name || is_a_home(new))
     };
+    let removal = if old.pair.retired(all).is_some() { Removal::Uninstall } else { Removal::Prune };
     let reasons_to_stay = [
         (old.pair.keeps_resources(all), "it stays, as the bundle has keepResources"),
-        (fleet_render::is_kept(&old.body), "it stays, as its resource policy is keep"),
+        (fleet_render::is_kept(&old.body, removal), "it stays, as it is marked to be kept"),
         (reference.kind == "Namespace" && is_inhabited(), "it stays, as a bundle still uses it"),
     ];
     if let Some((_, note)) = reasons_to_stay.into_iter().find(|(applies, _)| *applies) {

@@ -38,7 +38,7 @@ pub use hook::Hook;
 use job::Job;
 pub use object::{Object, place_in_namespace};
 use release::Rules;
-pub use sending::{is_kept, tidy_for_sending};
+pub use sending::{Removal, is_kept, tidy_for_sending};
 use serde_json::Value;
 pub use sops::is_encrypted;
 use style::Style;

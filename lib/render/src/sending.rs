@@ -7,6 +7,10 @@ use serde_json::Value;
 /// Left over from `kubectl get -o yaml`; an apply would take them for preconditions or refuse them.
 const EXPORTED: [&str; 6] = ["resourceVersion", "uid", "managedFields", "creationTimestamp", "generation", "selfLink"];
 
+const HELM_POLICY: &str = "helm.sh/resource-policy";
+const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+
 pub fn tidy_for_sending(body: &mut Value) {
     if body["kind"] == "Secret" && !body["apiVersion"].as_str().unwrap_or_default().contains('/') {
         fold_string_data(body);
@@ -16,10 +20,31 @@ pub fn tidy_for_sending(body: &mut Value) {
     }
 }
 
-/// Whether it stays when it leaves its release.
-pub fn is_kept(body: &Value) -> bool {
-    let policy = body["metadata"]["annotations"]["helm.sh/resource-policy"].as_str();
-    policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+/// Why an object is about to be deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    /// It has left a release that goes on.
+    Prune,
+    /// Its whole release goes.
+    Uninstall,
+}
+
+/// Whether an order to keep it, in the words of Helm, Flux or Argo CD, covers this removal.
+pub fn is_kept(body: &Value, removal: Removal) -> bool {
+    let entry = |map: &str, key: &str| body["metadata"][map][key].as_str().unwrap_or_default();
+    let says = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
+
+    let by_helm = says(entry("annotations", HELM_POLICY), "keep");
+    let by_flux = ["labels", "annotations"].iter().any(|map| says(entry(map, FLUX_PRUNE), "disabled"));
+    // Argo CD's `confirm` leaves the deletion to a person.
+    let argo_orders: &[&str] = match removal {
+        Removal::Prune => &["Prune=false", "Prune=confirm"],
+        // An uninstall is also how the objects of a folder that has left git are pruned.
+        Removal::Uninstall => &["Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"],
+    };
+    let mut argo_options = entry("annotations", ARGO_OPTIONS).split(',');
+    let by_argo = argo_options.any(|option| argo_orders.iter().any(|order| says(option, order)));
+    by_helm || by_flux || by_argo
 }
 
 /// The API server never stores `stringData`, so a key that was sent there could not be removed or compared later.
@@ -39,9 +64,32 @@ fn fold_string_data(secret: &mut Value) {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
     use serde_json::json;
 
     use super::*;
+
+    #[rstest]
+    #[case::helm("annotations", HELM_POLICY, " Keep", true, true)]
+    #[case::helm_reads_no_label("labels", HELM_POLICY, "keep", false, false)]
+    #[case::flux("annotations", FLUX_PRUNE, "disabled", true, true)]
+    #[case::flux_as_a_label("labels", FLUX_PRUNE, "Disabled", true, true)]
+    #[case::flux_enabled("annotations", FLUX_PRUNE, "enabled", false, false)]
+    #[case::argo_prune("annotations", ARGO_OPTIONS, "Validate=false, Prune=false", true, true)]
+    #[case::argo_delete("annotations", ARGO_OPTIONS, "Delete=false,PruneLast=true", false, true)]
+    #[case::argo_confirm("annotations", ARGO_OPTIONS, "Prune=confirm", true, true)]
+    #[case::argo_others("annotations", ARGO_OPTIONS, "Prune=true,PruneLast=false", false, false)]
+    fn orders_to_keep(
+        #[case] map: &str,
+        #[case] key: &str,
+        #[case] value: &str,
+        #[case] at_prune: bool,
+        #[case] at_uninstall: bool,
+    ) {
+        let body = json!({"metadata": {map: {key: value}}});
+        assert_eq!(is_kept(&body, Removal::Prune), at_prune);
+        assert_eq!(is_kept(&body, Removal::Uninstall), at_uninstall);
+    }
 
     #[test]
     fn string_data_is_sent_as_data_and_wins() {
