@@ -1,4 +1,4 @@
-//! What may differ without being drift: the user's `diff.comparePatches`, and fields that controllers fill in.
+//! What may differ without being drift by the user's `diff.comparePatches`.
 
 use fleet_crds::ComparePatch;
 use globset::Glob;
@@ -52,26 +52,10 @@ impl Exemptions {
         })
     }
 
-    /// Gives each exempt field of `desired` its live value, so that applying the result leaves those alone.
-    /// `autoscalers` are the HorizontalPodAutoscalers of its namespace, which matter only if `replicas_differ`.
-    pub fn respect(&self, mut desired: Value, live: &Value, autoscalers: &[Value]) -> Value {
-        let mut pointers: Vec<String> =
-            self.operations(live).iter().map(|operation| operation.path().to_string()).collect();
-        pointers.extend(self.pointers(live).cloned());
-        pointers.extend(filled_by_controllers(&desired, live));
-        if autoscalers.iter().any(|autoscaler| scales(autoscaler, live)) {
-            pointers.push("/spec/replicas".into());
-        }
-        // The object's identity and the server's bookkeeping are not for copying.
-        pointers.retain(|pointer| !matches!(pointer.as_str(), "" | "/metadata"));
-        for pointer in pointers {
-            match (desired.pointer_mut(&pointer), live.pointer(&pointer)) {
-                (Some(field), Some(value)) => *field = value.clone(),
-                (Some(_), None) => remove(&mut desired, &pointer),
-                (None, _) => {}
-            }
-        }
-        desired
+    /// The fields of a live object that the user's pointers and operations touch.
+    pub(super) fn exempt_pointers(&self, live: &Value) -> Vec<String> {
+        let operated_on = self.operations(live).into_iter().map(|operation| operation.path().to_string());
+        operated_on.chain(self.pointers(live).cloned()).collect()
     }
 
     /// Applies the user's pointers and operations to one side of a comparison.
@@ -126,45 +110,10 @@ fn parse(op: &str, path: &str, value: &str) -> Option<PatchOperation> {
     serde_json::from_value(json!({ "op": op, "path": path, "value": value })).ok()
 }
 
-fn remove(object: &mut Value, pointer: &str) {
+pub(super) fn remove(object: &mut Value, pointer: &str) {
     if let Ok(pointer) = Pointer::parse(pointer) {
         pointer.delete(object);
     }
-}
-
-pub fn replicas_differ(desired: &Value, live: &Value) -> bool {
-    desired.number("/spec/replicas").is_some_and(|replicas| replicas != live.count("/spec/replicas"))
-}
-
-fn scales(autoscaler: &Value, live: &Value) -> bool {
-    let target = autoscaler.pointer("/spec/scaleTargetRef").unwrap_or(&Value::Null);
-    // Zero replicas switch an autoscaler off, so they are somebody's edit, unless it or its owner scales to zero.
-    let may_be_zero =
-        autoscaler.number("/spec/minReplicas") == Some(0) || !autoscaler.list("/metadata/ownerReferences").is_empty();
-    target.text("/kind") == live.text("/kind")
-        && target.text("/name") == live.text("/metadata/name")
-        && (live.count("/spec/replicas") > 0 || may_be_zero)
-}
-
-/// Injected certificate authorities and aggregated rules, for which manifests hold placeholders.
-fn filled_by_controllers(desired: &Value, live: &Value) -> Vec<String> {
-    let authorities = match desired.group_and_kind() {
-        ("rbac.authorization.k8s.io", "ClusterRole") if live.get("aggregationRule").is_some() => {
-            return vec!["/rules".into()];
-        }
-        ("admissionregistration.k8s.io", _) => (0..desired.list("/webhooks").len())
-            .map(|index| format!("/webhooks/{index}/clientConfig/caBundle"))
-            .collect(),
-        ("apiextensions.k8s.io", _) => vec!["/spec/conversion/webhook/clientConfig/caBundle".into()],
-        ("apiregistration.k8s.io", _) => vec!["/spec/caBundle".to_owned()],
-        _ => return Vec::new(),
-    };
-    let annotations = desired.pointer("/metadata/annotations").and_then(Value::as_object);
-    let is_injected = annotations.into_iter().flatten().any(|(key, _)| {
-        key.starts_with("cert-manager.io/inject-") || key == "service.beta.openshift.io/inject-cabundle"
-    });
-    // `Cg==` is an encoded newline, the placeholder that operator scaffolds write.
-    authorities.into_iter().filter(|pointer| is_injected || matches!(desired.text(pointer), "" | "Cg==")).collect()
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod difference;
 mod exemptions;
 mod managers;
+mod sparing;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -13,7 +14,8 @@ use fleet_crds::ModifiedStatus;
 use serde_json::Value;
 
 use crate::json::Fields;
-pub use exemptions::{Exemptions, check_compare_patch, replicas_differ};
+pub use exemptions::{Exemptions, check_compare_patch};
+pub use sparing::{Spared, Update, replicas_differ};
 
 /// Metadata that a manifest sets. The rest changes with no edit.
 const DESIRED_METADATA: [&str; 4] = ["labels", "annotations", "finalizers", "ownerReferences"];
