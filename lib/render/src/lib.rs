@@ -107,6 +107,18 @@ pub async fn render(request: Request) -> Result<Rendered, Error> {
     run(&job).await.map_err(|error| job.without_secrets(error))
 }
 
+/// What [`render`] gives as `crds`, without running any of the chart's templates.
+pub async fn definitions(request: Request) -> Result<Vec<Object>, Error> {
+    let job = Arc::new(Job::new(request));
+    let listing = async {
+        match job.step(prepare).await? {
+            (Style { chart: Some(_), .. }, _, Some(workspace)) => helm::definitions(&job, workspace).await,
+            _ => Ok(Vec::new()),
+        }
+    };
+    listing.await.map_err(|error| job.without_secrets(error))
+}
+
 /// Whether Helm may run, and so needs a kubeconfig.
 pub fn may_need_cluster(files: &Files, options: &BundleDeploymentOptions) -> bool {
     let style = Tree::new(files).and_then(|tree| Style::of(&tree, options));

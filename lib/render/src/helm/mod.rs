@@ -20,6 +20,10 @@ use crate::job::Job;
 use crate::process::{LIMITS, Run};
 use crate::{Error, Hook, Object, Request, manifest};
 
+/// Deeper than the templates of any subchart.
+const LISTER_DEPTH: usize = 48;
+const LISTING: &str = "fleet-rs lists crds/";
+
 #[derive(Default)]
 pub(crate) struct Output {
     /// Hooks included, as they too go through kustomize.
@@ -49,7 +53,26 @@ fn generated_metadata(request: &Request) -> Value {
 }
 
 pub(crate) async fn run(job: &Arc<Job>, workspace: Workspace) -> Result<Output, Error> {
-    let request = &job.request;
+    let printed = run_helm(&job.request, &workspace).await.map_err(explain)?;
+    job.step(move |job| read_release(job, &printed, workspace)).await
+}
+
+/// Lists `crds/` for a chart whose templates may fail without them, as one does that looks up a kind of its own.
+///
+/// Only a render tells which subcharts are enabled. Helm runs the most deeply nested template first and stops at a
+/// failure, so one of ours fails there, with the listing for its message.
+pub(crate) async fn definitions(job: &Arc<Job>, workspace: Workspace) -> Result<Vec<Object>, Error> {
+    let path = format!("{CHART}/templates/{}crds.yaml", "z/".repeat(LISTER_DEPTH));
+    let listing = r#"include "fleet-rs.crds" (dict "chart" . "path" .Chart.Name)"#;
+    workspace.scratch.write(&path, format!(r#"{{{{ print "{LISTING}" ({listing}) "\n" | fail }}}}"#))?;
+    match run_helm(&job.request, &workspace).await {
+        Err(error) if error.message.contains(LISTING) => job.step(move |job| listed_crds(job, &error.message)).await,
+        Err(error) => Err(explain(error)),
+        Ok(_) => Err(Error::new("helm did not list the files of crds/")),
+    }
+}
+
+async fn run_helm(request: &Request, workspace: &Workspace) -> Result<Vec<u8>, Error> {
     let online = [("HELM_DRIVER", "memory"), ("HELM_MEMORY_DRIVER_DATA", HISTORY), ("KUBECONFIG", KUBECONFIG)];
     let run = Run {
         name: "helm",
@@ -60,8 +83,7 @@ pub(crate) async fn run(job: &Arc<Job>, workspace: Workspace) -> Result<Output, 
         input: workspace.values_text.as_bytes(),
         limits: LIMITS,
     };
-    let printed = run.output().await.map_err(explain)?;
-    job.step(move |job| read_release(job, &printed, workspace)).await
+    run.output().await
 }
 
 fn arguments(request: &Request, skips_schemas: bool) -> Vec<String> {

@@ -43,6 +43,10 @@ async fn definitions_come_from_the_chart_and_its_enabled_subcharts() {
     ];
     let rendered = rendered(request("helm: {values: {spare: {enabled: false}}}", &files)).await;
     assert_eq!((summary(&rendered.crds).as_str(), rendered.manifest.as_str()), ("a b c", ""));
+
+    let failing = [&files[..], &[("charts/used/charts/deep/templates/a.yaml", "{{ fail `no such kind` }}")]].concat();
+    let listed = crate::definitions(request("helm: {values: {spare: {enabled: false}}}", &failing)).await.unwrap();
+    assert_eq!(listed, rendered.crds);
 }
 
 #[rstest]
