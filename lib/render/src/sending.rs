@@ -15,6 +15,10 @@ pub fn tidy_for_sending(body: &mut Value) {
     if body["kind"] == "Secret" && !body["apiVersion"].as_str().unwrap_or_default().contains('/') {
         fold_string_data(body);
     }
+    let group = body["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
+    if matches!(group, None | Some("apps" | "batch")) {
+        drop_null_protocols(body);
+    }
     if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| !EXPORTED.contains(&field.as_str()));
     }
@@ -45,6 +49,22 @@ pub fn is_kept(body: &Value, removal: Removal) -> bool {
     let mut argo_options = entry("annotations", ARGO_OPTIONS).split(',');
     let by_argo = argo_options.any(|option| argo_orders.iter().any(|order| says(option, order)));
     by_helm || by_flux || by_argo
+}
+
+/// A port's protocol is part of its key. Server-side apply reads a missing one as TCP, but a null as another port.
+fn drop_null_protocols(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(drop_null_protocols),
+        Value::Array(items) => {
+            for item in items {
+                if let Value::Object(fields) = item {
+                    fields.retain(|key, value| key != "protocol" || !value.is_null());
+                }
+                drop_null_protocols(item);
+            }
+        }
+        _ => {}
+    }
 }
 
 /// The API server never stores `stringData`, so a key that was sent there could not be removed or compared later.
@@ -89,6 +109,15 @@ mod tests {
         let body = json!({"metadata": {map: {key: value}}});
         assert_eq!(is_kept(&body, Removal::Prune), at_prune);
         assert_eq!(is_kept(&body, Removal::Uninstall), at_uninstall);
+    }
+
+    #[rstest]
+    #[case::built_in("v1", json!({"port": 80}))]
+    #[case::custom("example.test/v1", json!({"port": 80, "protocol": null}))]
+    fn an_empty_protocol_is_the_default(#[case] api_version: &str, #[case] sent: Value) {
+        let mut body = json!({"apiVersion": api_version, "spec": {"ports": [{"port": 80, "protocol": null}]}});
+        tidy_for_sending(&mut body);
+        assert_eq!(body["spec"]["ports"][0], sent);
     }
 
     #[test]
