@@ -50,18 +50,22 @@ pub async fn read(pass: &Pass<'_>, deployment: &BundleDeployment) -> Result<Vec<
 }
 
 /// Several bundles may copy one object into one namespace, as with an image pull Secret.
-pub async fn write(pass: &Pass<'_>, deployment: &BundleDeployment, copies: &[Item]) -> Result {
+pub async fn write(pass: &mut Pass<'_>, deployment: &BundleDeployment, copies: &[Item]) -> Result {
     for Item { reference, body } in copies {
+        let mut live = pass.get(reference).await?;
+        if live.take_if(|live| object::is_terminating(live)).is_some() {
+            pass.until_gone(reference).await?;
+        }
         let is_foreign = |live: Value| object::label(&live, labels::BUNDLE_DEPLOYMENT).is_none();
-        if pass.get(reference).await?.is_some_and(is_foreign) && !deployment.helm().take_ownership {
+        if live.is_some_and(is_foreign) && !deployment.helm().take_ownership {
             let message =
                 format!("downstreamResources: {reference} exists already; set helm.takeOwnership to replace it");
             return Err(Halt::failed(Topic::Ownership, message));
         }
-        let mut written = pass.api.apply(body, None).await;
+        let mut written = pass.api.apply(body).await;
         if written.as_ref().is_err_and(|error| error.is_not_found()) {
             namespace::create(pass, deployment, &[]).await?;
-            written = pass.api.apply(body, None).await;
+            written = pass.api.apply(body).await;
         }
         written.map_err(|error| Halt::request(Topic::Apply, format_args!("copy {reference}"), &error))?;
     }

@@ -15,6 +15,7 @@ mod inputs;
 mod kinds;
 mod kubeconfig;
 mod manifest;
+mod merge;
 mod monitor;
 mod namespace;
 mod object;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{self, Api};
 use crate::halt::{Halt, Result, Topic};
-use crate::object::{ObjectRef, text};
+use crate::object::{self, ObjectRef, text};
 use crate::ownership;
 use crate::release::{Release, ReleaseKey};
 
@@ -53,6 +53,10 @@ pub async fn items(api: &Api, release: &Release, mode: Mode) -> Result<Vec<Item>
         ownership::mark(&mut item.body, &release.key());
         items.push(item);
     }
+    // In a chart the last one counts, as with Helm.
+    if mode != Mode::Recall && object::items(&release.chart, "/templates").is_empty() {
+        check_repeats(&items)?;
+    }
     Ok(without_repeats(items))
 }
 
@@ -67,6 +71,11 @@ pub async fn items_of_all(api: &Api, revisions: &[Release]) -> Result<Vec<Item>>
 }
 
 pub const DEFINITION: &str = "CustomResourceDefinition";
+
+/// Whether `body` is the definition of that object's kind.
+pub fn defines(body: &Value, reference: &ObjectRef) -> bool {
+    body["kind"] == DEFINITION && reference.is(text(body, "/spec/group"), text(body, "/spec/names/kind"))
+}
 
 impl<'a> Placer<'a> {
     pub fn new<'o>(api: &'a Api, namespace: &str, bundle: impl Iterator<Item = &'o Object>, mode: Mode) -> Self {
@@ -108,6 +117,18 @@ impl<'a> Placer<'a> {
     }
 }
 
+/// Only the cluster knows that two manifests with different namespaces are one object, of a kind that has none.
+fn check_repeats(items: &[Item]) -> Result {
+    let mut seen = HashMap::new();
+    for Item { reference, body } in items.iter().filter(|item| item.reference.namespace.is_empty()) {
+        if seen.insert(reference.identity(), body).is_some_and(|earlier| earlier != body) {
+            let message = format!("{reference} is defined twice with different content; its kind has no namespaces");
+            return Err(Halt::failed(Topic::Render, message));
+        }
+    }
+    Ok(())
+}
+
 /// Keeps the last definition of each object.
 fn without_repeats(mut items: Vec<Item>) -> Vec<Item> {
     let mut seen = HashSet::new();
@@ -115,4 +136,21 @@ fn without_repeats(mut items: Vec<Item>) -> Vec<Item> {
     items.retain(|item| seen.insert(item.reference.identity()));
     items.reverse();
     items
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_scoped_object_may_repeat_only_unchanged() {
+        let role = |verb: &str| {
+            let body = json!({"kind": "ClusterRole", "metadata": {"name": "a"}, "rules": [{"verbs": [verb]}]});
+            Item { reference: ObjectRef::of(&body), body }
+        };
+        assert!(check_repeats(&[role("get"), role("get")]).is_ok());
+        assert!(check_repeats(&[role("get"), role("list")]).is_err());
+    }
 }

@@ -21,13 +21,11 @@ pub fn reference(name: &str) -> ObjectRef {
     ObjectRef::new("v1", "Namespace", "", name)
 }
 
-/// Enforces `allowedTargetNamespaceSelector`. This is the agent's own check, so it reads as the agent.
+/// Enforces `allowedTargetNamespaceSelector`.
 pub async fn check_allowed(pass: &mut Pass<'_>, options: &BundleDeploymentOptions) -> Result {
     let Some(selector) = &options.allowed_target_namespace_selector else { return Ok(()) };
     let name = options.release_namespace();
-    pass.follow(&reference(name)).await?;
-    let live = pass.agent.api.get(&reference(name)).await;
-    let live = live.map_err(|error| Halt::request(Topic::Apply, format_args!("read the namespace {name}"), &error))?;
+    let live = follow_and_read(pass, name).await?;
     let labels = live.map(|live| serde_json::from_value(live["metadata"]["labels"].clone()).unwrap_or_default());
     let problem = match labels {
         Some(labels) if selector.matches(&labels) => return Ok(()),
@@ -45,7 +43,7 @@ pub async fn create(pass: &Pass<'_>, deployment: &BundleDeployment, items: &[Ite
     let options = &deployment.spec.options;
     let name = options.release_namespace();
     let created = match items.iter().find(|item| item.reference == reference(name)) {
-        Some(item) => pass.api.apply(&item.body, None).await,
+        Some(item) => pass.api.apply(&item.body).await,
         None if options.create_namespace == Some(false) => {
             let message = format!("the namespace {name} does not exist, and createNamespace is false");
             return Err(Halt::failed(Topic::Apply, message));
@@ -72,9 +70,28 @@ pub fn has_metadata(options: &BundleDeploymentOptions) -> bool {
     !options.namespace_labels.is_empty() || !options.namespace_annotations.is_empty()
 }
 
-pub fn warnings(options: &BundleDeploymentOptions) -> impl Iterator<Item = String> {
-    let reserved = options.namespace_labels.keys().filter(|key| is_reserved(key));
-    reserved.map(|key| format!("namespaceLabels cannot set {key}; put a Namespace manifest in the bundle instead"))
+pub fn keys(options: &BundleDeploymentOptions) -> Vec<String> {
+    let labels = options.namespace_labels.keys().filter(|key| !is_reserved(key)).map(|key| format!("labels/{key}"));
+    labels.chain(options.namespace_annotations.keys().map(|key| format!("annotations/{key}"))).collect()
+}
+
+/// A reserved label is never set, so the namespace must have it already, or else not be as git says.
+pub async fn check_labels(pass: &mut Pass<'_>, options: &BundleDeploymentOptions) -> Result {
+    let name = options.release_namespace();
+    let mut reserved: Vec<_> = options.namespace_labels.iter().filter(|(key, _)| is_reserved(key)).collect();
+    reserved.retain(|(key, value)| *key != NAME_LABEL || *value != name);
+    if reserved.is_empty() {
+        return Ok(());
+    }
+    let live = follow_and_read(pass, name).await?.unwrap_or_default();
+    let Some((key, _)) = reserved.iter().find(|(key, value)| object::label(&live, key) != Some(value)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "namespaceLabels cannot set {key}; move it to a Namespace manifest in the bundle, or have the cluster's owner \
+         set it on the namespace {name}"
+    );
+    Err(Halt::failed(Topic::Apply, message))
 }
 
 /// Each bundle applies under a field manager of its own, so it removes only keys that it set itself.
@@ -86,8 +103,29 @@ pub async fn apply_metadata(pass: &Pass<'_>, deployment: &BundleDeployment, earl
     let name = options.release_namespace();
     let labels: StringMap = options.namespace_labels.clone().into_iter().filter(|(key, _)| !is_reserved(key)).collect();
     let body = with_metadata(json!({"name": name, "labels": labels, "annotations": options.namespace_annotations}));
-    let applied = pass.api.apply_as(&format!("{FIELD_MANAGER}/{}", options.release_name(pass.name)), &body).await;
-    applied.map(drop).map_err(|error| Halt::request(Topic::Apply, format_args!("label the namespace {name}"), &error))
+    let failed = |error| Halt::request(Topic::Apply, format_args!("label the namespace {name}"), &error);
+    let manager = format!("{FIELD_MANAGER}/{}", options.release_name(pass.name));
+    let live = pass.api.apply_as(&manager, &body).await.map_err(failed)?;
+    if let Some(patch) = removal_of_departed(&live, earlier) {
+        pass.api.merge(&reference(name), &patch).await.map_err(failed)?;
+    }
+    Ok(())
+}
+
+/// A key that has left git outlasts the apply if somebody has edited it. It stays only if some bundle still sets it.
+fn removal_of_departed(live: &Value, earlier: &[Release]) -> Option<Value> {
+    let mut entries = Vec::from_iter(object::items(live, "/metadata/managedFields"));
+    entries.retain(|entry| text(entry, "/manager").starts_with(FIELD_MANAGER));
+    let mut patch = None;
+    let keys = earlier.iter().flat_map(|release| &release.progress.namespace_keys);
+    for (map, key) in keys.filter_map(|key| key.split_once('/')) {
+        let sets_it =
+            |entry: &&Value| entry["fieldsV1"]["f:metadata"][format!("f:{map}")][format!("f:{key}")].is_object();
+        if live["metadata"][map][key].is_string() && !entries.iter().any(sets_it) {
+            object::set(patch.get_or_insert_default(), &["metadata", map, key], Value::Null);
+        }
+    }
+    patch
 }
 
 /// `deleteNamespace`. The namespace stays while a bundle or any Helm release is left in it.
@@ -114,6 +152,13 @@ pub async fn delete_if_unused(pass: &mut Pass<'_>, name: &str, order: Option<&Bu
         return Err(brake::halt(hold));
     }
     pass.api.delete(&live, Dependents::Delete).await.map(drop).map_err(failed)
+}
+
+/// For the agent's own checks, so it reads as the agent.
+async fn follow_and_read(pass: &mut Pass<'_>, name: &str) -> Result<Option<Value>> {
+    pass.follow(&reference(name)).await?;
+    let live = pass.agent.api.get(&reference(name)).await;
+    live.map_err(|error| Halt::request(Topic::Apply, format_args!("read the namespace {name}"), &error))
 }
 
 fn with_metadata(metadata: Value) -> Value {

@@ -1,9 +1,11 @@
 //! Whose a live object is, and so whether a release may take it over or delete it.
 
+use fleet_crds::labels::SET_HASH;
 pub use fleet_render::{Removal, is_kept};
 use serde_json::Value;
 
-use crate::object::{self, annotation};
+use crate::api::FIELD_MANAGER;
+use crate::object::{self, annotation, text};
 use crate::release::ReleaseKey;
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -18,6 +20,17 @@ pub fn mark(body: &mut Value, release: &ReleaseKey) {
     object::set(body, &["metadata", "annotations", RELEASE_NAMESPACE], release.namespace.as_str());
 }
 
+/// Restores the keys that say whose an object is, from which no exemption may release it.
+pub fn copy_marks(from: &Value, to: &mut Value) {
+    let labels = [MANAGED_BY, SET_HASH].map(|key| ("labels", key));
+    let annotations = [RELEASE_NAME, RELEASE_NAMESPACE, SET_ID].map(|key| ("annotations", key));
+    for (map, key) in labels.into_iter().chain(annotations) {
+        if let Some(value) = from["metadata"][map].get(key) {
+            object::set(to, &["metadata", map, key], value.clone());
+        }
+    }
+}
+
 pub fn release_of(live: &Value) -> Option<ReleaseKey> {
     Some(ReleaseKey::new(annotation(live, RELEASE_NAMESPACE)?, annotation(live, RELEASE_NAME)?))
 }
@@ -27,16 +40,30 @@ pub fn set_id(live: &Value) -> &str {
     annotation(live, SET_ID).unwrap_or_default()
 }
 
-/// Why an install without `takeOwnership` must leave this object alone, if it must.
+/// The other release that holds this object, unless a bundle made that one.
 ///
 /// What another bundle applied may be adopted: whether that bundle still claims it is asked separately.
+pub fn foreign_release(live: &Value, release: &ReleaseKey) -> Option<ReleaseKey> {
+    let has_set_id = ["default-", "fleet-agent-bootstrap"].iter().any(|prefix| set_id(live).starts_with(prefix));
+    let is_from_a_bundle = has_set_id && !was_taken_by_helm(live);
+    release_of(live).filter(|owner| owner != release && !is_from_a_bundle)
+}
+
+/// Helm leaves a bundle's set ID on an object that it takes over, so only the author of the release's name tells.
+fn was_taken_by_helm(live: &Value) -> bool {
+    let field = format!("f:{RELEASE_NAME}");
+    let entries = object::items(live, "/metadata/managedFields").iter();
+    let authors = entries.filter(|entry| entry["fieldsV1"]["f:metadata"]["f:annotations"][&field].is_object());
+    let authors: Vec<&str> = authors.map(|entry| text(entry, "/manager")).collect();
+    !authors.contains(&FIELD_MANAGER) && authors.iter().any(|author| author.contains("helm"))
+}
+
+/// Why an install without `takeOwnership` must leave this object alone, if it must.
 pub fn refusal_to_adopt(live: &Value, release: &ReleaseKey) -> Option<String> {
-    let from_a_bundle = ["default-", "fleet-agent-bootstrap"].iter().any(|prefix| set_id(live).starts_with(prefix));
-    match release_of(live) {
-        Some(owner) if owner == *release || from_a_bundle => None,
-        Some(owner) => Some(format!("belongs to the Helm release {owner}")),
-        None => Some("exists already and belongs to no release".into()),
+    if release_of(live).is_none() {
+        return Some("exists already and belongs to no release".into());
     }
+    foreign_release(live, release).map(|owner| format!("belongs to the Helm release {owner}"))
 }
 
 /// Why a release must not delete an object that it once applied, if it must not.
@@ -60,6 +87,17 @@ mod tests {
             mark(&mut live, &ReleaseKey::new("apps", release));
         }
         live
+    }
+
+    #[rstest]
+    #[case::moved_from_a_bundle("fleetagent", false)]
+    #[case::restored_from_a_backup("velero", false)]
+    #[case::taken_by_the_helm_command("helm", true)]
+    fn a_set_id_does_not_outweigh_a_later_release(#[case] manager: &str, #[case] is_foreign: bool) {
+        let mut live = live("other", json!({SET_ID: "default-shop"}));
+        let fields = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
+        live["metadata"]["managedFields"] = json!([{"manager": manager, "fieldsV1": fields}]);
+        assert_eq!(foreign_release(&live, &ReleaseKey::new("apps", "shop")).is_some(), is_foreign);
     }
 
     #[rstest]

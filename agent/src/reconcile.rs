@@ -81,8 +81,8 @@ async fn converge(
             }
             (Step::Settled | Step::Begin, _) => {
                 restores::check(pass, deployment, &history)?;
-                let survey = operation::begin(pass, deployment, inputs, &mut history).await?;
-                operation::advance(pass, deployment, &mut history, Some(survey)).await?;
+                let begun = operation::begin(pass, deployment, inputs, &mut history).await?;
+                operation::advance(pass, deployment, &mut history, Some(begun)).await?;
             }
             (Step::Resume, _) => operation::advance(pass, deployment, &mut history, None).await?,
             (Step::Undo, _) => operation::undo(pass, &mut history).await?,

@@ -2,7 +2,7 @@
 
 use fleet_charts::{Access, Charts, Reference};
 use fleet_crds::{BundleDeployment, DecodeError, HelmOpOptions, Values, names};
-use fleet_render::{Files, Rendered, Request};
+use fleet_render::{Files, Object, Rendered, Request};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::deployment::Deployment;
@@ -25,18 +25,53 @@ pub async fn render(
     inputs: &Inputs,
     history: &History,
 ) -> Result<Output> {
-    tokio::select! {
-        output = fetch_and_render(pass, deployment, inputs, history) => output,
-        () = pass.agent.until_replaced(deployment) => Err(Halt::waiting(Topic::Render, "overtaken by a newer change")),
-    }
+    let rendering = async {
+        let request = request(pass, deployment, inputs, history).await?;
+        let confidential = fleet_render::is_encrypted(&request.files);
+        Ok(Output { rendered: fleet_render::render(request).await.map_err(failure)?, confidential })
+    };
+    unless_replaced(pass, deployment, rendering).await
 }
 
-async fn fetch_and_render(
+/// The chart's `crds/` alone, which can be read even if its templates fail.
+pub async fn definitions(
     pass: &Pass<'_>,
     deployment: &BundleDeployment,
     inputs: &Inputs,
     history: &History,
-) -> Result<Output> {
+) -> Result<Vec<Object>> {
+    let listing = async {
+        let request = request(pass, deployment, inputs, history).await?;
+        fleet_render::definitions(request).await.map_err(failure)
+    };
+    unless_replaced(pass, deployment, listing).await
+}
+
+async fn unless_replaced<T>(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        outcome = work => outcome,
+        () = pass.agent.until_replaced(deployment) => Err(Halt::waiting(Topic::Render, "overtaken by a newer change")),
+    }
+}
+
+fn failure(error: fleet_render::Error) -> Halt {
+    if error.is_transient() {
+        Halt::interrupted(Topic::Render, error.to_string())
+    } else {
+        Halt::failed(Topic::Render, error.to_string()).retry(Retry::SlowBackoff)
+    }
+}
+
+async fn request(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    inputs: &Inputs,
+    history: &History,
+) -> Result<Request> {
     let (agent, key) = (pass.agent, deployment.release_key());
     let content_id = names::content_of(&deployment.spec.deployment_id);
     let files = async {
@@ -53,7 +88,7 @@ async fn fetch_and_render(
     let confidential = fleet_render::is_encrypted(&files);
     let kubeconfig = fleet_render::may_need_cluster(&files, &options)
         .then(|| kubeconfig::for_helm(&agent.config, pass.api.user(), &key.namespace));
-    let request = Request {
+    Ok(Request {
         files,
         options,
         values_from: inputs.values_from.clone(),
@@ -68,12 +103,7 @@ async fn fetch_and_render(
         kubeconfig,
         age_keys: Some(if confidential { agent.age_keys() } else { Vec::new() }),
         ..Request::default()
-    };
-    match fleet_render::render(request).await {
-        Ok(rendered) => Ok(Output { rendered, confidential }),
-        Err(error) if error.is_transient() => Err(Halt::interrupted(Topic::Render, error.to_string())),
-        Err(error) => Err(Halt::failed(Topic::Render, error.to_string()).retry(Retry::SlowBackoff)),
-    }
+    })
 }
 
 async fn read_content(pass: &Pass<'_>, content_id: &str) -> Result<Files> {

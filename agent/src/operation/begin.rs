@@ -4,19 +4,22 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
-use fleet_render::{Object, Rendered};
+use fleet_render::Rendered;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Survey, apply, hooks};
+use super::survey::{Survey, survey};
+use super::{Begun, definitions, hooks};
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Topic};
 use crate::inputs::Inputs;
 use crate::manifest::{self, Item, Mode, Placer};
-use crate::object::{self, text};
+use crate::object::{self, ObjectRef};
 use crate::pass::Pass;
-use crate::release::{Action, History, HookRun, Progress, Release, State, StoredHook, annotations};
+use crate::release::{
+    Action, CLIENT_SIDE, History, HookRun, Progress, Release, SERVER_SIDE, State, StoredHook, annotations,
+};
 use crate::{copies, namespace, ownership, rendering};
 
 /// While an object moves, the hub changes the two bundles one after the other. Only past this is a clash an error.
@@ -28,30 +31,27 @@ pub async fn begin(
     deployment: &BundleDeployment,
     inputs: &Inputs,
     history: &mut History,
-) -> Result<Survey> {
+) -> Result<Begun> {
     check_release_is_free(pass, deployment, history)?;
+    namespace::check_labels(pass, &deployment.spec.options).await?;
     if let Some(newest) = history.0.last_mut() {
         hooks::let_running_hook_end(pass, newest, deployment::timeout(&deployment.spec.options)).await?;
     }
     copies::write(pass, deployment, &inputs.copies).await?;
 
     let action = if history.last_success().is_some() { Action::Upgrade } else { Action::Install };
-    let mut output = rendering::render(pass, deployment, inputs, history).await?;
-    if install_definitions(pass, deployment, &output.rendered.crds, action).await? {
-        // Templates may ask which kinds the cluster serves.
-        output = rendering::render(pass, deployment, inputs, history).await?;
-    }
+    let output = definitions::install_and_render(pass, deployment, inputs, history, action).await?;
     let mut release = draft(pass, deployment, inputs, history, output.rendered, action);
     release.progress.confidential = output.confidential;
 
     let mode = Mode::Vet { forced: !deployment.spec.options.namespace.is_empty() };
     let items = manifest::items(&pass.api, &release, mode).await?;
     hooks::vet(pass, &release, mode).await?;
-    let live = claim(pass, deployment, &release, &items).await?;
+    let survey = claim(pass, deployment, &release, &items).await?;
     if action == Action::Install && !deployment.helm().take_ownership {
-        check_adoptions(&release, &items, &live)?;
+        check_adoptions(&release, &items, &survey.live)?;
     }
-    release.progress.adopted = adopts(pass, history, &release, &items, &live).await?;
+    release.progress.adopted = adopts(pass, history, &release, &items, &survey.live).await?;
 
     if let Some(newest) = history.0.last_mut().filter(|newest| newest.state() == newest.progress.action.pending()) {
         newest.set_state(State::Failed, "Overtaken by a newer change");
@@ -62,7 +62,7 @@ pub async fn begin(
         pass.agent.releases.save(&pass.api, &mut release).await?;
     }
     history.0.push(release);
-    Ok(Survey { items, live })
+    Ok(Begun { items, survey })
 }
 
 /// Whether the revision, or an attempt before it, takes over an object that the release did not make, or had given up.
@@ -100,18 +100,18 @@ pub async fn announce_claims(pass: &mut Pass<'_>, deployment: &BundleDeployment)
     Ok(())
 }
 
-/// Announces a revision's objects and reads them. Halts while another bundle holds one.
+/// Announces a revision's objects and reads them. Halts while another bundle or Helm release holds one.
 pub async fn claim(
     pass: &mut Pass<'_>,
     deployment: &BundleDeployment,
     release: &Release,
     items: &[Item],
-) -> Result<Vec<Option<Value>>> {
+) -> Result<Survey> {
     pass.agent.announce(pass.name, &deployment.spec.deployment_id, &release.key(), items);
-    let live = pass.get_all(items.iter().map(|item| &item.reference).collect()).await?;
+    let survey = survey(pass, release, items).await?;
     let live_set_id = |live: &Option<Value>| live.as_ref().map(ownership::set_id).unwrap_or_default().to_owned();
     let wanted: Vec<_> =
-        items.iter().zip(&live).map(|(item, live)| (item.reference.clone(), live_set_id(live))).collect();
+        items.iter().zip(&survey.live).map(|(item, live)| (item.reference.clone(), live_set_id(live))).collect();
 
     let clash = clash(pass);
     let (name, set_id) = (pass.name.to_owned(), pass.agent.set_id(pass.name));
@@ -130,7 +130,20 @@ pub async fn claim(
         Err(clash(message))
     })?;
     pass.memory.contested_since = None;
-    Ok(live)
+    survey.live.iter().flatten().try_for_each(|live| check_not_of_another_release(deployment, live))?;
+    Ok(survey)
+}
+
+pub fn check_not_of_another_release(deployment: &BundleDeployment, live: &Value) -> Result {
+    match ownership::foreign_release(live, &deployment.release_key()) {
+        Some(owner) if !deployment.helm().take_ownership => {
+            let reference = ObjectRef::of(live);
+            let message =
+                format!("{reference} belongs to the Helm release {owner}; set helm.takeOwnership to take it over");
+            Err(Halt::failed(Topic::Ownership, message))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// How to halt if another bundle turns out to be in the way.
@@ -181,32 +194,14 @@ fn check_adoptions(release: &Release, items: &[Item], live: &[Option<Value>]) ->
     Ok(())
 }
 
-/// Applies a chart's `crds/` on install, and on upgrade those that the cluster lacks. Returns whether any is new.
-async fn install_definitions(
-    pass: &Pass<'_>,
-    deployment: &BundleDeployment,
-    definitions: &[Object],
-    action: Action,
-) -> Result<bool> {
-    let placer = Placer::for_release(&pass.api, &deployment.release_key(), Mode::Vet { forced: false });
-    let mut new_kinds = Vec::new();
-    for definition in definitions {
-        let item = placer.place(definition.clone()).await?;
-        let is_new = pass.get(&item.reference).await?.is_none();
-        if is_new || action == Action::Install {
-            let applied = pass.api.apply(&item.body, None).await;
-            applied.map_err(|error| Halt::request(Topic::Apply, format_args!("apply {}", item.reference), &error))?;
-        }
-        let served = object::items(&item.body, "/spec/versions").iter().find(|version| version["served"] == true);
-        if let (true, Some(version)) = (is_new, served) {
-            let api_version = format!("{}/{}", text(&item.body, "/spec/group"), text(version, "/name"));
-            new_kinds.push((api_version, text(&item.body, "/spec/names/kind").to_owned()));
-        }
-    }
-    for (api_version, kind) in &new_kinds {
-        apply::until_served(pass, api_version, kind).await?;
-    }
-    Ok(!new_kinds.is_empty())
+/// As in Helm and Fleet, a release that began client-side stays so on record: its hooks may have unknown fields, and
+/// whoever upgrades it next must expect them in its objects too.
+fn apply_method(deployment: &BundleDeployment, history: &History) -> &'static str {
+    let is_client_side = match history.last_success() {
+        Some(last) => last.is_client_side(),
+        None => deployment.helm().take_ownership,
+    };
+    if is_client_side { CLIENT_SIDE } else { SERVER_SIDE }
 }
 
 fn draft(
@@ -227,7 +222,7 @@ fn draft(
         config: rendered.config,
         manifest: rendered.manifest,
         hooks: rendered.hooks.into_iter().map(|hook| StoredHook { hook, last_run: HookRun::default() }).collect(),
-        apply_method: "ssa".into(),
+        apply_method: apply_method(deployment, history).into(),
         progress: Progress {
             deployment_id: deployment.spec.deployment_id.clone(),
             inputs: inputs.digest.clone(),
@@ -237,8 +232,9 @@ fn draft(
             setback: setback.filter(|setback| setback.inputs == inputs.digest),
             has_copies: !inputs.copies.is_empty(),
             has_namespace_metadata: namespace::has_metadata(options),
+            namespace_keys: namespace::keys(options),
             removal_by_order: pass.agent.takes_orders(),
-            warnings: rendered.warnings.into_iter().chain(namespace::warnings(options)).collect(),
+            warnings: rendered.warnings,
             ..Progress::default()
         },
         ..Release::default()

@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::FIELD_MANAGER;
-use crate::object::{self, ObjectRef, text};
+use crate::object::{self, text};
 
 const HELM_MANAGER: &str = "helm";
-const AUTOSCALER_MANAGER: &str = "kube-controller-manager";
 const REPLICAS: &str = "/fieldsV1/f:spec/f:replicas";
 
 /// The `managedFields` in which everything that Fleet or Helm wrote belongs to our server-side apply, or `None` if
@@ -48,30 +47,8 @@ pub fn overwritten<'a>(before: &'a Value, after: &Value) -> Vec<&'a str> {
     managers
 }
 
-/// The replica count to send in place of the manifest's, if an autoscaler is in charge of it.
-///
-/// Zero on either side switches an autoscaler off, so then the manifest counts.
-pub fn autoscaled_replicas<'a>(
-    desired: &Value,
-    live: &Value,
-    mut manifest: impl Iterator<Item = &'a Value>,
-) -> Option<u64> {
-    let replicas = live["spec"]["replicas"].as_u64().filter(|replicas| *replicas > 0)?;
-    let mut owners = entries(live).iter().filter(|entry| entry.pointer(REPLICAS).is_some());
-    let would_change = match desired["spec"]["replicas"].as_u64() {
-        Some(wanted) => wanted > 0,
-        // Letting go of a field that is ours alone would reset it to the default.
-        None => owners.clone().any(is_ours),
-    };
-    let target = ObjectRef::of(desired);
-    let scales_target = |object: &Value| {
-        ObjectRef::of(object).is("autoscaling", "HorizontalPodAutoscaler")
-            && text(object, "/metadata/namespace") == target.namespace
-            && text(object, "/spec/scaleTargetRef/kind") == target.kind
-            && text(object, "/spec/scaleTargetRef/name") == target.name
-    };
-    let autoscaled = owners.any(|entry| text(entry, "/manager") == AUTOSCALER_MANAGER) || manifest.any(scales_target);
-    (would_change && autoscaled).then_some(replicas)
+pub fn owns_replicas(live: &Value) -> bool {
+    entries(live).iter().any(|entry| is_ours(entry) && entry.pointer(REPLICAS).is_some())
 }
 
 fn entries(live: &Value) -> &[Value] {
@@ -108,8 +85,6 @@ fn size(fields: &Value) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use rstest::rstest;
-
     use super::*;
 
     fn entry(manager: &str, operation: &str, fields: Value) -> Value {
@@ -117,7 +92,7 @@ mod tests {
     }
 
     fn live(entries: &[Value]) -> Value {
-        json!({"metadata": {"managedFields": entries}, "spec": {"replicas": 7}})
+        json!({"metadata": {"managedFields": entries}})
     }
 
     #[test]
@@ -138,28 +113,5 @@ mod tests {
         let kept = entry("injector", "Update", json!({"f:a": {}}));
         let before = live(&[kept.clone(), entry("kubectl-set", "Update", json!({"f:b": {}}))]);
         assert_eq!(overwritten(&before, &live(&[kept])), ["kubectl-set"]);
-    }
-
-    #[rstest]
-    #[case::scaled_by_hand("kubectl", json!(2), false, None)]
-    #[case::autoscaler_elsewhere("kube-controller-manager", json!(2), false, Some(7))]
-    #[case::autoscaler_in_the_bundle("fleetagent", json!(2), true, Some(7))]
-    #[case::switched_off("kube-controller-manager", json!(0), true, None)]
-    #[case::handed_to_an_autoscaler("fleetagent", Value::Null, true, Some(7))]
-    #[case::never_ours("kube-controller-manager", Value::Null, true, None)]
-    fn an_autoscalers_count_is_kept(
-        #[case] owner: &str,
-        #[case] replicas: Value,
-        #[case] in_bundle: bool,
-        #[case] expected: Option<u64>,
-    ) {
-        let desired = json!({"kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": replicas}});
-        let autoscaler = json!({
-            "apiVersion": "autoscaling/v2",
-            "kind": "HorizontalPodAutoscaler",
-            "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}},
-        });
-        let live = live(&[entry(owner, "Apply", json!({"f:spec": {"f:replicas": {}}}))]);
-        assert_eq!(autoscaled_replicas(&desired, &live, in_bundle.then_some(&autoscaler).into_iter()), expected);
     }
 }

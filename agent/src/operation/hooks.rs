@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{apply, time_left};
-use crate::api::Dependents;
+use crate::api::{ApplyOptions, Dependents, UnknownFields};
 use crate::halt::{Halt, Result, Retry, Topic};
 use crate::manifest::{DEFINITION, Item, Mode, Placer};
 use crate::object::{self, ObjectRef, text};
@@ -62,6 +62,12 @@ pub async fn run(pass: &mut Pass<'_>, release: &mut Release, event: &str, limit:
     }
     release.progress.finished_hooks.push(event.to_owned());
     Ok(true)
+}
+
+/// Whether the revision has hooks for this event, and has not run any hook.
+pub fn are_yet_to_start(release: &Release, event: &str) -> bool {
+    let has_any = release.hooks.iter().any(|stored| stored.hook.events.iter().any(|each| each == event));
+    has_any && release.progress.finished_hooks.is_empty() && release.progress.running_hook.is_empty()
 }
 
 /// Refuses, before anything is written, hooks that break the rule of a forced namespace.
@@ -178,10 +184,8 @@ impl Hook<'_> {
                 return Err(Halt::failed(Topic::Ownership, message));
             }
             // A finished Job cannot be run again in place, whatever the policy says.
-            let must_go = runs_to_an_end(&reference)
-                || has_policy(self.stored, BEFORE_CREATION)
-                || object::is_terminating(&found);
-            if must_go && !delete_own(pass, release, &reference).await? {
+            let must_go = runs_to_an_end(&reference) || has_policy(self.stored, BEFORE_CREATION);
+            if object::is_terminating(&found) || (must_go && !delete_own(pass, release, &reference).await?) {
                 pass.until_gone(&reference).await?;
             }
         }
@@ -193,10 +197,13 @@ impl Hook<'_> {
         }
         apply::until_served(pass, &reference.api_version, &reference.kind).await?;
         object::set(&mut self.item.body, &["metadata", "annotations", RUN], stamp);
-        let created = pass.api.apply(&self.item.body, None).await;
-        created.map_err(|error| {
+        let unknown_fields = if release.is_client_side() { UnknownFields::Drop } else { UnknownFields::Refuse };
+        let options = ApplyOptions { unknown_fields, ..ApplyOptions::default() };
+        let created = pass.api.apply_with(&self.item.body, options).await.map_err(|error| {
             Halt::request(Topic::Apply, format_args!("create the {} hook {reference}", self.event), &error)
-        })
+        })?;
+        release.note_dropped_fields(&reference, &created.dropped);
+        Ok(created.object)
     }
 
     /// Fills in what `helm status` shows of the hook.
@@ -218,7 +225,9 @@ fn is_own(pass: &Pass<'_>, release: &Release, live: &Value) -> bool {
     let set_id = ownership::set_id(live);
     let is_a_peers = pass.agent.peers(pass.name).iter().any(|peer| peer.set_id == set_id);
     let is_hook = object::annotation(live, "helm.sh/hook").is_some();
-    let is_shared = text(live, "/kind") == DEFINITION || text(live, "/kind") == "Namespace";
+    let is_free_definition =
+        text(live, "/kind") == DEFINITION && ownership::foreign_release(live, &release.key()).is_none();
+    let is_shared = is_free_definition || text(live, "/kind") == "Namespace";
     set_id == pass.agent.set_id(pass.name)
         || ownership::release_of(live) == Some(release.key())
         || is_shared

@@ -4,11 +4,18 @@
 //! comes back to the same step by way of the revision's [`Progress`](crate::release::Progress).
 
 mod apply;
+mod autoscalers;
 mod begin;
+mod definitions;
+mod earlier;
 mod fields;
 pub mod hooks;
 pub mod prune;
+mod refusal;
+mod rehearsal;
+mod survey;
 mod undo;
+mod write;
 
 use std::time::Duration;
 
@@ -19,6 +26,7 @@ use serde_json::Value;
 
 pub use self::apply::repair;
 pub use self::begin::{announce_claims, begin};
+use self::survey::Survey;
 pub use self::undo::undo;
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
@@ -33,9 +41,9 @@ use crate::{brake, copies, namespace, siblings};
 const ATOMIC_LIMIT: Duration = Duration::from_secs(300);
 
 /// A revision's objects and what the cluster held under their names a moment ago.
-pub struct Survey {
+pub struct Begun {
     items: Vec<Item>,
-    live: Vec<Option<Value>>,
+    survey: Survey,
 }
 
 /// Carries the newest revision as far as it can go now, and stores how far that was.
@@ -45,12 +53,12 @@ pub async fn advance(
     pass: &mut Pass<'_>,
     deployment: &BundleDeployment,
     history: &mut History,
-    survey: Option<Survey>,
+    begun: Option<Begun>,
 ) -> Result {
     pass.memory.settled = None;
     pass.memory.under_way = Some(deployment.spec.deployment_id.clone());
     let Some((release, earlier)) = history.newest_and_what_it_replaces() else { return Ok(()) };
-    let outcome = run_steps(pass, deployment, release, earlier, survey).await;
+    let outcome = run_steps(pass, deployment, release, earlier, begun).await;
     let action = release.progress.action;
     let mut set_back = false;
     match &outcome {
@@ -137,28 +145,29 @@ async fn run_steps(
     deployment: &BundleDeployment,
     release: &mut Release,
     earlier: &[Release],
-    survey: Option<Survey>,
+    begun: Option<Begun>,
 ) -> Result {
-    let (items, mut live) = match survey {
-        Some(Survey { items, live }) => (items, Some(live)),
+    let (items, survey) = match begun {
+        Some(Begun { items, survey }) => (items, Some(survey)),
         None => (manifest::items(&pass.api, release, Mode::Recall).await?, None),
     };
     let action = release.progress.action.word();
     let hook_limit = deployment::timeout(&deployment.spec.options);
 
     if !release.progress.applied {
-        if live.is_none() {
-            live = Some(begin::claim(pass, deployment, release, &items).await?);
-        }
-        namespace::apply_metadata(pass, deployment, earlier).await?;
-        if hooks::run(pass, release, &format!("pre-{action}"), hook_limit).await? {
-            live = None;
-        }
-        let live = match live {
-            Some(live) => live,
+        let mut survey = match survey {
+            Some(survey) => survey,
             None => begin::claim(pass, deployment, release, &items).await?,
         };
-        let responses = apply::apply(pass, deployment, release, earlier, &items, live).await?;
+        let event = format!("pre-{action}");
+        if hooks::are_yet_to_start(release, &event) {
+            apply::vet_before_hooks(pass, deployment, release, earlier, &items, survey.clone()).await?;
+        }
+        namespace::apply_metadata(pass, deployment, earlier).await?;
+        if hooks::run(pass, release, &event, hook_limit).await? {
+            survey = begin::claim(pass, deployment, release, &items).await?;
+        }
+        let responses = apply::apply(pass, deployment, release, earlier, &items, survey).await?;
         release.progress.applied = true;
         track(pass, deployment, release, &items, responses).await;
     } else if pass.memory.tracked != Some(release.revision_name()) {

@@ -13,7 +13,7 @@ use std::fmt;
 
 pub use history::{History, Step};
 pub use progress::{Action, Progress, Setback};
-pub use record::{HookRun, Release, State, StoredHook, annotations};
+pub use record::{CLIENT_SIDE, HookRun, Release, SERVER_SIDE, State, StoredHook, annotations};
 pub use store::Store;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

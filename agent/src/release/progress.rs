@@ -59,6 +59,9 @@ pub struct Progress {
     pub has_copies: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub has_namespace_metadata: bool,
+    /// What the revision sets on its namespace, as `labels/KEY` and `annotations/KEY`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespace_keys: Vec<String>,
     /// The release is uninstalled without its hooks, because it never succeeded or its objects live on.
     #[serde(skip_serializing_if = "Not::not")]
     pub skips_delete_hooks: bool,

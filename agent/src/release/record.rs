@@ -26,6 +26,13 @@ pub mod annotations {
     pub const PARTS: &str = "fleet.cattle.io/parts";
 }
 
+/// The values of `apply_method`. Helm 3 wrote none.
+pub const SERVER_SIDE: &str = "ssa";
+pub const CLIENT_SIDE: &str = "csa";
+
+/// The warnings are copied into a status, which has to stay small.
+const WARNING_LIMIT: usize = 30;
+
 /// A Secret is at most 1 MiB, but a forged one could inflate a thousandfold.
 pub(super) const DECODED_LIMIT: u64 = 128 << 20;
 /// What a Secret holds once Helm has put it in base64.
@@ -130,6 +137,22 @@ impl Release {
 
     pub fn has_succeeded(&self) -> bool {
         matches!(self.state(), State::Deployed | State::Superseded)
+    }
+
+    pub fn is_client_side(&self) -> bool {
+        self.apply_method != SERVER_SIDE
+    }
+
+    /// Tells of fields that an object was written without, because its schema lacks them.
+    pub fn note_dropped_fields(&mut self, reference: &ObjectRef, fields: &[String]) {
+        if fields.is_empty() {
+            return;
+        }
+        let warning = format!("{reference}: unknown field {}, which the API server does not store", fields.join(", "));
+        let warnings = &mut self.progress.warnings;
+        if warnings.len() < WARNING_LIMIT && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
     }
 
     pub fn set_state(&mut self, state: State, description: &str) {

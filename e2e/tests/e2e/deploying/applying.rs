@@ -57,6 +57,10 @@ fn an_immutable_field_changes_nothing_until_the_object_may_be_recreated() {
     assert_eq!((app.one.value("a"), app.one.uid("Job", "seed")), ("1".to_owned(), first.clone()));
 
     let consent = json!({"fleet.cattle.io/recreate-on-immutable-change": "true"});
+    app.commit(files! {"seed.yaml" => annotated(job("seed", ""), consent.clone())});
+    app.until_says(&["seed", "image: Required value"]);
+    assert_eq!(app.one.uid("Job", "seed"), first);
+
     app.commit(files! {"seed.yaml" => annotated(job("seed", "task:2"), consent)});
     app.until_ready();
     assert_eq!(app.one.value("a"), "2");
@@ -87,9 +91,11 @@ fn a_revert_after_a_half_applied_commit_undoes_it() {
     let app = world().app("apply-revert");
     app.deploy(files! {"all.yaml" => config_map("a", "1")}, json!({}));
     app.until_ready();
-    let refused = with(service("web"), json!({"spec": {"ports": [{"port": 99999}]}}));
-    app.commit(files! {"all.yaml" => config_map("a", "2") + &config_map("b", "2") + &refused});
-    app.until_says(&["service.v1", "99999"]);
+    // Each fits the quota by itself, so no dry run can tell that the second will not.
+    app.one.create("ResourceQuota", "services", json!({"spec": {"hard": {"services": 1}}}));
+    until("the quota holds", || app.one.get("ResourceQuota", "services")["status"]["used"].is_object());
+    app.commit(files! {"all.yaml" => config_map("a", "2") + &config_map("b", "2") + &service("web") + &service("db")});
+    app.until_says(&["service.v1", "exceeded quota"]);
     assert_eq!(app.one.value("a"), "2");
     until_eq("the release", || app.one.revision(&app.name), (2, "failed".to_owned()));
 
@@ -220,17 +226,21 @@ fn an_object_of_a_retired_api_version_is_still_pruned() {
 fn only_our_own_namespace_labels_are_managed() {
     let app = world().app("apply-labels");
     app.one.create("Namespace", &app.name, json!({"metadata": {"labels": {"billing": "retail"}}}));
-    let labels = "namespaceLabels: {team: web, pod-security.kubernetes.io/enforce: privileged}";
-    app.deploy(files! {"fleet.yaml" => labels, "a.yaml" => config_map("a", "1")}, json!({}));
+    let privileged = "pod-security.kubernetes.io/enforce";
+    let fleet_yaml = format!("namespaceLabels: {{team: web, {privileged}: privileged}}");
+    app.deploy(files! {"fleet.yaml" => fleet_yaml, "a.yaml" => config_map("a", "1")}, json!({}));
+    app.until_says(&["namespaceLabels cannot set", privileged]);
+    assert!(!app.one.exists("ConfigMap", "a"));
+    app.one.patch("Namespace", &app.name, json!({"metadata": {"labels": {privileged: "privileged"}}}));
     app.until_ready();
     let labels = || {
         merged(
             app.one.get("Namespace", &app.name)["metadata"]["labels"].take(),
-            &json!({"kubernetes.io/metadata.name": null}),
+            &json!({"kubernetes.io/metadata.name": null, privileged: null}),
         )
     };
     assert_eq!(labels(), json!({"billing": "retail", "team": "web"}));
-    assert!(app.bundle_deployment("one", &app.name)["status"]["warnings"].to_string().contains("pod-security"));
+    app.one.patch("Namespace", &app.name, json!({"metadata": {"labels": {"team": "edited"}}}));
     app.commit(files! {"fleet.yaml" => ""});
     app.until_ready();
     assert_eq!(labels(), json!({"billing": "retail"}));

@@ -1,5 +1,8 @@
 //! Requests to the target cluster about objects of any kind, as the agent or as a bundle's service account.
 
+mod applying;
+mod schema;
+
 use std::time::Duration;
 
 use http::Method;
@@ -10,6 +13,7 @@ use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::applying::{ApplyOptions, UnknownFields};
 use crate::kinds::{Kind, Kinds};
 use crate::object::{self, ObjectRef};
 
@@ -35,6 +39,8 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 pub enum Error {
     #[error("this cluster does not serve the kind {kind} in {api_version}")]
     UnknownKind { api_version: String, kind: String },
+    #[error("unknown field {}: not declared in schema, so its value would be lost", .0.join(", "))]
+    UnknownFields(Vec<String>),
     #[error("{}", .0.message)]
     Refused(Box<Status>),
     #[error("{0}")]
@@ -74,12 +80,9 @@ impl Error {
         matches!(self, Self::UnknownKind { .. }) || (self.is_not_found() && self.status().is_some_and(names_nothing))
     }
 
-    /// Server-side apply refuses two things that Helm 3 accepts: a list with a repeated key, and a switch to
-    /// `Recreate` while the defaulted `rollingUpdate` block is still there.
-    fn needs_client_side_patch(&self) -> bool {
-        self.status().is_some_and(|status| {
-            status.message.contains("duplicate entries for key") || status.message.contains("when strategy `type` is")
-        })
+    /// Server-side apply could not read the object by its schema. Unlike a failure of the server, that has no reason.
+    pub fn is_unreadable_object(&self) -> bool {
+        !self.is_outage() && self.status().is_some_and(|status| status.code == 500 && status.reason.is_empty())
     }
 }
 
@@ -176,22 +179,6 @@ impl Api {
         self.call(Method::PATCH, reference, &write_query(FIELD_MANAGER, false), MERGE_PATCH, patch).await
     }
 
-    /// Applies server-side and forced. `previous` is the body applied last time; only the client-side fallback
-    /// needs it, to remove the fields that have left the manifest.
-    pub async fn apply(&self, object: &Value, previous: Option<&Value>) -> Result<Value, Error> {
-        self.write(object, previous, &write_query(FIELD_MANAGER, false)).await
-    }
-
-    /// Applies under another field manager, for an object that several bundles each set a part of.
-    pub async fn apply_as(&self, manager: &str, object: &Value) -> Result<Value, Error> {
-        self.write(object, None, &write_query(manager, false)).await
-    }
-
-    /// What [`Self::apply`] would make of the object.
-    pub async fn dry_run(&self, object: &Value) -> Result<Value, Error> {
-        self.write(object, None, &write_query(FIELD_MANAGER, true)).await
-    }
-
     /// Deletes exactly the version of the object that was inspected. Returns whether it is gone already.
     pub async fn delete(&self, live: &Value, dependents: Dependents) -> Result<bool, Error> {
         let metadata = &live["metadata"];
@@ -203,20 +190,6 @@ impl Api {
             Ok(answer) => Ok(!object::is_terminating(&answer)),
             Err(error) if error.is_not_found() && !error.is_unserved() => Ok(true),
             Err(error) => Err(error),
-        }
-    }
-
-    async fn write(&self, object: &Value, previous: Option<&Value>, query: &str) -> Result<Value, Error> {
-        let reference = ObjectRef::of(object);
-        match self.call(Method::PATCH, &reference, &format!("{query}&force=true"), APPLY_PATCH, object).await {
-            Err(error) if error.needs_client_side_patch() => {
-                let patch = client_side_patch(object, previous);
-                match self.call(Method::PATCH, &reference, query, MERGE_PATCH, &patch).await {
-                    Err(error) if error.is_not_found() => self.create_with(object, query).await,
-                    other => other,
-                }
-            }
-            other => other,
         }
     }
 
@@ -290,23 +263,6 @@ fn write_query(manager: &str, dry_run: bool) -> String {
     format!("?fieldManager={}{}", escape(manager), if dry_run { "&dryRun=All" } else { "" })
 }
 
-fn client_side_patch(object: &Value, previous: Option<&Value>) -> Value {
-    fn remove_departed(patch: &mut Value, previous: &Value) {
-        let (Value::Object(patch), Value::Object(previous)) = (patch, previous) else { return };
-        for (key, before) in previous {
-            remove_departed(patch.entry(key).or_insert(Value::Null), before);
-        }
-    }
-    let mut patch = object.clone();
-    if let Some(previous) = previous {
-        remove_departed(&mut patch, previous);
-    }
-    if object::text(object, "/spec/strategy/type") == "Recreate" {
-        object::set(&mut patch, &["spec", "strategy", "rollingUpdate"], Value::Null);
-    }
-    patch
-}
-
 /// The API server quotes what it cannot accept. Of a Secret, only the names of the fields may be passed on.
 fn without_secret_data(error: Error) -> Error {
     let is_outage = error.is_outage();
@@ -349,14 +305,6 @@ mod tests {
         let kind = Kind { resource: ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&()), namespaced: true };
         let reference = ObjectRef::new("v1", "Pod", "shop", "web/eviction?x=1");
         assert_eq!(path(&kind, &reference), "/api/v1/namespaces/shop/pods/web%252Feviction%3Fx%3D1");
-    }
-
-    #[test]
-    fn the_client_side_patch_removes_what_left_the_manifest() {
-        let previous = json!({"spec": {"paused": true, "strategy": {"type": "RollingUpdate"}}});
-        let object = json!({"spec": {"strategy": {"type": "Recreate"}}});
-        let expected = json!({"spec": {"paused": null, "strategy": {"type": "Recreate", "rollingUpdate": null}}});
-        assert_eq!(client_side_patch(&object, Some(&previous)), expected);
     }
 
     #[test]

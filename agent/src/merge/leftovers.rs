@@ -1,0 +1,143 @@
+//! The fields of a live object that git does not name, and which of them have to go.
+
+use serde_json::Value;
+
+use super::field_set::{FieldSet, ListKind};
+use super::{Path, Step};
+
+/// Maps whose entries have nothing to do with each other. When one leaves git, what others added to it stays.
+const COLLECTIONS: [&str; 9] =
+    ["metadata", "labels", "annotations", "data", "binaryData", "nodeSelector", "resources", "requests", "limits"];
+
+/// Two names for one field of a pod. The API server fills in each from the other, and so would restore an old value.
+const ACCOUNT_FIELDS: [&str; 2] = ["serviceAccountName", "serviceAccount"];
+
+/// A live field that the manifest lacks, although it has the field's parent.
+struct Unnamed<'a> {
+    path: Path,
+    value: &'a Value,
+    owned: FieldSet<'a>,
+    /// Its values in those earlier manifests that had it.
+    previous: Vec<&'a Value>,
+    parent: Place<'a>,
+}
+
+/// One place in all versions of an object.
+#[derive(Clone)]
+struct Place<'a> {
+    live: &'a Value,
+    desired: &'a Value,
+    previous: Vec<&'a Value>,
+}
+
+/// What an earlier manifest named and this one does not.
+pub fn departed(live: &Value, desired: &Value, previous: &[&Value]) -> Vec<Path> {
+    let mut paths = Vec::new();
+    let mut pending = find(live, desired, previous);
+    while let Some(field) = pending.pop() {
+        if field.previous.is_empty() {
+            continue;
+        }
+        if is_collection(&field) {
+            let place = Place { live: field.value, desired: &Value::Null, previous: field.previous };
+            walk(&place, &field.owned, &field.path, &mut pending);
+        } else {
+            paths.push(field.path);
+        }
+    }
+    paths.sort();
+    paths
+}
+
+/// What belongs to a choice that the manifest no longer makes, although git may never have named it.
+pub fn displaced(live: &Value, desired: &Value, previous: &[&Value]) -> Vec<Path> {
+    let is_displaced = |Unnamed { path, parent, .. }: &Unnamed| match path.0.last() {
+        Some(Step::Key(key)) => is_former_alternative(key, parent) || is_stale_alias(key, parent),
+        _ => false,
+    };
+    find(live, desired, previous).into_iter().filter(is_displaced).map(|field| field.path).collect()
+}
+
+/// All that others have added and the API server has defaulted.
+pub fn unnamed(live: &Value, desired: &Value) -> Vec<Path> {
+    find(live, desired, &[]).into_iter().map(|field| field.path).collect()
+}
+
+fn is_collection(field: &Unnamed) -> bool {
+    match (field.value, field.path.0.last()) {
+        (Value::Array(items), _) => field.owned.list_kind(items) != ListKind::Atomic,
+        (Value::Object(_), Some(Step::Key(key))) => COLLECTIONS.contains(&key.as_str()),
+        _ => false,
+    }
+}
+
+/// By Kubernetes' convention, the settings of `type: RollingUpdate` are in a block named `rollingUpdate` beside it.
+fn is_former_alternative(key: &str, parent: &Place) -> bool {
+    let names_block = |value: &Value| value.as_str().is_some_and(|choice| choice.eq_ignore_ascii_case(key));
+    let mut siblings = parent.live.as_object().into_iter().flatten();
+    let is_given_up = |sibling: &String| parent.desired[sibling].is_string() && !names_block(&parent.desired[sibling]);
+    parent.live[key].is_object() && siblings.any(|(sibling, value)| names_block(value) && is_given_up(sibling))
+}
+
+fn is_stale_alias(key: &str, parent: &Place) -> bool {
+    if !ACCOUNT_FIELDS.contains(&key) || !parent.live["containers"].is_array() {
+        return false;
+    }
+    match (account(parent.desired), key) {
+        // The newer field wins over the older, so it needs no help.
+        (Some(_), "serviceAccount") => false,
+        (Some(wanted), _) => parent.live[key] != wanted,
+        (None, _) => parent.previous.iter().any(|pod| account(pod).is_some()),
+    }
+}
+
+fn account(pod: &Value) -> Option<&str> {
+    ACCOUNT_FIELDS.iter().find_map(|field| pod[field].as_str().filter(|name| !name.is_empty()))
+}
+
+/// Leaves out the status, and all metadata but labels and annotations: a finalizer is not configuration.
+fn find<'a>(live: &'a Value, desired: &'a Value, previous: &[&'a Value]) -> Vec<Unnamed<'a>> {
+    let mut found = Vec::new();
+    let root = Place { live, desired, previous: previous.to_vec() };
+    walk(&root, &FieldSet::of(live), &Path::default(), &mut found);
+    found.retain(|field| {
+        let mut keys = field.path.keys();
+        match keys.next() {
+            Some("status") => false,
+            Some("metadata") => matches!(keys.next(), Some("labels" | "annotations")),
+            _ => true,
+        }
+    });
+    found
+}
+
+fn walk<'a>(place: &Place<'a>, owned: &FieldSet<'a>, path: &Path, found: &mut Vec<Unnamed<'a>>) {
+    let mut visit = |child: Place<'a>, owned: FieldSet<'a>, path: Path| {
+        if child.desired.is_null() {
+            found.push(Unnamed { path, value: child.live, owned, previous: child.previous, parent: place.clone() });
+        } else if child.live.is_object() || child.live.is_array() {
+            walk(&child, &owned, &path, found);
+        }
+    };
+    match place.live {
+        Value::Object(fields) => {
+            for (key, live) in fields {
+                let previous = place.previous.iter().map(|old| &old[key]).filter(|old| !old.is_null()).collect();
+                visit(Place { live, desired: &place.desired[key], previous }, owned.field(key), path.key(key));
+            }
+        }
+        Value::Array(items) => {
+            let kind = owned.list_kind(items);
+            if kind == ListKind::Atomic {
+                return;
+            }
+            for (index, live) in items.iter().enumerate() {
+                let twin_in = |list: &'a Value| list.as_array()?.iter().find(|item| kind.is_same(item, live));
+                let desired = twin_in(place.desired).unwrap_or(&Value::Null);
+                let previous = place.previous.iter().copied().filter_map(twin_in).collect();
+                visit(Place { live, desired, previous }, owned.item(live), path.then(Step::Index(index)));
+            }
+        }
+        _ => {}
+    }
+}

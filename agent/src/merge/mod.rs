@@ -1,0 +1,126 @@
+//! The three-way merge of what git said, what it says and what is live, for what server-side apply does not do. Pure.
+//!
+//! An apply removes only fields that are ours alone, and refuses lists with a repeated key. Which lists have keys is
+//! read from the live object's `managedFields`, so none of this needs a schema.
+
+mod field_set;
+mod leftovers;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Map, Value};
+
+pub use self::field_set::is_ours_alone;
+use self::field_set::{FieldSet, ListKind};
+pub use self::leftovers::{departed, displaced, unnamed};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// The way to a field of a live object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path(Vec<Step>);
+
+impl Path {
+    fn key(&self, key: &str) -> Self {
+        self.then(Step::Key(key.to_owned()))
+    }
+
+    fn then(&self, step: Step) -> Self {
+        Self(self.0.iter().cloned().chain([step]).collect())
+    }
+
+    /// Without the positions in lists.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|step| match step {
+            Step::Key(key) => Some(key.as_str()),
+            Step::Index(_) => None,
+        })
+    }
+
+    pub fn pointer(&self) -> String {
+        let token = |step: &Step| match step {
+            Step::Key(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+            Step::Index(index) => format!("/{index}"),
+        };
+        self.0.iter().map(token).collect()
+    }
+}
+
+/// The JSON merge patch that takes `leftovers` out of the live object and puts `desired` in, as one write.
+pub fn patch(live: &Value, desired: &Value, leftovers: &[Path]) -> Value {
+    let target = merged(&without(live, leftovers), desired, &FieldSet::of(live));
+    difference(live, &target)
+}
+
+fn without(live: &Value, paths: &[Path]) -> Value {
+    let mut paths = paths.to_vec();
+    paths.sort();
+    paths.dedup();
+    let mut object = live.clone();
+    // From the back, so that a removal shifts no item that is still to go.
+    for Path(mut steps) in paths.into_iter().rev() {
+        let last = steps.pop();
+        match (object.pointer_mut(&Path(steps).pointer()), last) {
+            (Some(Value::Object(fields)), Some(Step::Key(key))) => drop(fields.remove(&key)),
+            (Some(Value::Array(items)), Some(Step::Index(index))) if index < items.len() => drop(items.remove(index)),
+            _ => {}
+        }
+    }
+    object
+}
+
+fn merged(live: &Value, desired: &Value, owned: &FieldSet) -> Value {
+    match (live, desired) {
+        (_, Value::Null) => live.clone(),
+        (Value::Object(live_fields), Value::Object(desired_fields)) => {
+            let mut fields = live_fields.clone();
+            for (key, value) in desired_fields.iter().filter(|(_, value)| !value.is_null()) {
+                fields.insert(key.clone(), merged(&live[key], value, &owned.field(key)));
+            }
+            Value::Object(fields)
+        }
+        (Value::Array(live), Value::Array(desired)) => merged_list(live, desired, owned).into(),
+        _ => desired.clone(),
+    }
+}
+
+/// Git's items in git's order. An item that someone added stays behind the one that it follows.
+fn merged_list(live: &[Value], desired: &[Value], owned: &FieldSet) -> Vec<Value> {
+    let kind = owned.list_kind(live);
+    if kind == ListKind::Atomic {
+        return desired.to_vec();
+    }
+    let merge_item = |item: &Value| {
+        let live_twins: Vec<&Value> = live.iter().filter(|other| kind.is_same(item, other)).collect();
+        let is_repeated = desired.iter().filter(|other| kind.is_same(item, other)).count() > 1;
+        match live_twins[..] {
+            [twin] if !is_repeated => merged(twin, item, &owned.item(twin)),
+            _ => item.clone(),
+        }
+    };
+    let mut items: Vec<Value> = desired.iter().map(merge_item).collect();
+    let mut next = 0;
+    for item in live {
+        if !desired.iter().any(|wanted| kind.is_same(wanted, item)) {
+            items.insert(next, item.clone());
+            next += 1;
+        } else if let Some(position) = items.iter().rposition(|placed| kind.is_same(placed, item)) {
+            next = position + 1;
+        }
+    }
+    items
+}
+
+fn difference(from: &Value, to: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (from, to) else { return to.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key));
+    let mut patch: Map<String, Value> = removed.map(|key| (key.clone(), Value::Null)).collect();
+    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+        patch.insert(key.clone(), difference(&from[key], value));
+    }
+    Value::Object(patch)
+}

@@ -1,0 +1,270 @@
+//! What it means that the API server has refused an object, and how to say it. Pure.
+
+use fleet_crds::ObjectReference;
+use fleet_crds::labels::annotation::RECREATE;
+use serde_json::Value;
+
+use super::write::Write;
+use crate::api::Error;
+use crate::halt::{Halt, Topic};
+use crate::manifest::{self, DEFINITION};
+use crate::object::ObjectRef;
+
+/// How the API server's validation words that a field cannot be changed.
+const IMMUTABLE: [&str; 7] = [
+    "immutable",
+    "updates to statefulset spec",
+    "cannot change roleRef",
+    "may not change",
+    "may not be changed",
+    "are forbidden",
+    "can not be less than",
+];
+
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Objects of one of these kinds compete for ports, host names or quota, which one of them may be about to give up.
+const COMPETING: [&str; 4] = ["Service", "Ingress", "PersistentVolumeClaim", "Pod"];
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    /// Nothing of the revision is written.
+    Refused,
+    Recreate,
+    /// Ask again once the revision's Namespaces and definitions are written.
+    AskAgain,
+    /// Something that is written before it may change the answer, so only the real attempt can tell.
+    TryAnyway,
+}
+
+/// Judges the failed dry run of one of a revision's `writes`, which are in install order.
+pub fn judge(write: &Write, error: &Error, writes: &[Write]) -> Verdict {
+    if immutable_fields(error).is_some() && write.may_recreate() {
+        return Verdict::Recreate;
+    }
+    if error.is_outage() {
+        return Verdict::Refused;
+    }
+    // A Namespace's labels choose policies, but have no bearing on whether an object is valid.
+    let is_invalid = misfits(error) || blamed_fields(error).next().is_some();
+    let has_bearing =
+        |other: &Write| is_foundation_of(other, write) && (other.reference.kind == DEFINITION || !is_invalid);
+    if writes.iter().any(|other| other.is_pending() && has_bearing(other)) {
+        return Verdict::AskAgain;
+    }
+    if misfits(error) || immutable_fields(error).is_some() {
+        return Verdict::Refused;
+    }
+    if says_nothing_of_the_object(error) || is_from_own_webhook(error, writes) {
+        return Verdict::TryAnyway;
+    }
+    // Those of one kind are sent together.
+    let end = writes.iter().rposition(|other| other.reference.kind == write.reference.kind).unwrap_or_default();
+    let mut earlier =
+        writes.iter().take(end + 1).filter(|other| other.is_pending() && other.reference != write.reference);
+    if earlier.any(|other| may_change_the_answer(other, write, error, writes)) {
+        Verdict::TryAnyway
+    } else {
+        Verdict::Refused
+    }
+}
+
+/// Whether the object is invalid whatever a hook may do first, such as delete it, free a port or change a definition.
+pub fn is_beyond_hooks(write: &Write, error: &Error, writes: &[Write]) -> bool {
+    (misfits(error) || blames_only_the_object(error))
+        && immutable_fields(error).is_none()
+        && judge(write, error, writes) == Verdict::Refused
+}
+
+/// Whether its schema is Kubernetes' own, and its validity owes nothing to resources that a hook may migrate.
+pub fn has_fixed_rules(reference: &ObjectRef) -> bool {
+    !reference.group().contains('.') || [RBAC, ADMISSION, "networking.k8s.io"].contains(&reference.group())
+}
+
+pub fn blames_only_the_object(error: &Error) -> bool {
+    blamed_fields(error).next().is_some() && !blamed_fields(error).any(is_allocated)
+}
+
+fn misfits(error: &Error) -> bool {
+    error.is_unreadable_object() || matches!(error, Error::UnknownFields(_))
+}
+
+fn is_allocated(field: &str) -> bool {
+    field.ends_with("odePort") || field.contains("clusterIP")
+}
+
+/// Without these, other objects cannot even be rehearsed.
+pub fn is_foundation(reference: &ObjectRef) -> bool {
+    reference.is("", "Namespace") || reference.kind == DEFINITION
+}
+
+pub fn is_foundation_of(foundation: &Write, write: &Write) -> bool {
+    let is_its_namespace =
+        foundation.reference.is("", "Namespace") && foundation.reference.name == write.reference.namespace;
+    is_its_namespace || manifest::defines(&foundation.body, write.reference)
+}
+
+/// A kind that a hook has only just defined, a lost race, or an aggregated API that makes no dry runs.
+fn says_nothing_of_the_object(error: &Error) -> bool {
+    let lacks_dry_runs =
+        error.code() == 400 && error.to_string().to_lowercase().replace([' ', '-'], "").contains("dryrun");
+    error.is_unserved() || matches!(error.code(), 405 | 409 | 501) || lacks_dry_runs
+}
+
+/// A webhook that the revision itself serves may answer only once the revision is written.
+fn is_from_own_webhook(error: &Error, writes: &[Write]) -> bool {
+    let message = error.to_string();
+    let is_called = |service: &ObjectRef| message.contains(&format!("//{}.{}.svc", service.name, service.namespace));
+    error.code() == 500 && writes.iter().any(|write| write.reference.is("", "Service") && is_called(write.reference))
+}
+
+fn may_change_the_answer(earlier: &Write, refused: &Write, error: &Error, writes: &[Write]) -> bool {
+    let reference = earlier.reference;
+    let is_custom = |write: &Write| !ObjectReference::is_kubernetes_group(write.reference.group());
+    let competes = reference.kind == refused.reference.kind && COMPETING.contains(&reference.kind.as_str());
+    if reference.group() == ADMISSION {
+        return true;
+    }
+    // The rules of the kind itself look at no other object, except to allocate a Service's ports and addresses.
+    if blamed_fields(error).next().is_some() && !is_custom(refused) {
+        return competes && earlier.live.is_some() && blamed_fields(error).all(is_allocated);
+    }
+    let governs = match (error.code(), reference.kind.as_str()) {
+        (403, "ResourceQuota" | "LimitRange") | (500, "NetworkPolicy") => true,
+        (403, "ServiceAccount") => refused.reference.is("", "Pod"),
+        (403, _) => reference.group() == RBAC,
+        _ => false,
+    };
+    // A policy or webhook may read what the object names, its own parameters, or any resource of its project.
+    let is_new = earlier.live.is_none();
+    let is_named = (is_new || is_custom(refused)) && mentions(&refused.body, &reference.name);
+    let is_parameter =
+        writes.iter().any(|policy| policy.reference.group() == ADMISSION && mentions(&policy.body, &reference.name));
+    let is_unknown_input = is_new && is_custom(earlier) && blamed_fields(error).next().is_none();
+    governs || (competes && !is_new) || is_named || is_parameter || is_unknown_input
+}
+
+/// Whether any string outside the object's metadata is `name`.
+fn mentions(body: &Value, name: &str) -> bool {
+    fn holds(value: &Value, name: &str) -> bool {
+        match value {
+            Value::Object(fields) => fields.values().any(|value| holds(value, name)),
+            Value::Array(items) => items.iter().any(|item| holds(item, name)),
+            other => other == name,
+        }
+    }
+    body.as_object().into_iter().flatten().any(|(key, value)| key != "metadata" && holds(value, name))
+}
+
+/// The fields that validation has found fault with, as in `spec.containers[0].env[1].valueFrom`. A policy names none.
+pub fn blamed_fields(error: &Error) -> impl Iterator<Item = &str> {
+    let invalid = error.status().filter(|status| status.code == 422);
+    let causes = invalid.and_then(|status| status.details.as_ref()).into_iter().flat_map(|details| &details.causes);
+    causes.map(|cause| cause.field.as_str()).filter(|field| !field.is_empty())
+}
+
+pub fn immutable_fields(error: &Error) -> Option<String> {
+    let causes = &error.status().filter(|status| status.code == 422)?.details.as_ref()?.causes;
+    let immutable = causes.iter().filter(|cause| IMMUTABLE.iter().any(|words| cause.message.contains(words)));
+    let mut fields: Vec<&str> = immutable.map(|cause| cause.field.as_str()).collect();
+    fields.dedup();
+    (!fields.is_empty()).then(|| fields.join(", "))
+}
+
+pub fn explain(write: &Write, error: &Error) -> Halt {
+    let Some(fields) = immutable_fields(error) else {
+        return Halt::request(Topic::Apply, format_args!("apply {}", write.reference), error);
+    };
+    let what =
+        if write.reference.is("apps", "StatefulSet") { changed_in_spec(write).unwrap_or(fields) } else { fields };
+    let message = format!(
+        "{}: {what} is immutable; revert the change, rename the object, or annotate it with {RECREATE}: \"true\"",
+        write.reference
+    );
+    Halt::failed(Topic::Apply, message)
+}
+
+/// For a StatefulSet the API server blames `spec` as a whole.
+fn changed_in_spec(write: &Write) -> Option<String> {
+    let previous = write.previous.last()?;
+    let fixed = ["podManagementPolicy", "selector", "serviceName", "volumeClaimTemplates"];
+    let changed = |field: &&str| write.body["spec"][*field] != previous["spec"][*field];
+    fixed.into_iter().find(changed).map(|field| format!("spec.{field}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_health::drift::Exemptions;
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::super::write::Rules;
+    use super::*;
+    use crate::manifest::Item;
+
+    /// From `API-VERSION KIND NAME`. Each names the object `named` in its spec.
+    fn item(words: &str) -> Item {
+        let [api_version, kind, name] = Vec::from_iter(words.split(' '))[..] else { panic!("{words}") };
+        let spec = json!({"group": "example.test", "names": {"kind": "Widget"}, "uses": "named"});
+        let metadata = json!({"name": name, "namespace": "shop"});
+        let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        Item { reference: ObjectRef::of(&body), body }
+    }
+
+    fn write(item: &Item, exists: bool) -> Write<'_> {
+        let rules = Rules { exemptions: &Exemptions::default(), autoscalers: &[], replaces: false };
+        Write::new(item, exists.then(|| item.body.clone()), Vec::new(), &rules)
+    }
+
+    fn error(code: u16, field: &str, message: &str) -> Error {
+        let details = json!({"name": "a", "causes": [{"field": field, "message": message}]});
+        let status = json!({"code": code, "reason": "Some", "message": message, "details": details});
+        Error::Refused(serde_json::from_value(status).unwrap())
+    }
+
+    const WIDGET: &str = "example.test/v1 Widget a";
+    const WEBHOOK_DOWN: &str = "failed calling webhook: Post \"https://check.shop.svc:443/\"";
+
+    #[rstest]
+    #[case::invalid("v1 Secret named", false, "v1 Service a", error(422, "spec.ports[0].port", ""), Verdict::Refused)]
+    #[case::a_port_is_freed(
+        "v1 Service b",
+        true,
+        "v1 Service a",
+        error(422, "spec.ports[0].nodePort", ""),
+        Verdict::TryAnyway
+    )]
+    #[case::denied("v1 ConfigMap b", true, "v1 ConfigMap a", error(403, "", ""), Verdict::Refused)]
+    #[case::denied_by_a_policy("v1 ConfigMap b", false, "v1 ConfigMap a", error(422, "", ""), Verdict::Refused)]
+    #[case::the_quota_changes("v1 ResourceQuota b", true, "v1 Pod a", error(403, "", ""), Verdict::TryAnyway)]
+    #[case::what_it_names_is_new("v1 Secret named", false, WIDGET, error(400, "", ""), Verdict::TryAnyway)]
+    #[case::its_schema_changes(
+        "apiextensions.k8s.io/v1 CustomResourceDefinition w",
+        true,
+        WIDGET,
+        error(422, "spec", ""),
+        Verdict::AskAgain
+    )]
+    #[case::its_own_webhook("v1 Service check", true, WIDGET, error(500, "", WEBHOOK_DOWN), Verdict::TryAnyway)]
+    #[case::a_foreign_webhook("v1 Service web", true, WIDGET, error(500, "", WEBHOOK_DOWN), Verdict::Refused)]
+    fn a_refusal_stands_unless_an_earlier_write_may_lift_it(
+        #[case] earlier: &str,
+        #[case] exists: bool,
+        #[case] refused: &str,
+        #[case] error: Error,
+        #[case] expected: Verdict,
+    ) {
+        let items = [earlier, refused].map(item);
+        let writes = [write(&items[0], exists), write(&items[1], true)];
+        assert_eq!(judge(&writes[1], &error, &writes), expected);
+    }
+
+    #[test]
+    fn an_immutable_field_is_named_without_the_dump_of_its_value() {
+        let error = error(422, "spec.template", "Invalid value: core.PodTemplateSpec{…}: field is immutable");
+        let message = explain(&write(&item("batch/v1 Job seed"), true), &error).message;
+        assert!(message.starts_with("job.batch shop/seed: spec.template is immutable; "), "{message}");
+        assert!(message.contains(RECREATE) && !message.contains("PodTemplateSpec"), "{message}");
+    }
+}
