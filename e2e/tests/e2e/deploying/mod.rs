@@ -2,11 +2,14 @@
 
 mod applying;
 mod backups;
+mod fields;
 mod hooks;
 mod inputs;
 mod moves;
 mod ordering;
 mod precious;
+mod property;
+mod refusals;
 mod removal;
 mod restarts;
 mod tenants;
@@ -65,4 +68,22 @@ fn until_order_says(app: &App, bundle: &str, words: &str) {
 
 fn make_namespace(app: &App) {
     app.one.create("Namespace", &app.name, json!({}));
+}
+
+/// Runs kubectl on the cluster `one`, with `manifests` as its file.
+fn kubectl_with(app: &App, arguments: &[&str], manifests: &str) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, manifests).unwrap();
+    app.one.kubectl(&[arguments, &["--filename", file.path().to_str().unwrap()]].concat())
+}
+
+/// Installs a chart on the cluster `one` with the helm command.
+fn helm_install(app: &App, release: &str, chart: Files, flags: &[&str]) {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, content) in chart.0 {
+        let path = folder.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+    app.one.helm(&[&["install", release, folder.path().to_str().unwrap()], flags].concat()).ok();
 }

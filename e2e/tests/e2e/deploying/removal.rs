@@ -23,6 +23,30 @@ fn only_what_is_still_ours_is_deleted() {
 }
 
 #[test]
+fn the_orders_of_argo_cd_and_flux_keep_what_they_keep_there() {
+    let app = world().app("remove-orders");
+    let marked = |suffix: &str| {
+        let argo = |name: &str, options: &str| {
+            annotated(config_map(&format!("{name}-{suffix}"), "1"), json!({"argocd.argoproj.io/sync-options": options}))
+        };
+        let label = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}});
+        let flux = with(config_map(&format!("flux-{suffix}"), "1"), label);
+        argo("prune", "Validate=false, Prune=false") + &argo("delete", "Delete=false") + &flux
+    };
+    let left = |suffix| ["prune", "delete", "flux", "live"].map(|name| app.one.value(&format!("{name}-{suffix}")));
+    let pruned = marked("pruned") + &config_map("live-pruned", "1");
+    app.deploy(files! {"pruned.yaml" => pruned, "removed.yaml" => marked("removed")}, json!({}));
+    app.until_ready();
+    let by_hand = json!({"metadata": {"annotations": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}});
+    app.one.patch("ConfigMap", "live-pruned", by_hand);
+    app.repo.remove(&["pruned.yaml"]);
+    app.until_ready();
+    assert_eq!(left("pruned"), ["1", "", "1", "1"]);
+    remove(&app);
+    assert_eq!(left("removed"), ["1", "1", "1", ""]);
+}
+
+#[test]
 fn keep_resources_leaves_everything_but_the_record() {
     let app = world().app("remove-keep");
     app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({"keepResources": true, "deleteNamespace": true}));

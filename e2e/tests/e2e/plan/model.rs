@@ -107,7 +107,12 @@ impl Model {
         let manifests = |flavor: &str| {
             let of = |(number, item): &(&usize, &Item)| {
                 let value = format!("{}-{}", item.version, if item.is_customized { flavor } else { "plain" });
-                let policy = json!({"helm.sh/resource-policy": item.is_kept.then_some("keep")});
+                let policy = match (item.is_kept, **number % 3) {
+                    (false, _) => json!({}),
+                    (true, 0) => json!({"helm.sh/resource-policy": "keep"}),
+                    (true, 1) => json!({"argocd.argoproj.io/sync-options": "Prune=false"}),
+                    (true, _) => json!({"argocd.argoproj.io/sync-options": "Delete=false"}),
+                };
                 with(manifest(**number, &value), json!({"metadata": {"annotations": policy}}))
             };
             let metadata = json!({"labels": {"role": "hook"}, "annotations": {"helm.sh/hook": folder.hook}});

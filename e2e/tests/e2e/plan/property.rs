@@ -114,7 +114,8 @@ fn objects(app: &App) -> Objects {
             for object in cluster.list(kind, "").into_iter().filter(is_ours) {
                 let metadata = &object["metadata"];
                 let annotations =
-                    ["meta.helm.sh/release-name", "helm.sh/resource-policy"].map(|key| &metadata["annotations"][key]);
+                    ["meta.helm.sh/release-name", "helm.sh/resource-policy", "argocd.argoproj.io/sync-options"]
+                        .map(|key| &metadata["annotations"][key]);
                 let content = json!([object["data"], object["spec"], metadata["labels"], annotations]);
                 let key = (name, format!("{kind} {}", metadata["name"].as_str().unwrap()));
                 all.insert(key, (metadata["uid"].clone(), content));
