@@ -49,6 +49,20 @@ pub fn departed(live: &Value, desired: &Value, previous: &[&Value]) -> Vec<Path>
     paths
 }
 
+/// Whether a field gives way to something empty. An apply would remove a map or list that loses its last entry, and
+/// would leave the defaults in a block that is set to null.
+pub fn leaves_something_empty(live: &Value, desired: &Value, previous: &[&Value]) -> bool {
+    let is_empty = |value: &Value| match value {
+        Value::Object(fields) => fields.values().all(Value::is_null),
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    };
+    let is_nulled =
+        |field: &Unnamed| field.path.keys().last().is_some_and(|key| field.parent.desired.get(key).is_some());
+    let mut departed = find(live, desired, previous).into_iter().filter(|field| !field.previous.is_empty());
+    departed.any(|field| is_empty(field.parent.desired) || is_nulled(&field))
+}
+
 /// What belongs to a choice that the manifest no longer makes, although git may never have named it.
 pub fn displaced(live: &Value, desired: &Value, previous: &[&Value]) -> Vec<Path> {
     let is_displaced = |Unnamed { path, parent, .. }: &Unnamed| match path.0.last() {
@@ -73,6 +87,10 @@ fn is_collection(field: &Unnamed) -> bool {
 
 /// By Kubernetes' convention, the settings of `type: RollingUpdate` are in a block named `rollingUpdate` beside it.
 fn is_former_alternative(key: &str, parent: &Place) -> bool {
+    // The API server lets this one block outlast its choice, so the live `type` may no longer point to it.
+    if key == "rollingUpdate" && parent.desired["type"] == "OnDelete" {
+        return true;
+    }
     let names_block = |value: &Value| value.as_str().is_some_and(|choice| choice.eq_ignore_ascii_case(key));
     let mut siblings = parent.live.as_object().into_iter().flatten();
     let is_given_up = |sibling: &String| parent.desired[sibling].is_string() && !names_block(&parent.desired[sibling]);

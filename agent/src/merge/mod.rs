@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 pub use self::field_set::is_ours_alone;
 use self::field_set::{FieldSet, ListKind};
-pub use self::leftovers::{departed, displaced, unnamed};
+pub use self::leftovers::{departed, displaced, leaves_something_empty, unnamed};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
@@ -54,6 +54,15 @@ impl Path {
 pub fn patch(live: &Value, desired: &Value, leftovers: &[Path]) -> Value {
     let target = merged(&without(live, leftovers), desired, &FieldSet::of(live));
     difference(live, &target)
+}
+
+/// Whether a write has removed a map that the manifest names. An apply does that to one that holds only empty lists,
+/// if it was ours before.
+pub fn has_lost_a_map(desired: &Value, before: &Value, after: &Value) -> bool {
+    let mut maps = desired.as_object().into_iter().flatten().filter(|(_, value)| value.is_object());
+    maps.any(|(key, value)| {
+        before[key].is_object() && (after[key].is_null() || has_lost_a_map(value, &before[key], &after[key]))
+    })
 }
 
 fn without(live: &Value, paths: &[Path]) -> Value {

@@ -38,7 +38,8 @@ fn what_has_left_git(#[case] previous: &str, #[case] desired: &str, #[case] live
 }
 
 #[rstest]
-#[case::another_strategy("{}", "type: OnDelete", "{type: RollingUpdate, rollingUpdate: {}}", "/rollingUpdate")]
+#[case::another_strategy("{}", "type: Recreate", "{type: RollingUpdate, rollingUpdate: {}}", "/rollingUpdate")]
+#[case::switched_by_hand_first("{}", "type: OnDelete", "{type: OnDelete, rollingUpdate: {}}", "/rollingUpdate")]
 #[case::the_same_strategy("{}", "type: RollingUpdate", "{type: RollingUpdate, rollingUpdate: {}}", "")]
 #[case::no_strategy("{}", "{}", "{type: RollingUpdate, rollingUpdate: {}}", "")]
 #[case::an_account_leaves("serviceAccountName: a", "{}", "{containers: [], serviceAccount: a}", "/serviceAccount")]
@@ -46,6 +47,25 @@ fn what_has_left_git(#[case] previous: &str, #[case] desired: &str, #[case] live
 #[case::the_older_name("{}", "serviceAccount: b", "{containers: [], serviceAccountName: a}", "/serviceAccountName")]
 fn what_a_choice_displaces(#[case] previous: &str, #[case] desired: &str, #[case] live: &str, #[case] expected: &str) {
     assert_eq!(pointers(&displaced(&yaml(live), &yaml(desired), &[&yaml(previous)])), expected);
+}
+
+#[rstest]
+#[case::a_map("selfSigned: {}", true)]
+#[case::a_map_of_nulls("selfSigned: {crl: null}", true)]
+#[case::set_to_null("{selfSigned: null, kind: Issuer}", true)]
+#[case::another_entry("selfSigned: {other: a}", false)]
+#[case::the_map_leaves_too("kind: Issuer", false)]
+fn an_emptied_field_is_noticed(#[case] desired: &str, #[case] expected: bool) {
+    let previous = yaml("selfSigned: {crl: a}");
+    assert_eq!(leaves_something_empty(&previous, &yaml(desired), &[&previous]), expected);
+}
+
+#[test]
+fn a_map_that_an_apply_removed_is_noticed() {
+    let desired = yaml("spec: {parts: [], empty: {}}");
+    let before = yaml("spec: {parts: []}");
+    assert!(has_lost_a_map(&desired, &before, &json!({})));
+    assert!(!has_lost_a_map(&desired, &before, &yaml("spec: {}")));
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub struct Write<'a> {
     pub exempt: Vec<String>,
     /// The live fields that have to go.
     pub leftovers: Vec<Path>,
-    /// Server-side apply would leave one of them, so a patch comes first.
+    /// Server-side apply would leave one of them, or take too much, so a patch comes first.
     pub needs_patch: bool,
     replaces: bool,
     pub state: State,
@@ -94,7 +94,9 @@ impl<'a> Write<'a> {
         // Taking an exempt field out of git is how it is handed to its controller.
         departed.retain(|path| !exempt.contains(&path.pointer()));
         let displaced = merge::displaced(&live, &body, &self.previous);
-        self.needs_patch = !displaced.is_empty() || !departed.iter().all(|path| merge::is_ours_alone(&live, path));
+        self.needs_patch = !displaced.is_empty()
+            || !departed.iter().all(|path| merge::is_ours_alone(&live, path))
+            || merge::leaves_something_empty(&live, &body, &self.previous);
         self.leftovers = [departed, displaced].concat();
         self.body = body;
         self.exempt = exempt;
@@ -182,7 +184,10 @@ impl<'a> Write<'a> {
             None => self.live.as_ref().map(|live| (live, self.leftovers.as_slice())),
         };
         let options = ApplyOptions { is_dry_run: false, unknown_fields: self.unknown_fields, live };
-        let applied = pass.api.apply_with(&self.body, options).await?;
+        let mut applied = pass.api.apply_with(&self.body, options).await?;
+        if live.is_some_and(|(live, _)| merge::has_lost_a_map(&self.body, live, &applied.object)) {
+            applied = pass.api.apply_with(&self.body, ApplyOptions { live: None, ..options }).await?;
+        }
         self.dropped = applied.dropped;
         if let Some(live) = &self.live {
             let editors = fields::overwritten(live, &applied.object);

@@ -17,7 +17,7 @@ pub fn tidy_for_sending(body: &mut Value) {
     }
     let group = body["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
     if matches!(group, None | Some("apps" | "batch")) {
-        drop_null_protocols(body);
+        drop_nulls_of_items(body);
     }
     if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| !EXPORTED.contains(&field.as_str()));
@@ -51,16 +51,17 @@ pub fn is_kept(body: &Value, removal: Removal) -> bool {
     by_helm || by_flux || by_argo
 }
 
-/// A port's protocol is part of its key. Server-side apply reads a missing one as TCP, but a null as another port.
-fn drop_null_protocols(value: &mut Value) {
+/// In a built-in kind they mean unset. But server-side apply reads a null in a key, such as a port's protocol, as the
+/// key of another item, and so would add that item each time.
+fn drop_nulls_of_items(value: &mut Value) {
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(drop_null_protocols),
+        Value::Object(fields) => fields.values_mut().for_each(drop_nulls_of_items),
         Value::Array(items) => {
             for item in items {
                 if let Value::Object(fields) = item {
-                    fields.retain(|key, value| key != "protocol" || !value.is_null());
+                    fields.retain(|_, value| !value.is_null());
                 }
-                drop_null_protocols(item);
+                drop_nulls_of_items(item);
             }
         }
         _ => {}

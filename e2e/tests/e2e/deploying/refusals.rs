@@ -29,7 +29,7 @@ fn a_custom_resource_may_have_nulls_and_change_its_strategy() {
         "owner": {"type": "string"},
     });
     let rules = json!([{"rule": "self.mode == 'Slow' || !has(self.steps)"}]);
-    let manifests = |spec| files! {"widget.yaml" => widget(group, spec)};
+    let manifests = |spec: &str| files! {"widget.yaml" => widget(group, spec)};
     let defined = options(&app, "") + files! {"definition.yaml" => widgets(group, properties, rules)};
     app.deploy(defined + manifests("{mode: Slow, tags: null, values: {unset: null}}"), unconfined());
     app.until_ready();
@@ -40,6 +40,12 @@ fn a_custom_resource_may_have_nulls_and_change_its_strategy() {
     app.commit(manifests("{mode: Fast, tags: null}"));
     app.until_ready();
     assert_eq!(app.one.get(&kind, "a")["spec"], json!({"mode": "Fast", "owner": "operator"}));
+
+    for values in ["{a: 1}", "{}"] {
+        app.commit(manifests(&format!("{{mode: Fast, values: {values}}}")));
+        app.until_ready();
+    }
+    assert_eq!(app.one.get(&kind, "a")["spec"]["values"], json!({}));
 }
 
 #[test]
