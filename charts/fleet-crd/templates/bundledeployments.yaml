@@ -257,7 +257,7 @@ spec:
                           description: The objects' kind.
                           type: string
                         message:
-                          description: The text to show while the object is not ready, such as `status.message`.
+                          description: 'What to show while the object is not ready: text such as `status.message`, a condition, or a list of those.'
                           type: string
                         progressing:
                           description: True while the object is being worked on, even if `ready` is true too.
@@ -565,7 +565,7 @@ spec:
                           description: The objects' kind.
                           type: string
                         message:
-                          description: The text to show while the object is not ready, such as `status.message`.
+                          description: 'What to show while the object is not ready: text such as `status.message`, a condition, or a list of those.'
                           type: string
                         progressing:
                           description: True while the object is being worked on, even if `ready` is true too.
