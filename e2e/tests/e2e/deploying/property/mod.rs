@@ -98,7 +98,10 @@ fn until_deployed(app: &App, revision: u64, story: &str) {
             let said = until_some("the cause", || Some(agent_says(app, &app.name)).filter(|said| !said.is_empty()));
             panic!("{said}\nin {story}");
         }
-        newest == revision && app.is_ready()
+        // Readiness is not asked for: Kubernetes never scales down a Deployment that turns to `Recreate` in mid-rollout.
+        let status = app.bundle_deployment("one", &app.name)["status"].take();
+        let is_reported = status["release"].as_str().is_some_and(|name| name.ends_with(&format!(":{revision}")));
+        newest == revision && is_reported && status["nonModified"] == true
     });
 }
 
