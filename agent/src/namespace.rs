@@ -1,6 +1,6 @@
 //! The release's namespace: whether a bundle may use it, its creation, its metadata and its deletion.
 
-use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval, StringMap};
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval};
 use serde_json::{Value, json};
 
 use crate::api::{Dependents, FIELD_MANAGER};
@@ -13,8 +13,9 @@ use crate::ownership::{Removal, is_kept};
 use crate::pass::Pass;
 use crate::release::Release;
 
-/// These labels decide what pods may do, which is the cluster owner's business.
+/// These labels decide what pods may do, in which the cluster's owner has the last word.
 const POD_SECURITY: &str = "pod-security.kubernetes.io/";
+const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 pub fn reference(name: &str) -> ObjectRef {
@@ -70,41 +71,64 @@ pub fn has_metadata(options: &BundleDeploymentOptions) -> bool {
     !options.namespace_labels.is_empty() || !options.namespace_annotations.is_empty()
 }
 
+/// Those that go when they leave git, whoever else has set them too.
 pub fn keys(options: &BundleDeploymentOptions) -> Vec<String> {
     let labels = options.namespace_labels.keys().filter(|key| !is_reserved(key)).map(|key| format!("labels/{key}"));
     labels.chain(options.namespace_annotations.keys().map(|key| format!("annotations/{key}"))).collect()
 }
 
-/// A reserved label is never set, so the namespace must have it already, or else not be as git says.
+/// Refuses a label that would let pods do more than the cluster's owner allows.
 pub async fn check_labels(pass: &mut Pass<'_>, options: &BundleDeploymentOptions) -> Result {
-    let name = options.release_namespace();
-    let mut reserved: Vec<_> = options.namespace_labels.iter().filter(|(key, _)| is_reserved(key)).collect();
-    reserved.retain(|(key, value)| *key != NAME_LABEL || *value != name);
-    if reserved.is_empty() {
+    if !options.namespace_labels.keys().any(|key| is_reserved(key)) {
         return Ok(());
     }
-    let live = follow_and_read(pass, name).await?.unwrap_or_default();
-    let Some((key, _)) = reserved.iter().find(|(key, value)| object::label(&live, key) != Some(value)) else {
-        return Ok(());
-    };
+    let name = options.release_namespace();
+    let mut live = follow_and_read(pass, name).await?.unwrap_or_default();
+    object::set(&mut live, &["metadata", "labels", NAME_LABEL], name);
+    let manager = field_manager(options, pass.name);
+    let mut labels = options.namespace_labels.iter();
+    let Some((key, _)) = labels.find(|(key, value)| !may_set(key, value, &live, &manager)) else { return Ok(()) };
     let message = format!(
-        "namespaceLabels cannot set {key}; move it to a Namespace manifest in the bundle, or have the cluster's owner \
-         set it on the namespace {name}"
+        "namespaceLabels cannot set {key} to this value; move it to a Namespace manifest in the bundle, or have the \
+         cluster's owner set it on the namespace {name}"
     );
     Err(Halt::failed(Topic::Apply, message))
 }
 
+/// A bundle may restrict its own pods. It may neither lift all restrictions nor overrule what someone else has set.
+fn may_set(key: &str, value: &str, live: &Value, manager: &str) -> bool {
+    if !is_reserved(key) || object::label(live, key) == Some(value) {
+        return true;
+    }
+    let is_set_by_others = |key: &str| {
+        let entries = object::items(live, "/metadata/managedFields").iter();
+        let owners =
+            entries.filter(|entry| entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{key}")].is_object());
+        let owners: Vec<&str> = owners.map(|entry| text(entry, "/manager")).collect();
+        object::label(live, key).is_some() && owners != [manager]
+    };
+    let lifts_restrictions = key == ENFORCE && value == "privileged";
+    // An old `enforce-version` weakens `enforce`.
+    let weakens_level_of_others = key.starts_with(ENFORCE) && is_set_by_others(ENFORCE);
+    !(lifts_restrictions || weakens_level_of_others || is_set_by_others(key))
+}
+
+fn field_manager(options: &BundleDeploymentOptions, bundle: &str) -> String {
+    format!("{FIELD_MANAGER}/{}", options.release_name(bundle))
+}
+
 /// Each bundle applies under a field manager of its own, so it removes only keys that it set itself.
-pub async fn apply_metadata(pass: &Pass<'_>, deployment: &BundleDeployment, earlier: &[Release]) -> Result {
+pub async fn apply_metadata(pass: &mut Pass<'_>, deployment: &BundleDeployment, earlier: &[Release]) -> Result {
     let options = &deployment.spec.options;
     if !has_metadata(options) && !earlier.iter().any(|release| release.progress.has_namespace_metadata) {
         return Ok(());
     }
     let name = options.release_namespace();
-    let labels: StringMap = options.namespace_labels.clone().into_iter().filter(|(key, _)| !is_reserved(key)).collect();
+    check_labels(pass, options).await?;
+    let labels = &options.namespace_labels;
     let body = with_metadata(json!({"name": name, "labels": labels, "annotations": options.namespace_annotations}));
     let failed = |error| Halt::request(Topic::Apply, format_args!("label the namespace {name}"), &error);
-    let manager = format!("{FIELD_MANAGER}/{}", options.release_name(pass.name));
+    let manager = field_manager(options, pass.name);
     let live = pass.api.apply_as(&manager, &body).await.map_err(failed)?;
     if let Some(patch) = removal_of_departed(&live, earlier) {
         pass.api.merge(&reference(name), &patch).await.map_err(failed)?;
@@ -177,7 +201,31 @@ fn is_protected(name: &str, agent_namespace: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
+
+    #[rstest]
+    #[case::restricts_itself("enforce", "baseline", None, true)]
+    #[case::changes_its_own("enforce", "baseline", Some("bundle"), true)]
+    #[case::lifts_all("enforce", "privileged", None, false)]
+    #[case::overrules_the_owner("enforce", "baseline", Some("owner"), false)]
+    #[case::agrees_with_the_owner("enforce", "restricted", Some("owner"), true)]
+    #[case::asks_for_old_rules("enforce-version", "v1.22", Some("owner"), false)]
+    #[case::only_warns("warn", "baseline", Some("owner"), true)]
+    fn pod_security_labels(
+        #[case] key: &str,
+        #[case] value: &str,
+        #[case] setter: Option<&str>,
+        #[case] allowed: bool,
+    ) {
+        let live = setter.map(|manager| {
+            let fields = json!({"f:metadata": {"f:labels": {format!("f:{ENFORCE}"): {}}}});
+            let managed_fields = json!([{"manager": manager, "fieldsV1": fields}]);
+            json!({"metadata": {"labels": {ENFORCE: "restricted"}, "managedFields": managed_fields}})
+        });
+        assert_eq!(may_set(&format!("{POD_SECURITY}{key}"), value, &live.unwrap_or_default(), "bundle"), allowed);
+    }
 
     #[test]
     fn system_namespaces_are_never_deleted() {

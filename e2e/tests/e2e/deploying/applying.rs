@@ -244,4 +244,10 @@ fn only_our_own_namespace_labels_are_managed() {
     app.commit(files! {"fleet.yaml" => ""});
     app.until_ready();
     assert_eq!(labels(), json!({"billing": "retail"}));
+    assert_eq!(app.one.get("Namespace", &app.name)["metadata"]["labels"][privileged], "privileged");
+
+    let warn = "pod-security.kubernetes.io/warn";
+    app.commit(files! {"fleet.yaml" => format!("namespaceLabels: {{{warn}: baseline}}")});
+    app.until_ready();
+    assert_eq!(labels(), json!({"billing": "retail", warn: "baseline"}));
 }

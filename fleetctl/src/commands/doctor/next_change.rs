@@ -53,7 +53,23 @@ pub fn of_stored(bundle: &Bundle, runs_fleet: bool) -> Vec<Check> {
         let lacks_limit = earlier.is_none_or(|earlier| earlier.iter().any(|each| each.max_unavailable.is_none()));
         rollout::asks_for_partitions(strategy) && strategy.max_unavailable.is_none() && lacks_limit
     });
+    let all_options = || spec.targets.iter().map(|target| &target.options).chain([&spec.options]);
+    let mut namespace_labels = all_options().flat_map(|options| options.namespace_labels.keys());
     checks.extend(those_that_apply([
+        (
+            namespace_labels.any(|key| key.starts_with("pod-security.kubernetes.io/")),
+            warning(
+                "its next deploy sets the pod-security labels of namespaceLabels, which were skipped",
+                "Check that its pods meet that level. `privileged`, and a change to the owner's label, are refused.",
+            ),
+        ),
+        (
+            all_options().any(|options| options.diff.as_ref().is_some_and(|diff| !diff.compare_patches.is_empty())),
+            warning(
+                "a deploy no longer resets the fields that diff.comparePatches exempts",
+                "To overwrite such a field, change its value in git.",
+            ),
+        ),
         (
             has_unlimited_partition,
             warning(
