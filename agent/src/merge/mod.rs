@@ -25,6 +25,11 @@ pub enum Step {
 pub struct Path(Vec<Step>);
 
 impl Path {
+    /// Whether it leads to a whole item of a list.
+    pub fn is_of_an_item(&self) -> bool {
+        matches!(self.0.last(), Some(Step::Index(_)))
+    }
+
     fn key(&self, key: &str) -> Self {
         self.then(Step::Key(key.to_owned()))
     }

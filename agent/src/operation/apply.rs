@@ -48,12 +48,17 @@ pub async fn apply(
     pass.agent.monitor.forget(pass.name);
     pass.memory.tracked = None;
     release.progress.touched = true;
-    if writes.iter().any(|write| write.state == State::Unrehearsed) {
-        send_all(pass, &mut writes, items, refusal::is_foundation).await?;
+    let goes_first = |write: &Write| write.goes_first || refusal::is_foundation(write.reference);
+    let is_unsent = |write: &Write| !matches!(write.state, State::Written(_) | State::Terminating);
+    while writes.iter().any(|write| write.state == State::Unrehearsed) {
+        send_all(pass, &mut writes, items, goes_first).await?;
         for write in writes.iter().filter(|write| write.state == State::Unrehearsed) {
             until_served(pass, &write.reference.api_version, &write.reference.kind).await?;
         }
         rehearsal::rehearse(pass, &mut writes).await?;
+        if !writes.iter().any(|write| goes_first(write) && is_unsent(write)) {
+            break;
+        }
     }
     send_all(pass, &mut writes, items, |_| true).await?;
     make_terminating_again(pass, &mut writes, items).await?;
@@ -199,10 +204,10 @@ async fn send_all(
     pass: &mut Pass<'_>,
     writes: &mut [Write<'_>],
     items: &[Item],
-    is_chosen: fn(&ObjectRef) -> bool,
+    is_chosen: fn(&Write) -> bool,
 ) -> Result {
     for (write, item) in writes.iter_mut().zip(items) {
-        if write.state == State::Recreate && is_chosen(write.reference) {
+        if write.state == State::Recreate && is_chosen(write) {
             delete_to_recreate(pass, write).await?;
             write.start_afresh(item);
         }
@@ -212,9 +217,10 @@ async fn send_all(
         a.reference.api_version == b.reference.api_version && a.reference.kind == b.reference.kind
     };
     for batch in writes.chunk_by_mut(same_kind) {
-        let Some(first) = batch.first().filter(|first| is_chosen(first.reference)) else { continue };
+        let Some(first) = batch.iter().find(|write| is_chosen(write)) else { continue };
         until_served(pass, &first.reference.api_version, &first.reference.kind).await?;
-        let due = batch.iter_mut().filter(|write| matches!(write.state, State::Due | State::Unrehearsed));
+        let due =
+            batch.iter_mut().filter(|write| is_chosen(write) && matches!(write.state, State::Due | State::Unrehearsed));
         let requests: Vec<_> = due.map(|write| write.send(pass)).collect();
         // Every request is awaited, so that none lands after a failure has been dealt with.
         let outcomes: Vec<Result> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;

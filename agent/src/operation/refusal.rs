@@ -34,7 +34,9 @@ pub enum Verdict {
     Recreate,
     /// Ask again once the revision's Namespaces and definitions are written.
     AskAgain,
-    /// Something that is written before it may change the answer, so only the real attempt can tell.
+    /// Ask again once the writes with these numbers are made, any of which may change the answer.
+    AskAfter(Vec<usize>),
+    /// Only the real attempt can tell.
     TryAnyway,
 }
 
@@ -61,13 +63,12 @@ pub fn judge(write: &Write, error: &Error, writes: &[Write]) -> Verdict {
     }
     // Those of one kind are sent together.
     let end = writes.iter().rposition(|other| other.reference.kind == write.reference.kind).unwrap_or_default();
-    let mut earlier =
-        writes.iter().take(end + 1).filter(|other| other.is_pending() && other.reference != write.reference);
-    if earlier.any(|other| may_change_the_answer(other, write, error, writes)) {
-        Verdict::TryAnyway
-    } else {
-        Verdict::Refused
-    }
+    let may_help = |index: &usize| {
+        let other = &writes[*index];
+        other.is_pending() && other.reference != write.reference && may_change_the_answer(other, write, error, writes)
+    };
+    let helpers: Vec<usize> = (0..=end).filter(may_help).collect();
+    if helpers.is_empty() { Verdict::Refused } else { Verdict::AskAfter(helpers) }
 }
 
 /// Whether the object is invalid whatever a hook may do first, such as delete it, free a port or change a definition.
@@ -142,7 +143,9 @@ fn may_change_the_answer(earlier: &Write, refused: &Write, error: &Error, writes
     let is_parameter =
         writes.iter().any(|policy| policy.reference.group() == ADMISSION && mentions(&policy.body, &reference.name));
     let is_unknown_input = is_new && is_custom(earlier) && blamed_fields(error).next().is_none();
-    governs || (competes && !is_new) || is_named || is_parameter || is_unknown_input
+    // Only quotas, and the webhooks that guard host names, weigh one object against another of its kind.
+    let frees_room = competes && !is_new && (error.code() == 403 || reference.kind == "Ingress");
+    governs || frees_room || is_named || is_parameter || is_unknown_input
 }
 
 /// Whether any string outside the object's metadata is `name`.
@@ -233,12 +236,13 @@ mod tests {
         true,
         "v1 Service a",
         error(422, "spec.ports[0].nodePort", ""),
-        Verdict::TryAnyway
+        Verdict::AskAfter(vec![0])
     )]
     #[case::denied("v1 ConfigMap b", true, "v1 ConfigMap a", error(403, "", ""), Verdict::Refused)]
     #[case::denied_by_a_policy("v1 ConfigMap b", false, "v1 ConfigMap a", error(422, "", ""), Verdict::Refused)]
-    #[case::the_quota_changes("v1 ResourceQuota b", true, "v1 Pod a", error(403, "", ""), Verdict::TryAnyway)]
-    #[case::what_it_names_is_new("v1 Secret named", false, WIDGET, error(400, "", ""), Verdict::TryAnyway)]
+    #[case::one_of_two_services_is_denied("v1 Service b", true, "v1 Service a", error(422, "", ""), Verdict::Refused)]
+    #[case::the_quota_changes("v1 ResourceQuota b", true, "v1 Pod a", error(403, "", ""), Verdict::AskAfter(vec![0]))]
+    #[case::what_it_names_is_new("v1 Secret named", false, WIDGET, error(400, "", ""), Verdict::AskAfter(vec![0]))]
     #[case::its_schema_changes(
         "apiextensions.k8s.io/v1 CustomResourceDefinition w",
         true,

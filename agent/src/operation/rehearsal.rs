@@ -1,18 +1,20 @@
 //! Asks the API server about each object of a revision before any is changed.
 
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 use super::refusal::{self, Verdict};
 use super::write::{State, Write};
 use crate::api::Error;
 use crate::halt::Result;
 use crate::merge::{self, Path};
+use crate::object;
 use crate::pass::{PARALLEL_REQUESTS, Pass};
 
 /// Entries here may be data that exists nowhere else, so none goes merely to make an object valid.
 const NEVER_IN_THE_WAY: [&str; 3] = ["metadata", "data", "binaryData"];
 
-/// Fails if an object is refused. One that needs a Namespace or definition of the revision stays unrehearsed.
+/// Fails if an object is refused. One that needs another object of the revision stays unrehearsed.
 pub async fn rehearse(pass: &Pass<'_>, writes: &mut [Write<'_>]) -> Result {
     let mut missing: Vec<&Write> = writes.iter().filter(|write| refusal::is_foundation(write.reference)).collect();
     missing.retain(|foundation| foundation.live.is_none() && foundation.is_pending());
@@ -27,6 +29,12 @@ pub async fn rehearse(pass: &Pass<'_>, writes: &mut [Write<'_>]) -> Result {
             Verdict::Refused => return Err(refusal::explain(&writes[index], &error)),
             Verdict::Recreate => State::Recreate,
             Verdict::AskAgain => State::Unrehearsed,
+            Verdict::AskAfter(helpers) => {
+                for helper in helpers {
+                    writes[helper].goes_first = true;
+                }
+                State::Unrehearsed
+            }
             Verdict::TryAnyway => State::Due,
         };
     }
@@ -113,8 +121,15 @@ fn suspects(write: &Write) -> Vec<Path> {
         write.exempt.iter().any(|exempt| pointer.starts_with(&format!("{exempt}/")))
     };
     let is_protected = |path: &Path| path.keys().next().is_some_and(|key| NEVER_IN_THE_WAY.contains(&key));
+    // A container, a mount or a limit that someone added is no alternative to anything that git says.
+    let is_an_addition = |path: &Path| {
+        let items = object::items(live, &path.pointer());
+        path.is_of_an_item() || items.iter().any(Value::is_object) || path.keys().any(|key| key == "resources")
+    };
     let mut paths = merge::unnamed(live, &write.body);
-    paths.retain(|path| !write.leftovers.contains(path) && !is_exempt(path) && !is_protected(path));
+    paths.retain(|path| {
+        !write.leftovers.contains(path) && !is_exempt(path) && !is_protected(path) && !is_an_addition(path)
+    });
     paths
 }
 

@@ -31,6 +31,8 @@ pub struct Write<'a> {
     /// Server-side apply would leave one of them, or take too much, so a patch comes first.
     pub needs_patch: bool,
     replaces: bool,
+    /// It may lift the refusal of another object, so it is written before that one is asked about again.
+    pub goes_first: bool,
     pub state: State,
     /// The unknown fields that it was written without.
     pub dropped: Vec<String>,
@@ -69,6 +71,7 @@ impl<'a> Write<'a> {
             leftovers: Vec::new(),
             needs_patch: false,
             replaces: rules.replaces,
+            goes_first: false,
             state: State::Unrehearsed,
             dropped: Vec::new(),
         };

@@ -21,7 +21,11 @@ impl Deployer {
     /// Nothing is cached, so that what is restored from a backup counts.
     pub(super) async fn load_random_values(&self, bundle: &Key, prepared: &mut Prepared) -> Result<()> {
         prepared.template_key = self.template_key().await?;
-        let name = format!("fleet-template-values-{:.20}", names::sha256(bundle.to_string()));
+        // Like the seeds, they follow the release when its folder is renamed.
+        let options = &prepared.spec.options;
+        let release =
+            format!("{} {}/{}", prepared.owner, options.release_namespace(), options.release_name(&bundle.name));
+        let name = format!("fleet-template-values-{:.20}", names::sha256(release));
         if let Some(json) = self.own_secrets().get_opt(&name).await?.and_then(|stored| field(stored, VALUES_FIELD)) {
             // The parser's own message could quote a value.
             prepared.inherited =

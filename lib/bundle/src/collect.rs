@@ -121,13 +121,14 @@ impl Collector {
         Ok(())
     }
 
-    /// Adds the hidden files that a chart's templates read, and drops the manifests that its `.helmignore` lists.
+    /// Adds the hidden files that a chart's templates read, and drops what its `.helmignore` lists.
     fn read_as_helm_does(&mut self, walk: &mut Walk, folder: &str, chart: &str) -> Result<(), Problem> {
         let ignore_file = path::join(folder, charts::IGNORE_FILE);
         let ignore_rules = walk.repository.settings(&ignore_file)?.unwrap_or_default();
         let helmignore = charts::Helmignore::parse(&ignore_file, chart, &ignore_rules)?;
-        walk.collected.files.retain(|name, _| !helmignore.drops_manifest(name));
-        for Hidden { name, kind, path } in charts::hidden_files_in_use(&walk.collected, chart) {
+        let templates = charts::Templates::of(&walk.collected, chart);
+        walk.collected.files.retain(|name, _| !helmignore.drops(name, &templates));
+        for Hidden { name, kind, path } in templates.hidden_files_in_use(&walk.collected, chart) {
             if !helmignore.lists(&name, kind == EntryKind::Folder) {
                 self.visit(walk, path, kind, &name, false)?;
             }

@@ -144,8 +144,16 @@ impl Walk<'_> {
 
     fn manifests(&mut self, path: String, file: File<'_>) -> Result<(), Error> {
         let text = self.job.text(file.name, file.bytes)?;
-        for document in yaml::documents_with_strict_booleans(&text).map_err(|error| Error::in_file(file.name, error))? {
+        for mut document in
+            yaml::documents_with_strict_booleans(&text).map_err(|error| Error::in_file(file.name, error))?
+        {
             documents::refuse_conflict(file.name, &document)?;
+            // kustomize puts quotes around any annotation.
+            if let Some(annotations) =
+                document.value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+            {
+                annotations.retain(|_, value| !value.is_number() && !value.is_boolean());
+            }
             // Unlike a raw bundle, kustomize does not ask for an apiVersion.
             if document.value.get("kind").is_none() || document.value.get("apiVersion").is_some() {
                 documents::objects(file.name, Origin::File, document)?;

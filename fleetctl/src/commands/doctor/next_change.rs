@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fleet_bundle::{Problem, options, path, rollout, targeting};
-use fleet_crds::{Bundle, BundleSpec, GitRepo, Key, labels};
+use fleet_crds::{Bundle, BundleDeployment, BundleSpec, BundleState, GitRepo, Key, labels};
 use fleet_git::{Git, Reference};
 use fleet_gocompat::{kustomization, text, yaml};
 use fleet_remote::{GitDefaults, GitTree, RemoteCharts};
@@ -34,6 +34,12 @@ impl Outdated {
         let names = spec.resources.iter().map(|resource| &resource.name).filter(is_compared);
         Self { files: (!is_apart).then(|| names.cloned().collect()), values_hash: spec.values_hash.clone() }
     }
+}
+
+pub fn of_deployment(deployment: &BundleDeployment) -> Vec<Check> {
+    let finding = "its latest change has failed. An upgraded agent tries it again, and may succeed";
+    let has_failed = deployment.state() == BundleState::ErrApplied && !deployment.spec.paused;
+    those_that_apply([(has_failed, warning(finding, "Pause the GitRepo if that change should wait."))])
 }
 
 /// What the stored Bundle shows by itself. Its values must have been restored.

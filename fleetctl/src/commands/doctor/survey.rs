@@ -74,7 +74,7 @@ impl Survey {
         hub.each(async |deployment: BundleDeployment| {
             forecast.add_deployment(&deployment);
             if !runs_fleet {
-                return [Vec::new(), hand_back::deployment(&deployment)];
+                return [next_change::of_deployment(&deployment), hand_back::deployment(&deployment)];
             }
             [takeover::deployment(&deployment), Vec::new()]
         })

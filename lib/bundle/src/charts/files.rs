@@ -33,10 +33,11 @@ impl<'a> Helmignore<'a> {
         Ok(Self { chart, rules: rules.filter(|rule| !rule.is_negated()).collect() })
     }
 
-    pub fn drops_manifest(&self, name: &str) -> bool {
+    /// Whether it lists a file that would otherwise be deployed.
+    pub fn drops(&self, name: &str, templates: &Templates) -> bool {
         let Some(relative) = path::within(name, self.chart) else { return false };
         let is_manifest = relative.split('/').any(|folder| folder == "templates" || folder == "crds");
-        is_manifest && self.lists(name, false)
+        self.lists(name, false) && (is_manifest || templates.may_glob(relative))
     }
 
     /// Whether it lists the file or folder, or a folder above it.
@@ -49,23 +50,46 @@ impl<'a> Helmignore<'a> {
     }
 }
 
-/// The hidden files of a chart that its templates name, or may reach with a pattern.
-pub(crate) fn hidden_files_in_use(collected: &Collected, chart: &str) -> Vec<Hidden> {
-    let is_template = |name: &str| name.split('/').any(|step| step == "templates" || step == "values.yaml");
-    let templates = collected.files.iter().filter(|(name, _)| path::within(name, chart).is_some_and(is_template));
-    let texts: Vec<_> = templates.filter_map(|(_, bytes)| text::decode(bytes).ok()).collect();
-    let mentions = |words: &str| texts.iter().any(|text| text.contains(words));
-    if !mentions(".Files") {
-        return Vec::new();
+/// The text of a chart's templates and default values, which tells what it reads through `.Files`.
+pub(crate) struct Templates(Vec<String>);
+
+impl Templates {
+    pub fn of(collected: &Collected, chart: &str) -> Self {
+        let templates = collected.files.iter().filter(|(name, _)| path::within(name, chart).is_some_and(is_template));
+        Self(templates.filter_map(|(_, bytes)| Some(text::decode(bytes).ok()?.to_string())).collect())
     }
-    let uses_patterns = mentions(".Files.Glob");
-    let is_in_use = |hidden: &&Hidden| {
-        let Some(relative) = path::within(&hidden.name, chart) else { return false };
-        let (folder, name) = path::split(relative);
-        let is_named = ['"', '/', '`'].iter().any(|before| mentions(&format!("{before}{name}")));
-        let may_match = uses_patterns && !folder.is_empty() && hidden.kind != EntryKind::Folder;
-        let is_data = !is_template(folder) && !OF_TOOLS.contains(&name) && !carried::is_reserved(&hidden.name);
-        is_data && (is_named || may_match)
-    };
-    collected.hidden.iter().filter(is_in_use).cloned().collect()
+
+    fn mention(&self, words: &str) -> bool {
+        self.0.iter().any(|text| text.contains(words))
+    }
+
+    /// Whether a pattern may begin with the file's top folder.
+    fn may_glob(&self, relative: &str) -> bool {
+        let names_folder = |(top, _)| self.mention(&format!("\"{top}/"));
+        self.mention(".Files.Glob") && relative.split_once('/').is_some_and(names_folder)
+    }
+
+    /// The hidden files of the chart that they name, or may reach with a pattern.
+    pub fn hidden_files_in_use(&self, collected: &Collected, chart: &str) -> Vec<Hidden> {
+        if !self.mention(".Files") {
+            return Vec::new();
+        }
+        let uses_patterns = self.mention(".Files.Glob");
+        let is_in_use = |hidden: &&Hidden| {
+            let Some(relative) = path::within(&hidden.name, chart) else { return false };
+            let (folder, name) = path::split(relative);
+            let is_named = ["\"", "'", "/", "`", ": "].iter().any(|before| self.mention(&format!("{before}{name}")));
+            let may_match = match hidden.kind {
+                EntryKind::Folder => self.may_glob(relative),
+                _ => uses_patterns && !folder.is_empty(),
+            };
+            let is_data = !is_template(folder) && !OF_TOOLS.contains(&name) && !carried::is_reserved(&hidden.name);
+            is_data && (is_named || may_match)
+        };
+        collected.hidden.iter().filter(is_in_use).cloned().collect()
+    }
+}
+
+fn is_template(name: &str) -> bool {
+    name.split('/').any(|step| step == "templates" || step == "values.yaml")
 }

@@ -7,7 +7,7 @@ mod lock;
 use std::error::Error;
 
 pub(crate) use dependencies::{Completer, is_library, local_dependencies};
-pub(crate) use files::{Helmignore, IGNORE_FILE, hidden_files_in_use};
+pub(crate) use files::{Helmignore, IGNORE_FILE, Templates};
 use fleet_crds::{HelmOptions, names::sha256};
 
 use crate::Files;

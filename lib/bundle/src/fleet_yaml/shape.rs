@@ -126,6 +126,12 @@ impl Fitter<'_> {
                 continue;
             };
             match properties.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+                Some(_) if properties.contains_key("matchLabels") && entries.values().all(Value::is_null) => {
+                    let at = at.key(outline, key, key);
+                    let message =
+                        format!("{} is empty; indent its labels, or select every cluster with `{{}}`", at.shown);
+                    return Err(self.problem(&at, message));
+                }
                 Some(_) if value.is_null() => {}
                 Some((name, schema)) => {
                     let at = at.key(outline, key, name);

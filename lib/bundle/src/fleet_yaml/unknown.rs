@@ -55,6 +55,9 @@ fn hint(key: &str, known: &Map<String, Value>) -> Option<String> {
     if let Some(name) = neighbours().find(|name| is_shortened(key, name) || is_shortened(name, key)) {
         return Some(did_you_mean(name));
     }
+    if let Some(name) = neighbours().find(|name| is_last_word(key, name) || is_last_word(name, key)) {
+        return Some(did_you_mean(name));
+    }
     home_of(key, &|name| is_misspelt(key, name))
 }
 
@@ -92,6 +95,11 @@ fn is_misspelt(key: &str, name: &str) -> bool {
 /// Whether `long` is `short` with further words, as `timeoutSeconds` is `timeout`.
 fn is_shortened(short: &str, long: &str) -> bool {
     long.strip_prefix(short).is_some_and(|rest| !short.is_empty() && rest.starts_with(char::is_uppercase))
+}
+
+/// As `customizations` is that of `targetCustomizations`.
+fn is_last_word(word: &str, long: &str) -> bool {
+    long.rfind(char::is_uppercase).is_some_and(|start| long[start..].eq_ignore_ascii_case(word))
 }
 
 /// `release_name` and `releaseName` have the same.

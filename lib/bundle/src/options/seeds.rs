@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Request, templating::OPENING};
 
+const IDENTIFYING: [&str; 7] = ["account", "database", "db", "email", "host", "login", "user"];
+
 impl Request<'_> {
     /// The seed of this release on this cluster. `owner` is the source, since two of them could name one release.
     pub fn seed(&self, key: &Seed, owner: &Key, bundle: &str) -> Seed {
@@ -59,7 +61,13 @@ impl LineSeeds {
     }
 }
 
-/// Names an item of a list. One that has a name keeps its password when another is put before it.
+/// Names an item of a list. One that says whose it is keeps its password when another is put before it.
 pub(super) fn step_to(index: usize, item: &Value) -> String {
-    item["name"].as_str().map_or_else(|| index.to_string(), str::to_owned)
+    if let Some(name) = item["name"].as_str() {
+        return name.to_owned();
+    }
+    let identifies = |key: &str| IDENTIFYING.contains(&key) || key.to_lowercase().ends_with("name");
+    let fields = item.as_object().into_iter().flatten().filter(|(key, _)| identifies(key));
+    let names: Vec<&str> = fields.filter_map(|(_, value)| value.as_str()).collect();
+    if names.is_empty() { index.to_string() } else { names.join("/") }
 }

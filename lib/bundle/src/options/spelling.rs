@@ -21,14 +21,14 @@ pub(super) enum Reading {
 pub(super) struct Spellings {
     /// The strings of the cluster that the templates read.
     of_cluster: HashSet<String>,
-    /// The words that stand in the templates without quotes. Their author wrote them as YAML.
+    /// The values that stand in the templates without quotes. Their author wrote them as YAML.
     literal: HashSet<String>,
 }
 
 impl Spellings {
     pub fn new<'a>(read_from_cluster: &Value, sources: impl Iterator<Item = &'a str>) -> Self {
-        let words =
-            sources.flat_map(|source| source.split(|each: char| each.is_whitespace() || ",:[]{}$".contains(each)));
+        let pieces = sources.flat_map(|source| source.split([',', ':', '[', ']', '{', '}', '$', '#', '\n']));
+        let words = pieces.map(|piece| piece.trim().trim_start_matches("- ").trim());
         let mut spellings = Self { literal: words.map(str::to_owned).collect(), ..Self::default() };
         super::templating::texts(read_from_cluster, &mut Vec::new(), &mut |_, text| {
             spellings.of_cluster.insert(text.to_owned());
@@ -44,7 +44,7 @@ impl Spellings {
         let is_of_cluster = self.of_cluster.contains(word);
         let is_literal = self.literal.contains(word);
         let is_text = match read {
-            Value::Bool(_) if is_of_cluster && !is_literal && yaml::is_boolean_word(word, read) => {
+            Value::Bool(_) if !is_literal && yaml::is_boolean_word(word, read) && self.may_come_from_cluster(word) => {
                 return Reading::Ambiguous;
             }
             Value::Null => is_of_cluster && !is_literal && !word.is_empty(),
@@ -57,6 +57,12 @@ impl Spellings {
             _ => false,
         };
         if is_text { Reading::AsText } else { Reading::AsYaml }
+    }
+
+    /// A template may split a label, or change its case.
+    fn may_come_from_cluster(&self, word: &str) -> bool {
+        let mut parts = self.of_cluster.iter().flat_map(|text| text.split(|each: char| !each.is_alphanumeric()));
+        parts.any(|part| part.eq_ignore_ascii_case(word))
     }
 
     /// A string of the cluster that is in the output, but of which YAML took a part for a comment, anchor or tag.

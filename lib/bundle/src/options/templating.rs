@@ -172,6 +172,8 @@ enum Unreadable {
     NotYaml(fleet_gocompat::Error),
     /// YAML would make another value of this text of the cluster.
     Changed(String),
+    /// It has a second document, or a key with two values.
+    Ambiguous,
 }
 
 impl Unreadable {
@@ -184,6 +186,7 @@ impl Unreadable {
             Self::Changed(text) if yaml::plain_scalar(text).is_boolean() => format!(
                 "the cluster's value {text:?} may be text or a boolean; add `| quote` for text, or `| eq {text:?}` to compare it"
             ),
+            Self::Ambiguous => "the result has a second document, or gives a key two values; keep one".into(),
             Self::Changed(_) => {
                 "YAML would take a part of the cluster's value for a comment or a tag; add `| quote`".into()
             }
@@ -247,6 +250,9 @@ impl Templates {
             }
         };
         let documents = yaml::documents_keeping_text(output, &stays_text).map_err(Unreadable::NotYaml)?;
+        if documents.len() > 1 || documents.iter().any(|document| document.conflict().is_some()) {
+            return Err(Unreadable::Ambiguous);
+        }
         let value = documents.into_iter().next().map(|document| document.value).unwrap_or_default();
         match ambiguous.take().or_else(|| spellings.cut_short(output, &value).map(str::to_owned)) {
             Some(text) => Err(Unreadable::Changed(text)),

@@ -84,6 +84,14 @@ fn a_chart_has_the_files_that_helm_would_deploy_it_with(
     assert_eq!(names(&try_read(&files, "").unwrap()), expected);
 }
 
+#[test]
+fn a_pattern_reaches_hidden_folders_and_no_ignored_file() {
+    let mut files = vec![("Chart.yaml", CHART), (".helmignore", "*.bak"), ("values.yaml", "file: .env")];
+    files.push(("templates/a.yaml", "{{ .Files.Glob \"conf/**\" }}{{ .Files.Get .Values.file }}"));
+    files.extend([".env", "conf/.d/x", "conf/old.bak"].map(|name| (name, "")));
+    assert_eq!(names(&try_read(&files, "").unwrap()), ".env Chart.yaml conf/.d/x templates/a.yaml values.yaml");
+}
+
 fn with_link(link: &str, target: &str) -> Result<ReadBundle, Problem> {
     let files = [("a/fleet.yaml", ""), ("a/x.yaml", "x"), ("a/n/fleet.yaml", ""), ("shared/y.yaml", "y")];
     read_with(&tree(&files).with_link(link, target), &Shelf::default(), "paths: [a]")

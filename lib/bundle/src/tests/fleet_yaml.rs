@@ -247,3 +247,12 @@ fn the_published_schema_is_that_of_the_types() {
     let is_current = std::fs::read_to_string(file).unwrap() == generated;
     assert!(is_current, "schemas/fleet-yaml.json is out of date: run UPDATE_SCHEMA=1 cargo test -p fleet-bundle");
 }
+
+#[rstest]
+#[case("targetCustomizations: [{clusterSelector: {matchLabels: }}]", "matchLabels is empty")]
+#[case("customizations: []", "targetCustomizations")]
+#[case("helm: {valuesFrom: [{configMapKeyRef: {name: a, valuesKey: b}}]}", "did you mean \"key\"")]
+fn near_misses_are_errors(#[case] text: &str, #[case] expected: &str) {
+    let problem = try_read(&[("fleet.yaml", text), ("a.yaml", "a")], "").unwrap_err();
+    assert!(problem.message.contains(expected), "{problem}");
+}

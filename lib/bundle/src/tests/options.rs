@@ -112,6 +112,8 @@ fn templates_see_the_cluster(#[case] helm: &str, #[case] labels: &str, #[case] e
 #[case("values: {a: '${ .ClusterName }', b: {c: '${ .ClusterLabels.region }'}}", "helm.values.b.c", "region")]
 #[case("values: {password: hunter2, a: '${ print \"[\" }'}", "helm.values.a", "not valid YAML")]
 #[case("templateValues: {a: '${ env \"HOME\" }'}", "helm.templateValues.a", "env")]
+#[case("templateValues: {a: \"x: 1\\nx: 2\"}", "helm.templateValues.a", "two values")]
+#[case("templateValues: {a: \"x: 1\\n---\\nz: 2\"}", "helm.templateValues.a", "second document")]
 fn a_failed_template_is_traced_to_its_value(#[case] helm: &str, #[case] path: &str, #[case] word: &str) {
     let error = resolve(&format!("helm: {{{helm}}}"), "").unwrap_err();
     assert_eq!(error.path.join("."), path);
@@ -147,6 +149,25 @@ fn a_clusters_value_never_arrives_as_another(#[case] text: &str, #[case] expecte
             resolve_for(&format!("helm: {{{key}: {{a: '${{ .ClusterAnnotations.site | quote }}'}}}}"), &cluster);
         assert_eq!(values_of(quoted)["a"], text);
     }
+}
+
+#[rstest]
+#[case("a: '${ .ClusterLabels.x }', b: '${ .ClusterName } has no backup'", "no")]
+#[case("a: '${ .ClusterLabels.x | lower }'", "NO")]
+#[case("a: '${ first (splitList \"-\" .ClusterLabels.x) }'", "no-oslo")]
+fn norway_is_never_false(#[case] values: &str, #[case] label: &str) {
+    let error = resolve(&format!("helm: {{values: {{{values}}}}}"), &format!("x: '{label}'")).unwrap_err();
+    assert!(error.message.contains("text or a boolean"), "{error}");
+}
+
+#[rstest]
+fn a_password_stays_with_its_list_item(#[values("name", "user", "userName", "database")] key: &str) {
+    let of = |owners: &[&str]| {
+        let items: Vec<_> =
+            owners.iter().map(|owner| format!("{{{key}: {owner}, pw: '${{ randAlpha 9 }}'}}")).collect();
+        values_of(resolve(&format!("helm: {{values: {{all: [{}]}}}}", items.join(", ")), ""))
+    };
+    assert_eq!(of(&["second", "first"])["all"][1], of(&["first"])["all"][0]);
 }
 
 #[test]

@@ -50,13 +50,14 @@ pub(crate) fn may_be_template(name: &str) -> bool {
 
 pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, Error> {
     let mut gathered = Gathered::default();
-    for (_, file) in files.iter().filter(|(path, _)| !is_template(path)) {
+    for (path, file) in files.iter().filter(|(path, _)| !is_template(path)) {
         let origin = if file.is_patched { Origin::Program } else { Origin::File };
         let mut documents = yaml_documents(file.name, &file.bytes)?;
         // Decided before decrypting, since a file that is skipped needs no key.
         if !skipped::holds_manifests(file.name, &documents)? {
             continue;
         }
+        skipped::refuse_if_unlisted(path, files)?;
         job.decrypt(file.name, &mut documents)?;
         for document in documents {
             documents::refuse_conflict(file.name, &document)?;

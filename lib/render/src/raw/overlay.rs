@@ -6,7 +6,7 @@ use fleet_gocompat::yaml::{self, Document};
 use serde_json::Value;
 
 use super::{File, Selection, patch};
-use crate::job::Job;
+use crate::job::{Job, yaml_documents};
 use crate::tree::{self, Tree, join};
 use crate::{Error, documents};
 
@@ -22,6 +22,9 @@ pub(super) fn apply<'a>(job: &Job, tree: &Tree<'a>) -> Result<Selection<'a>, Err
         if patches.is_empty() && others.is_empty() {
             return Err(Error::new(format!("yaml.overlays names {overlay:?}, but overlays/{overlay} holds no files")));
         }
+        for (path, file) in &others {
+            refuse_misnamed_patch(path, file, files.get(*path))?;
+        }
         files.extend(others.into_iter().map(whole));
         for (path, patch) in patches {
             let target = target_of(path).unwrap_or_default();
@@ -30,6 +33,27 @@ pub(super) fn apply<'a>(job: &Job, tree: &Tree<'a>) -> Result<Selection<'a>, Err
         }
     }
     Ok(files)
+}
+
+/// A fragment under another name would be skipped, and would take the objects of the file that it replaces with it.
+fn refuse_misnamed_patch(path: &str, file: &tree::File<'_>, replaced: Option<&File<'_>>) -> Result<(), Error> {
+    let documents_of = |bytes: &[u8]| yaml_documents(file.name, bytes).unwrap_or_default();
+    let is_manifest = |document: &Document| !documents::is_other_data(&document.value);
+    let is_filled = |document: &Document| document.value.as_object().is_none_or(|entries| !entries.is_empty());
+    if super::is_template(path) || !tree::has_extension(path, &["yaml", "yml", "json"]) {
+        return Ok(());
+    }
+    let own = documents_of(file.bytes);
+    let is_fragment = own.iter().any(is_filled) && !own.iter().any(is_manifest);
+    let replaces_manifests = || replaced.is_some_and(|base| documents_of(&base.bytes).iter().any(is_manifest));
+    if is_fragment && (path.to_lowercase().contains("patch") || replaces_manifests()) {
+        return Err(Error::at(
+            file.name,
+            None,
+            "this is no whole manifest; to patch web.yaml, name the file web_patch.yaml",
+        ));
+    }
+    Ok(())
 }
 
 /// `web_patch.yaml` patches `web.yaml`.

@@ -4,10 +4,11 @@ use fleet_gocompat::kustomization;
 use fleet_gocompat::yaml::Document;
 use serde_json::Value;
 
+use super::Selection;
 use crate::Error;
 use crate::documents::is_other_data;
 use crate::job::yaml_documents;
-use crate::tree::{Tree, has_extension};
+use crate::tree::{Tree, has_extension, join};
 
 const KUSTOMIZATIONS: [&str; 2] = ["kustomization.yaml", "kustomization.yml"];
 
@@ -38,6 +39,28 @@ pub(super) fn holds_manifests(file: &str, documents: &[Document]) -> Result<bool
         return Err(Error::at(file, *line, fault));
     }
     Ok(has_manifests)
+}
+
+/// A kustomization below the bundle is not built, so a file that it leaves out would be deployed all the same.
+pub(super) fn refuse_if_unlisted(path: &str, files: &Selection<'_>) -> Result<(), Error> {
+    for (end, _) in path.match_indices('/') {
+        let folder = &path[..end];
+        let Some(file) = KUSTOMIZATIONS.iter().find_map(|name| files.get(&format!("{folder}/{name}"))) else {
+            continue;
+        };
+        let covers = |listed: String| path == listed || path.starts_with(&format!("{listed}/"));
+        let lists_it = |document: &Document| {
+            kustomization::resources(&document.value).filter_map(|entry| join(folder, entry)).any(covers)
+        };
+        let documents = yaml_documents(file.name, &file.bytes)?;
+        // Any other kustomization is refused for itself.
+        if documents.iter().any(|document| only_lists_own_files(&document.value) && !lists_it(document)) {
+            let message =
+                format!("this kustomization is not built, so {path} would be deployed although it is not listed");
+            return Err(Error::at(file.name, None, message));
+        }
+    }
+    Ok(())
 }
 
 /// Such a base gives the same objects when its files are deployed as they are.

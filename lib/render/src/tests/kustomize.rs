@@ -102,3 +102,10 @@ async fn a_bad_kustomization_is_named(#[case] kustomization: &str, #[case] resou
     assert!(!error.is_transient() && !error.to_string().contains("fleet-render-"), "{error}");
     assert_says(error, expected);
 }
+
+#[tokio::test]
+async fn an_annotation_that_kustomize_quotes_is_accepted() {
+    let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, annotations: {scrape: true}}}";
+    let rendered = rendered(request("", &[("kustomization.yaml", "resources: [a.yaml]"), ("a.yaml", manifest)])).await;
+    assert_eq!(rendered.objects[0].value["metadata"]["annotations"]["scrape"], "true");
+}

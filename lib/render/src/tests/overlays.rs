@@ -52,6 +52,8 @@ async fn lists_merge_as_kubernetes_merges_them(#[case] version: &str, #[case] pa
     "[{op: remove, path: /spec}]",
     "overlays/o/a_patch.yaml:1: failed to patch a.yaml"
 )]
+#[case::named_as_its_base("a.yaml", "data: {value: z}", "overlays/o/a.yaml: this is no whole manifest")]
+#[case::with_a_hyphen("a-patch.yaml", "data: {value: z}", "overlays/o/a-patch.yaml: this is no whole manifest")]
 #[case::syntax("a_patch.yaml", "a: 1\n b: 2", "overlays/o/a_patch.yaml:2: invalid YAML")]
 #[tokio::test]
 async fn a_bad_patch_is_named(#[case] name: &str, #[case] patch: &str, #[case] expected: &str) {

@@ -110,6 +110,7 @@ async fn a_slip_is_refused_with_file_and_line(#[case] text: &str, #[case] expect
 #[case::other_data(&[("settings.yaml", "a: 1")], Some("settings.yaml: this file is no Kubernetes manifest"))]
 #[case::other_extension(&[("web.yaml.j2", "kind: Pod")], Some("web.yaml.j2: this file is no Kubernetes manifest"))]
 #[case::kustomization_below(&[("a.yaml", JSON), ("k/kustomization.yaml", "namePrefix: a-")], Some("k/kustomization.yaml:1: a kustomization is built only"))]
+#[case::not_listed_below(&[("k/a.yaml", JSON), ("k/kustomization.yaml", "resources: [b.yaml]")], Some("k/a.yaml would be deployed"))]
 #[case::commented_out(&[("README.md", ""), ("a.yaml", "# kind: Pod")], None)]
 #[case::only_nested_bundles(&[("README.md", ""), ("a/fleet.yaml", ""), ("a/a.yaml", JSON)], None)]
 #[case::only_overlays(&[("README.md", ""), ("overlays/prod/a.yaml", JSON)], None)]
