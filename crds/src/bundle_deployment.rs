@@ -140,8 +140,11 @@ api_type! {
         pub options: BundleDeploymentOptions,
         /// The bundles that it depended on, which are removed after it.
         pub depends_on: Vec<BundleDependency>,
-        /// Objects that hold data are deleted only after approval. Not set if the source itself was deleted.
+        /// Objects that hold data are deleted only after approval.
         pub protect_objects: bool,
+        /// Somebody deleted the GitRepo, HelmOp or Bundle itself. Only data, and what is not the bundle's, is then
+        /// held.
+        pub deliberate: bool,
     }
 }
 

@@ -21,6 +21,7 @@ pub fn order(deployment: &BundleDeployment, reason: &str, protect_objects: bool)
             options,
             depends_on,
             protect_objects,
+            deliberate: false,
         },
         ..BundleRemoval::default()
     }
