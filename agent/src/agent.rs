@@ -1,6 +1,6 @@
 //! What all passes share: the caches, the clients, and what each deployment claims and last concluded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fleet_crds::{BundleDeployment, BundleRemoval, Key, names};
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::api::Api;
 use crate::claims::{Claims, Peer};
 use crate::deployment::Deployment;
-use crate::halt::{Halt, Result, Topic};
+use crate::halt::{Halt, Result, StillBlocked, Topic};
 use crate::hub::Hub;
 use crate::manifest::Item;
 use crate::monitor::Monitor;
@@ -40,6 +40,8 @@ pub struct Agent {
     pub monitor: Monitor,
     pub watches: Watches,
     pub claims: Mutex<Claims>,
+    /// The names of the BundleDeployments that an earlier process may have known more about.
+    pub present_at_start: HashSet<String>,
     pub conclusions: Mutex<HashMap<String, Conclusion>>,
     pub signals: Arc<Signals>,
 }
@@ -70,6 +72,8 @@ pub struct Conclusion {
     pub outcome: Result<Option<Settled>>,
     /// Another pass is due once the objects are ready.
     pub wants_readiness: bool,
+    /// Another pass is due once one of these is false.
+    pub blocks: Vec<StillBlocked>,
     pub time: Instant,
 }
 
@@ -105,11 +109,8 @@ impl Agent {
 
     pub fn peers(&self, of: &str) -> Vec<Peer> {
         let others = self.deployments().into_iter().filter(|other| other.name() != of);
-        let peer = |other: Arc<BundleDeployment>| Peer {
-            name: other.name().to_owned(),
-            set_id: self.set_id(other.name()),
-            namespace: other.spec.options.release_namespace().to_owned(),
-        };
+        let peer =
+            |other: Arc<BundleDeployment>| Peer { name: other.name().to_owned(), set_id: self.set_id(other.name()) };
         others.map(peer).collect()
     }
 
@@ -128,6 +129,13 @@ impl Agent {
         let conclusion =
             conclusions.get(deployment.name()).filter(|last| last.about == Some(version_of(deployment)))?;
         conclusion.outcome.clone().transpose()
+    }
+
+    /// Whether it is deployed and healthy, and waits only to delete something.
+    pub fn is_only_pruning(&self, deployment: &BundleDeployment) -> bool {
+        matches!(self.outcome(deployment), Some(Err(halt)) if halt.only_pruning_left)
+            && deployment.spec.deployment_id == deployment.spec.staged_deployment_id
+            && self.monitor.observation(deployment.name()).is_some_and(|seen| seen.ready)
     }
 
     pub fn has_account(&self, name: &str) -> bool {

@@ -2,6 +2,7 @@
 //! deleted, and how two bundles that want one object are kept from fighting over it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::object::{Identity, ObjectRef};
 
@@ -10,23 +11,43 @@ use crate::object::{Identity, ObjectRef};
 pub struct Claims(HashMap<String, Claim>);
 
 struct Claim {
-    deployment_id: String,
-    objects: HashSet<Identity>,
-    namespaces: HashSet<String>,
+    desired: Arc<DesiredObjects>,
     /// No other bundle stood in the way, so the objects are, or are about to be, this bundle's.
     granted: bool,
+}
+
+/// What one version of a bundle renders.
+pub struct DesiredObjects {
+    pub deployment_id: String,
+    objects: HashSet<Identity>,
+    /// With that of the release.
+    namespaces: HashSet<String>,
+    /// Each with its group.
+    kinds: HashSet<(String, String)>,
 }
 
 /// Another BundleDeployment that exists now.
 pub struct Peer {
     pub name: String,
     pub set_id: String,
-    /// Of its release.
-    pub namespace: String,
 }
 
 /// An object that a bundle wants, with the set ID that it carries in the cluster (empty if none).
 pub type Wanted = (ObjectRef, String);
+
+impl DesiredObjects {
+    pub fn has(&self, identity: &Identity) -> bool {
+        self.objects.contains(identity)
+    }
+
+    pub fn uses_namespace(&self, namespace: &str) -> bool {
+        self.namespaces.contains(namespace) || self.has(&crate::namespace::reference(namespace).identity())
+    }
+
+    pub fn uses_kind(&self, group: &str, kind: &str) -> bool {
+        self.kinds.contains(&(group.to_owned(), kind.to_owned()))
+    }
+}
 
 impl Claims {
     pub fn announce<'a>(
@@ -37,13 +58,13 @@ impl Claims {
         references: impl Iterator<Item = &'a ObjectRef> + Clone,
     ) {
         let namespaces = references.clone().map(|reference| reference.namespace.as_str()).chain([release_namespace]);
-        let claim = Claim {
+        let desired = DesiredObjects {
             deployment_id: deployment_id.to_owned(),
             namespaces: namespaces.map(str::to_owned).collect(),
+            kinds: references.clone().map(|each| (each.group().to_owned(), each.kind.clone())).collect(),
             objects: references.map(ObjectRef::identity).collect(),
-            granted: false,
         };
-        self.0.insert(name.to_owned(), claim);
+        self.0.insert(name.to_owned(), Claim { desired: Arc::new(desired), granted: false });
     }
 
     pub fn grant(&mut self, name: &str) {
@@ -57,16 +78,11 @@ impl Claims {
     }
 
     pub fn has_announced(&self, name: &str, deployment_id: &str) -> bool {
-        self.0.get(name).is_some_and(|claim| claim.deployment_id == deployment_id)
+        self.0.get(name).is_some_and(|claim| claim.desired.deployment_id == deployment_id)
     }
 
-    pub fn claimant<'a>(&self, peers: &'a [Peer], reference: &ObjectRef) -> Option<&'a Peer> {
-        let identity = reference.identity();
-        peers.iter().find(|peer| self.0.get(&peer.name).is_some_and(|claim| claim.objects.contains(&identity)))
-    }
-
-    pub fn uses_namespace(&self, name: &str, namespace: &str) -> bool {
-        self.0.get(name).is_some_and(|claim| claim.namespaces.contains(namespace))
+    pub fn desired(&self, name: &str) -> Option<Arc<DesiredObjects>> {
+        self.0.get(name).map(|claim| claim.desired.clone())
     }
 
     /// The first object that a peer holds. A peer holds what it applied until its manifest is known to lack it.
@@ -81,7 +97,7 @@ impl Claims {
             let holds = |peer: &&Peer| {
                 let applied_it = peer.set_id == *live_set_id;
                 let claim = self.0.get(&peer.name);
-                claim.map_or(applied_it, |claim| (applied_it || claim.granted) && claim.objects.contains(&identity))
+                claim.map_or(applied_it, |claim| (applied_it || claim.granted) && claim.desired.has(&identity))
             };
             peers.iter().find(holds).map(|peer| (reference, peer))
         })
@@ -117,7 +133,7 @@ mod tests {
         if granted {
             claims.grant("first");
         }
-        let peers = [Peer { name: "first".into(), set_id: "set-first".into(), namespace: "shop".into() }];
+        let peers = [Peer { name: "first".into(), set_id: "set-first".into() }];
         let wanted = [(config_map("shared"), live_set_id.to_owned())];
         assert_eq!(claims.conflict("set-second", &peers, &wanted).is_some(), yields);
     }

@@ -4,14 +4,14 @@ use fleet_crds::{BundleDeployment, DownstreamResource, labels};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::{Value, json};
 
-use crate::api::Dependents;
 use crate::deployment::Deployment;
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::Item;
 use crate::namespace;
 use crate::object::{self, ObjectRef};
 use crate::pass::Pass;
-use crate::release::Release;
+use crate::release::{Release, ReleaseKey};
+use crate::removal::{self, Cause, Request};
 
 const KINDS: [&str; 2] = ["Secret", "ConfigMap"];
 
@@ -94,15 +94,22 @@ pub async fn remove(pass: &Pass<'_>, namespace: &str, keep: &[DownstreamResource
             let lists_it = |listed: &[DownstreamResource]| {
                 listed.iter().any(|each| each.name == reference.name && each.kind.eq_ignore_ascii_case(kind))
             };
-            let outcome = match neighbours.iter().find(|other| lists_it(&other.spec.options.downstream_resources)) {
-                _ if lists_it(keep) => continue,
-                Some(heir) => {
-                    let patch = json!({"metadata": {"labels": {labels::BUNDLE_DEPLOYMENT: heir.name()}}});
-                    pass.api.merge(&reference, &patch).await.map(drop)
+            if lists_it(keep) {
+                continue;
+            }
+            match neighbours.iter().find(|other| lists_it(&other.spec.options.downstream_resources)) {
+                Some(new_owner) => {
+                    let patch = json!({"metadata": {"labels": {labels::BUNDLE_DEPLOYMENT: new_owner.name()}}});
+                    let patched = pass.api.merge(&reference, &patch).await;
+                    patched.map_err(|error| {
+                        Halt::request(Topic::Deletion, format_args!("hand over {reference}"), &error)
+                    })?;
                 }
-                None => pass.api.delete(&live, Dependents::Delete).await.map(drop),
-            };
-            outcome.map_err(|error| Halt::request(Topic::Deletion, format_args!("delete {reference}"), &error))?;
+                None => {
+                    let request = Request::housekeeping(pass.name, ReleaseKey::default(), Cause::CleanUp);
+                    removal::delete(pass, &request, &live).await?;
+                }
+            }
         }
     }
     Ok(())

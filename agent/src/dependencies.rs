@@ -11,13 +11,22 @@ use crate::halt::{Halt, Result, Retry, Topic};
 use crate::siblings::Source;
 
 /// Halts until every dependency is in an accepted state.
-pub fn check(deployment: &BundleDeployment, all: &[Arc<BundleDeployment>]) -> Result {
+///
+/// One that `is_only_pruning` counts as Ready, since its pruning may be waiting for this very bundle to render.
+pub fn check(
+    deployment: &BundleDeployment,
+    all: &[Arc<BundleDeployment>],
+    is_only_pruning: impl Fn(&BundleDeployment) -> bool,
+) -> Result {
     let mut unready = Vec::new();
     for dependency in &deployment.spec.depends_on {
         let accepted = accepted_states(dependency).map_err(|problem| Halt::failed(Topic::Dependency, problem))?;
         check_one_is_present(dependency, deployment, all)?;
         let found = all.iter().filter(|other| dependency.selects(deployment, &***other));
-        unready.extend(found.filter(|other| !accepted.contains(&other.state())));
+        let is_accepted = |other: &BundleDeployment| {
+            accepted.contains(&other.state()) || (accepted.contains(&BundleState::Ready) && is_only_pruning(other))
+        };
+        unready.extend(found.filter(|other| !is_accepted(other)));
     }
     if unready.is_empty() {
         return Ok(());
@@ -89,7 +98,7 @@ pub fn check_live_dependants(
     Err(Halt::waiting(Topic::Dependency, message).retry(Retry::After(left)))
 }
 
-pub fn depends_on(dependant: &BundleRemoval, other: &BundleRemoval) -> bool {
+fn depends_on(dependant: &BundleRemoval, other: &BundleRemoval) -> bool {
     dependant.spec.depends_on.iter().any(|dependency| dependency.selects(dependant, other))
 }
 
@@ -165,14 +174,14 @@ mod tests {
     #[case("web:db db:queue queue:db", "Waiting: dependent bundle(s) are not ready: [db]")]
     fn what_the_first_bundle_waits_for(#[case] words: &str, #[case] expected: &str) {
         let all = bundles(words);
-        assert_eq!(check(&all[0], &all).err().map(|halt| format!("{halt:?}")).unwrap_or_default(), expected);
+        assert_eq!(check(&all[0], &all, |_| false).err().map(|halt| format!("{halt:?}")).unwrap_or_default(), expected);
     }
 
     #[test]
     fn other_states_can_be_accepted() {
         let mut all: Vec<Arc<BundleDeployment>> = bundles("web:db db");
         Arc::make_mut(&mut all[0]).spec.depends_on[0].accepted_states = vec!["WaitApplied".into()];
-        assert!(check(&all[0], &all).is_ok());
+        assert!(check(&all[0], &all, |_| false).is_ok());
     }
 
     #[rstest]

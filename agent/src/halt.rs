@@ -18,8 +18,12 @@ pub struct Halt {
     pub message: String,
     pub retry: Retry,
     pub still_blocked: Option<StillBlocked>,
-    /// What an uninstall needs an approval for.
+    /// What awaits approval.
     pub hold: Option<Box<fleet_crds::HeldRemoval>>,
+    /// The revision is deployed, hooks and all, so the bundles that depend on it may go ahead.
+    pub only_pruning_left: bool,
+    /// Somebody else changed the object between its read and its write.
+    pub is_conflict: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +85,7 @@ impl Halt {
     pub fn request(topic: Topic, step: impl std::fmt::Display, error: &api::Error) -> Self {
         let message = format!("failed to {step}: {error}");
         if error.is_outage() || error.code() == 409 {
-            Self::interrupted(topic, message)
+            Self { is_conflict: error.code() == 409, ..Self::interrupted(topic, message) }
         } else {
             Self::failed(topic, message)
         }
@@ -101,7 +105,16 @@ impl Halt {
     }
 
     fn new(severity: Severity, topic: Topic, message: String, retry: Retry) -> Self {
-        Self { severity, topic, message, retry, still_blocked: None, hold: None }
+        Self {
+            severity,
+            topic,
+            message,
+            retry,
+            still_blocked: None,
+            hold: None,
+            only_pruning_left: false,
+            is_conflict: false,
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod agent;
 mod api;
-mod brake;
 mod claims;
 mod connection;
 mod copies;

@@ -18,6 +18,13 @@ pub struct Item {
     pub body: Value,
 }
 
+impl Item {
+    /// An object whose manifest is not at hand.
+    pub fn named(reference: ObjectRef) -> Self {
+        Self { reference, body: Value::Null }
+    }
+}
+
 /// Decides which objects live in a namespace, also for kinds that the bundle itself is about to define.
 pub struct Placer<'a> {
     api: &'a Api,
@@ -64,7 +71,7 @@ pub async fn items(api: &Api, release: &Release, mode: Mode) -> Result<Vec<Item>
 pub async fn items_of_all(api: &Api, revisions: &[Release]) -> Result<Vec<Item>> {
     let mut all = Vec::new();
     for release in revisions {
-        all.extend(release.progress.held.iter().map(crate::brake::Departed::item));
+        all.extend(release.progress.held.iter().map(|pending| Item::named(pending.reference())));
         all.extend(items(api, release, Mode::Recall).await?);
     }
     Ok(without_repeats(all))

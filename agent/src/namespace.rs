@@ -1,15 +1,12 @@
-//! The release's namespace: whether a bundle may use it, its creation, its metadata and its deletion.
+//! The release's namespace: whether a bundle may use it, its creation and its metadata.
 
-use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleRemoval};
+use fleet_crds::{BundleDeployment, BundleDeploymentOptions};
 use serde_json::{Value, json};
 
-use crate::api::{Dependents, FIELD_MANAGER};
-use crate::brake::{self, Gate};
+use crate::api::FIELD_MANAGER;
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::Item;
 use crate::object::{self, ObjectRef, text};
-use crate::operation::prune;
-use crate::ownership::{Removal, is_kept};
 use crate::pass::Pass;
 use crate::release::Release;
 
@@ -152,32 +149,6 @@ fn removal_of_departed(live: &Value, earlier: &[Release]) -> Option<Value> {
     patch
 }
 
-/// `deleteNamespace`. The namespace stays while a bundle or any Helm release is left in it.
-pub async fn delete_if_unused(pass: &mut Pass<'_>, name: &str, order: Option<&BundleRemoval>) -> Result {
-    if is_protected(name, &pass.agent.namespace) || prune::is_wanted(pass, &reference(name)) {
-        return Ok(());
-    }
-    let failed = |error| Halt::request(Topic::Deletion, format_args!("delete the namespace {name}"), &error);
-    let live = pass.agent.api.get(&reference(name)).await.map_err(failed)?;
-    let Some(live) = live.filter(|live| !object::is_terminating(live) && !is_kept(live, Removal::Uninstall)) else {
-        return Ok(());
-    };
-    let releases = pass.api.list("v1", "Secret", name, "owner=helm").await.map_err(failed)?;
-    if let Some(other) = releases.first() {
-        tracing::info!(namespace = name, "left in place: it holds {}", text(other, "/metadata/name"));
-        return Ok(());
-    }
-    if let Some(order) = order
-        && let Some(precious) = Gate::of_order(Some(order)).spares(pass, &live).await
-        && let Some(hold) = brake::hold(&order.spec.deployment_uid, &[precious])
-        && !brake::is_approved(&hold, &order.metadata)
-    {
-        pass.follow(&reference(name)).await?;
-        return Err(brake::halt(hold));
-    }
-    pass.api.delete(&live, Dependents::Delete).await.map(drop).map_err(failed)
-}
-
 /// For the agent's own checks, so it reads as the agent.
 async fn follow_and_read(pass: &mut Pass<'_>, name: &str) -> Result<Option<Value>> {
     pass.follow(&reference(name)).await?;
@@ -191,12 +162,6 @@ fn with_metadata(metadata: Value) -> Value {
 
 fn is_reserved(label: &str) -> bool {
     label.starts_with(POD_SECURITY) || label == NAME_LABEL
-}
-
-/// On the hub's own cluster, Fleet's namespaces are in reach too.
-fn is_protected(name: &str, agent_namespace: &str) -> bool {
-    ["default", "fleet-local", "fleet-default", agent_namespace].contains(&name)
-        || ["kube-", "cattle-fleet-", "cluster-fleet-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -225,11 +190,5 @@ mod tests {
             json!({"metadata": {"labels": {ENFORCE: "restricted"}, "managedFields": managed_fields}})
         });
         assert_eq!(may_set(&format!("{POD_SECURITY}{key}"), value, &live.unwrap_or_default(), "bundle"), allowed);
-    }
-
-    #[test]
-    fn system_namespaces_are_never_deleted() {
-        let protected = ["default", "kube-system", "cattle-fleet-system", "fleet-local", "agents", "shop"];
-        assert_eq!(protected.map(|name| is_protected(name, "agents")), [true, true, true, true, true, false]);
     }
 }

@@ -35,6 +35,11 @@ impl ObjectRef {
         self.kind == kind && self.group() == group
     }
 
+    /// Whether its deletion deletes all that is in it, or of its kind.
+    pub fn is_container(&self) -> bool {
+        self.is("", "Namespace") || self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
     pub fn identity(&self) -> Identity {
         Identity(format!("{}/{}/{}/{}", self.group(), self.kind, self.namespace, self.name).into())
     }

@@ -1,4 +1,4 @@
-//! Whose a live object is, and so whether a release may take it over or delete it.
+//! Whose a live object is, and so whether a release may take it over.
 
 use fleet_crds::labels::SET_HASH;
 pub use fleet_render::{Removal, is_kept};
@@ -66,14 +66,6 @@ pub fn refusal_to_adopt(live: &Value, release: &ReleaseKey) -> Option<String> {
     foreign_release(live, release).map(|owner| format!("belongs to the Helm release {owner}"))
 }
 
-/// Why a release must not delete an object that it once applied, if it must not.
-pub fn refusal_to_delete(live: &Value, release: &ReleaseKey, removal: Removal) -> Option<&'static str> {
-    if release_of(live).as_ref() != Some(release) {
-        return Some("it no longer belongs to this release");
-    }
-    is_kept(live, removal).then_some("it is marked to be kept")
-}
-
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
@@ -101,20 +93,13 @@ mod tests {
     }
 
     #[rstest]
-    #[case::ours("shop", json!({}), true, true)]
-    #[case::made_by_hand("", json!({}), false, false)]
-    #[case::of_the_helm_command("other", json!({}), false, false)]
-    #[case::of_another_bundle("other", json!({SET_ID: "default-other"}), true, false)]
-    #[case::of_another_controller("", json!({SET_ID: "default-thing"}), false, false)]
-    #[case::kept("shop", json!({"helm.sh/resource-policy": " Keep"}), true, false)]
-    fn who_may_adopt_and_delete(
-        #[case] release: &str,
-        #[case] annotations: Value,
-        #[case] may_adopt: bool,
-        #[case] may_delete: bool,
-    ) {
-        let (live, ours) = (live(release, annotations), ReleaseKey::new("apps", "shop"));
-        assert_eq!(refusal_to_adopt(&live, &ours).is_none(), may_adopt);
-        assert_eq!(refusal_to_delete(&live, &ours, Removal::Prune).is_none(), may_delete);
+    #[case::ours("shop", json!({}), true)]
+    #[case::made_by_hand("", json!({}), false)]
+    #[case::of_the_helm_command("other", json!({}), false)]
+    #[case::of_another_bundle("other", json!({SET_ID: "default-other"}), true)]
+    #[case::of_another_controller("", json!({SET_ID: "default-thing"}), false)]
+    fn who_may_adopt(#[case] release: &str, #[case] annotations: Value, #[case] may_adopt: bool) {
+        let ours = ReleaseKey::new("apps", "shop");
+        assert_eq!(refusal_to_adopt(&live(release, annotations), &ours).is_none(), may_adopt);
     }
 }

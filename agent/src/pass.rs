@@ -1,6 +1,6 @@
 //! One pass over one deployment: whom it acts as, and what it remembers until the next.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use fleet_crds::{BundleDeployment, HeldRemoval};
@@ -10,10 +10,9 @@ use tokio::time::Instant;
 
 use crate::agent::Agent;
 use crate::api::Api;
-use crate::brake::Departed;
-use crate::halt::{Halt, Result, Topic};
+use crate::halt::{Halt, Result, StillBlocked, Topic};
 use crate::object::ObjectRef;
-use crate::release::{History, ReleaseKey};
+use crate::release::{History, PendingPrune, ReleaseKey};
 use crate::watches::{Following, LastWords};
 
 /// How many requests one deployment has under way at a time.
@@ -53,6 +52,10 @@ pub struct Memory {
     pub last_seen: Option<Arc<BundleDeployment>>,
     /// Since when this agent has known of the removal order.
     pub ordered_since: Option<Instant>,
+    /// The UIDs of the objects that have been approved, by the UID of the removal order.
+    pub approved: HashMap<String, BTreeSet<String>>,
+    /// Asks for another pass once another bundle no longer wants what it has yet to take over.
+    pub handovers: Vec<StillBlocked>,
     /// Passes in a row that have halted.
     pub failures: u32,
     following: HashMap<ObjectRef, Following>,
@@ -65,7 +68,7 @@ pub struct Settled {
     pub revision_name: String,
     pub made_from: MadeFrom,
     pub warnings: Vec<String>,
-    pub held: Vec<Departed>,
+    pub held: Vec<PendingPrune>,
     /// What awaits approval, as the latest pass found it.
     pub holds: Vec<HeldRemoval>,
 }
@@ -112,6 +115,7 @@ impl<'a> Pass<'a> {
         self.memory = Memory {
             last_seen: self.memory.last_seen.take(),
             ordered_since: self.memory.ordered_since,
+            approved: std::mem::take(&mut self.memory.approved),
             failures: self.memory.failures,
             ..Memory::default()
         };

@@ -115,7 +115,7 @@ async fn load(pass: &mut Pass<'_>, deployment: &BundleDeployment) -> Result<Hist
             && deployed.state() == State::Deployed
             && let Ok(earlier) = manifest::items(&pass.api, previous, Mode::Recall).await
         {
-            operation::expect_gone(pass, operation::prune::departed(earlier, &items)).await;
+            operation::expect_gone(pass, deployed, removal::departed(earlier, &items)).await;
         }
     }
     if newest.state() == State::Deployed {
@@ -147,10 +147,12 @@ async fn until_dependencies_are_ready(pass: &mut Pass<'_>, deployment: &BundleDe
     // A commit that changes both must not find the dependency ready at its old version.
     siblings::until_seen(pass.agent, deployment).await;
     let waiting = deployment.clone();
-    let outcome = Halt::unless_clear(pass.agent, move |agent| dependencies::check(&waiting, &agent.deployments()));
+    let outcome = Halt::unless_clear(pass.agent, move |agent| {
+        dependencies::check(&waiting, &agent.deployments(), |other| agent.is_only_pruning(other))
+    });
     let is_unannounced = !pass.agent.claims.lock().has_announced(pass.name, &deployment.spec.deployment_id);
     if outcome.is_err() && is_unannounced && siblings::has_any(pass.agent, deployment) {
-        // Rendering may well need the dependency; then nothing is announced, and nobody waits for it.
+        // Rendering may well need the dependency; then nothing is announced, and its siblings put their pruning off.
         match operation::announce_claims(pass, deployment).await {
             Err(halt) if halt.severity == Severity::Failed && halt.topic != Topic::Hub => {
                 tracing::debug!("cannot render ahead of the dependencies: {}", halt.message);

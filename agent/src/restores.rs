@@ -38,7 +38,7 @@ pub fn is_outdated(order: &BundleRemoval, release: &Progress) -> bool {
 }
 
 /// `newest` is the newest mark of the deployment's source.
-fn judge(deployment: &BundleDeployment, newest: Option<Mark>, release: &Progress) -> Result {
+pub fn judge(deployment: &BundleDeployment, newest: Option<Mark>, release: &Progress) -> Result {
     let is_made_anew = !release.deployment_uid.is_empty() && deployment.uid().as_ref() != Some(&release.deployment_uid);
     let has_forgotten = |own: Mark| {
         // The hub's answer replaces the old stamp. What then remains of it is our question.

@@ -59,6 +59,9 @@ pub fn compose(
             }));
         }
         Err(halt) => {
+            if let Some(hold) = &halt.hold {
+                status.held_removals = vec![(**hold).clone()];
+            }
             let deployed = match halt.severity {
                 Severity::Waiting => Condition::waiting(DEPLOYED, reason_of(halt), &halt.message),
                 _ => Condition::new(DEPLOYED, false).because(reason_of(halt), &halt.message),

@@ -34,7 +34,7 @@ use crate::release::Store;
 use crate::siblings::Source;
 use crate::status::{self, Health};
 use crate::watches::Watches;
-use crate::{brake, dependencies, reconcile, removal};
+use crate::{dependencies, reconcile, removal};
 
 const PASS_WORKERS: usize = 24;
 const REPORT_WORKERS: usize = 8;
@@ -99,6 +99,7 @@ impl Workers {
             client,
             api,
             hub,
+            present_at_start: caches.deployments.list().iter().map(|deployment| deployment.name_any()).collect(),
             caches,
             releases,
             monitor,
@@ -165,7 +166,7 @@ impl Workers {
     /// An approval is an annotation, or an order that no longer protects.
     fn note_approval<K: kube::Resource>(&self, change: &Change<K>) {
         let (Some(old), Some(new)) = (&change.old, &change.new) else { return };
-        if brake::consent(old.meta()) != brake::consent(new.meta()) {
+        if removal::consent(old.meta()) != removal::consent(new.meta()) {
             self.passes.add(change.key.name.to_string());
         }
     }
@@ -191,14 +192,14 @@ impl Workers {
     async fn wake_the_unblocked(&self) {
         loop {
             self.agent.signals.recheck.notified().await;
-            let blocked = |(name, last): (&String, &Conclusion)| {
-                Some((name.clone(), last.outcome.as_ref().err()?.still_blocked.clone()?))
-            };
-            let checks: Vec<_> = self.agent.conclusions.lock().iter().filter_map(blocked).collect();
+            let mut checks = Vec::new();
+            for (name, last) in self.agent.conclusions.lock().iter() {
+                checks.extend(last.blocks.iter().map(|block| (name.clone(), block.clone())));
+            }
             for (name, still_blocked) in checks.into_iter().filter(|(_, still_blocked)| !still_blocked(&self.agent)) {
                 // Each block wakes its deployment once.
-                if let Some(Conclusion { outcome: Err(halt), .. }) = self.agent.conclusions.lock().get_mut(&name) {
-                    halt.still_blocked.take_if(|now| Arc::ptr_eq(now, &still_blocked));
+                if let Some(last) = self.agent.conclusions.lock().get_mut(&name) {
+                    last.blocks.retain(|block| !Arc::ptr_eq(block, &still_blocked));
                 }
                 self.passes.add(name);
             }
@@ -221,7 +222,9 @@ impl Workers {
 
         let mut memory = pass.memory;
         let wants_readiness = std::mem::take(&mut memory.wants_readiness);
-        let conclusion = Conclusion { about, outcome, wants_readiness, time: Instant::now() };
+        let mut blocks = std::mem::take(&mut memory.handovers);
+        blocks.extend(outcome.as_ref().err().and_then(|halt| halt.still_blocked.clone()));
+        let conclusion = Conclusion { about, outcome, wants_readiness, blocks, time: Instant::now() };
         let previous = self.agent.conclusions.lock().insert(name.clone(), conclusion.clone());
         log_news(&name, previous.as_ref(), &conclusion);
         let is_repeat =
@@ -260,7 +263,7 @@ impl Workers {
         let (agent, name) = (&self.agent, deployment.name());
         let Some(outcome) = agent.outcome(deployment) else { return Ok(None) };
         let health = match agent.monitor.observation(name) {
-            Some(observation) => Health::Observed(Box::new(brake::shown_to_fleet(agent, &outcome, observation))),
+            Some(observation) => Health::Observed(Box::new(removal::shown_to_fleet(agent, &outcome, observation))),
             None if outcome.is_ok() || agent.monitor.is_tracking(name) => Health::Pending,
             None => Health::Unwatched,
         };
@@ -333,7 +336,7 @@ async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) ->
         return Ok(None);
     }
     let settled = reconcile::deploy(pass, &deployment).await?;
-    brake::review(pass, &deployment, settled).await.map(Some)
+    removal::review(pass, &deployment, settled).await.map(Some)
 }
 
 async fn start_caches(process: &Process, hub: &Hub) -> Caches {

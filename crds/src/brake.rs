@@ -87,7 +87,7 @@ impl HeldRemoval {
     pub fn may_hold(group: &str, kind: &str) -> bool {
         matches!(
             (group, kind),
-            ("", "Namespace" | "PersistentVolumeClaim")
+            ("", "Namespace" | "PersistentVolumeClaim" | "PersistentVolume")
                 | ("apiextensions.k8s.io", "CustomResourceDefinition")
                 | (crate::GROUP, "GitRepo" | "HelmOp" | "Cluster")
         )

@@ -58,6 +58,8 @@ pub mod annotation {
     pub const RETAINED_CONTENTS: &str = "fleet.cattle.io/retained-contents";
     /// Set to `true` on a deployed object, it allows deleting it when a change cannot be made in place.
     pub const RECREATE: &str = "fleet.cattle.io/recreate-on-immutable-change";
+    /// Set to `true` on a deployed object, it makes its deletion wait for approval.
+    pub const PROTECT: &str = "fleet.cattle.io/protect";
     /// On every deployed object: `names::set_id` of its BundleDeployment.
     pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 }

@@ -91,6 +91,12 @@ pub fn registration_secret(client_id: &str, client_random: &str) -> String {
     format!("c-{:.61}", sha256(format!("{client_id}{client_random}")))
 }
 
+/// Whether an agent never deletes this namespace. On the hub's own cluster, Fleet's are in its reach too.
+pub fn is_system_namespace(name: &str) -> bool {
+    ["default", "fleet-local", "fleet-default"].contains(&name)
+        || ["kube-", "cattle-fleet-", "cluster-fleet-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

@@ -1,7 +1,7 @@
 //! Stands between a process and an API server, and spoils one chosen request.
 //!
 //! It takes plain HTTP on loopback and passes the caller's own token on, so the caller keeps its rights. Helm sends
-//! no token without TLS, and therefore cannot render through it.
+//! no token without TLS, so a request that has none is given the one that the proxy was started with.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,6 +55,7 @@ pub struct Proxy {
 
 struct Shared {
     upstream: String,
+    token: String,
     client: reqwest::Client,
     state: Mutex<State>,
 }
@@ -67,10 +68,15 @@ struct State {
 }
 
 impl Proxy {
-    pub fn start(cluster: &Cluster) -> Self {
+    pub fn start(cluster: &Cluster, token: &str) -> Self {
         let authority = reqwest::Certificate::from_pem_bundle(must(cluster.authority()).as_bytes()).unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only(authority).build().unwrap();
-        let shared = Arc::new(Shared { upstream: cluster.url().to_owned(), client, state: Mutex::default() });
+        let shared = Arc::new(Shared {
+            upstream: cluster.url().to_owned(),
+            token: token.to_owned(),
+            client,
+            state: Mutex::default(),
+        });
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         Self { url, _task: AbortOnDropHandle::new(RUNTIME.spawn(serve(listener, shared.clone()))), shared }
@@ -126,7 +132,8 @@ impl Shared {
         let body = axum::body::to_bytes(axum::body::Body::new(body), usize::MAX).await?;
         let sprung = self.state.lock().admit(&head.method, &head.uri);
         let request = self.client.request(head.method, format!("{}{}", self.upstream, head.uri));
-        let request = request.headers(head.headers).body(body);
+        // A token among the caller's headers replaces this one.
+        let request = request.bearer_auth(&self.token).headers(head.headers).body(body);
         match sprung {
             None => {}
             Some((Fault::Delay, _)) => tokio::time::sleep(DELAY).await,

@@ -13,8 +13,8 @@ use super::autoscalers::Autoscalers;
 use super::earlier::EarlierManifests;
 use super::survey::Survey;
 use super::write::{Rules, State, Write};
-use super::{fields, prune, refusal, rehearsal};
-use crate::api::{self, Dependents, UnknownFields};
+use super::{fields, refusal, rehearsal};
+use crate::api::{self, UnknownFields};
 use crate::deployment::Deployment;
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::Item;
@@ -23,6 +23,7 @@ use crate::object::{self, ObjectRef};
 use crate::ownership::{self, Removal};
 use crate::pass::{PARALLEL_REQUESTS, Pass};
 use crate::release::{Action, Release};
+use crate::removal::{self, Cause, Decision, Neighbours, Request, WaitReason};
 
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(20);
 
@@ -44,6 +45,10 @@ pub async fn apply(
         }
     }
     rehearsal::rehearse(pass, &mut writes).await?;
+    let mut recreation = Request::of_deployment(deployment, release.key(), Cause::Recreate);
+    let to_recreate = writes.iter().filter(|write| write.state == State::Recreate);
+    let to_recreate: Vec<_> = to_recreate.map(|write| Item::named(write.reference.clone())).collect();
+    removal::approve_or_halt(pass, &mut recreation, &release.revision_name(), &to_recreate).await?;
 
     pass.agent.monitor.forget(pass.name);
     pass.memory.tracked = None;
@@ -51,7 +56,7 @@ pub async fn apply(
     let goes_first = |write: &Write| write.goes_first || refusal::is_foundation(write.reference);
     let is_unsent = |write: &Write| !matches!(write.state, State::Written(_) | State::Terminating);
     while writes.iter().any(|write| write.state == State::Unrehearsed) {
-        send_all(pass, &mut writes, items, goes_first).await?;
+        send_all(pass, &mut writes, items, &recreation, goes_first).await?;
         for write in writes.iter().filter(|write| write.state == State::Unrehearsed) {
             until_served(pass, &write.reference.api_version, &write.reference.kind).await?;
         }
@@ -60,7 +65,7 @@ pub async fn apply(
             break;
         }
     }
-    send_all(pass, &mut writes, items, |_| true).await?;
+    send_all(pass, &mut writes, items, &recreation, |_| true).await?;
     make_terminating_again(pass, &mut writes, items).await?;
 
     let mut responses = Vec::with_capacity(writes.len());
@@ -112,7 +117,8 @@ pub async fn repair(pass: &Pass<'_>, deployment: &BundleDeployment, repair: Repa
         }
     }
     let extras: Vec<Item> = repair.remove.into_iter().map(as_item).collect();
-    prune::remove(pass, &deployment.release_key(), &extras, Removal::Prune).await
+    let request = Request::of_deployment(deployment, deployment.release_key(), Cause::Prune);
+    removal::delete_all(pass, &request, &extras).await.map(drop)
 }
 
 /// A new CustomResourceDefinition takes a moment to be served. For a known kind this makes no request.
@@ -142,7 +148,7 @@ async fn plan<'a>(
 ) -> Result<Vec<Write<'a>>> {
     let helm = deployment.helm();
     let exemptions = exemptions(deployment);
-    let mut autoscalers = Autoscalers::new(items, departing(pass, manifests, items));
+    let mut autoscalers = Autoscalers::new(items, departing(pass, deployment, manifests, items));
     // What is taken over was accepted elsewhere, and Fleet takes over client-side, which drops unknown fields.
     let is_ours = |revision: &Release| revision.has_succeeded() && !revision.progress.inputs.is_empty();
     let is_taking_over = helm.take_ownership && !earlier.iter().any(is_ours);
@@ -174,14 +180,22 @@ fn exemptions(deployment: &BundleDeployment) -> Exemptions {
 }
 
 /// The objects that will be pruned once `items` are written.
-fn departing<'a>(pass: &Pass<'_>, manifests: &'a EarlierManifests, items: &[Item]) -> Vec<&'a ObjectRef> {
+fn departing<'a>(
+    pass: &Pass<'_>,
+    deployment: &BundleDeployment,
+    manifests: &'a EarlierManifests,
+    items: &[Item],
+) -> Vec<&'a ObjectRef> {
     let current: HashSet<_> = items.iter().map(|item| item.reference.identity()).collect();
-    let is_departing = |old: &&Item| {
-        !current.contains(&old.reference.identity())
-            && !ownership::is_kept(&old.body, Removal::Prune)
-            && !prune::is_wanted(pass, &old.reference)
-    };
-    manifests.items().filter(is_departing).map(|old| &old.reference).collect()
+    let is_dropped =
+        |old: &&Item| !current.contains(&old.reference.identity()) && !ownership::is_kept(&old.body, Removal::Prune);
+    let mut dropped: Vec<_> = manifests.items().filter(is_dropped).map(|old| &old.reference).collect();
+    if !dropped.is_empty() {
+        let request = Request::of_deployment(deployment, deployment.release_key(), Cause::Prune);
+        let neighbours = Neighbours::observe(pass.agent, &request);
+        dropped.retain(|reference| neighbours.claimant(reference).is_none());
+    }
+    dropped
 }
 
 async fn fold_field_owners(pass: &Pass<'_>, live: &mut Value) -> Result {
@@ -204,11 +218,12 @@ async fn send_all(
     pass: &mut Pass<'_>,
     writes: &mut [Write<'_>],
     items: &[Item],
+    recreation: &Request,
     is_chosen: fn(&Write) -> bool,
 ) -> Result {
     for (write, item) in writes.iter_mut().zip(items) {
         if write.state == State::Recreate && is_chosen(write) {
-            delete_to_recreate(pass, write).await?;
+            delete_to_recreate(pass, recreation, write).await?;
             write.start_afresh(item);
         }
     }
@@ -229,13 +244,15 @@ async fn send_all(
     Ok(())
 }
 
-async fn delete_to_recreate(pass: &mut Pass<'_>, write: &Write<'_>) -> Result {
+async fn delete_to_recreate(pass: &mut Pass<'_>, request: &Request, write: &Write<'_>) -> Result {
     let Some(live) = &write.live else { return Ok(()) };
-    let dependents = if write.reference.is("apps", "StatefulSet") { Dependents::Orphan } else { Dependents::Delete };
-    match pass.api.delete(live, dependents).await {
-        Ok(true) => Ok(()),
-        Ok(false) => pass.until_gone(write.reference).await,
-        Err(error) => Err(Halt::request(Topic::Apply, format_args!("recreate {}", write.reference), &error)),
+    match removal::delete(pass, request, live).await? {
+        Decision::Delete => Ok(()),
+        Decision::Wait(WaitReason::Terminating) => pass.until_gone(write.reference).await,
+        // The next attempt asks for an approval, if that is what it lacks.
+        _ => {
+            Err(Halt::interrupted(Topic::Apply, format!("{} cannot be recreated while it is in use", write.reference)))
+        }
     }
 }
 

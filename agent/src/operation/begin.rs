@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::survey::{Survey, survey};
-use super::{Begun, definitions, hooks};
+use super::{Begun, definitions, hooks, trim};
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Topic};
 use crate::inputs::Inputs;
@@ -32,7 +32,13 @@ pub async fn begin(
     inputs: &Inputs,
     history: &mut History,
 ) -> Result<Begun> {
-    check_release_is_free(pass, deployment, history)?;
+    if let Err(halt) = check_release_is_free(pass, deployment, history) {
+        // The uninstall that is in the way waits to hear what this bundle wants.
+        if halt.topic == Topic::Deletion {
+            announce_claims(pass, deployment).await?;
+        }
+        return Err(halt);
+    }
     namespace::check_labels(pass, &deployment.spec.options).await?;
     if let Some(newest) = history.0.last_mut() {
         hooks::let_running_hook_end(pass, newest, deployment::timeout(&deployment.spec.options)).await?;
@@ -57,6 +63,7 @@ pub async fn begin(
         newest.set_state(State::Failed, "Overtaken by a newer change");
         pass.agent.releases.save(&pass.api, newest).await?;
     }
+    trim::make_room(pass, deployment, history).await?;
     if !pass.agent.releases.save_if_namespace_exists(&pass.api, &mut release).await? {
         namespace::create(pass, deployment, &items).await?;
         pass.agent.releases.save(&pass.api, &mut release).await?;

@@ -9,12 +9,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{apply, time_left};
-use crate::api::{ApplyOptions, Dependents, UnknownFields};
+use crate::api::{ApplyOptions, UnknownFields};
 use crate::halt::{Halt, Result, Retry, Topic};
 use crate::manifest::{DEFINITION, Item, Mode, Placer};
 use crate::object::{self, ObjectRef, text};
 use crate::pass::Pass;
 use crate::release::{HookRun, Release, StoredHook};
+use crate::removal::{self, Cause, Decision, Request, WaitReason};
 use crate::{monitor, ownership};
 
 const RUN: &str = "fleet.cattle.io/hook-run";
@@ -39,11 +40,11 @@ enum Phase {
 
 /// Runs the hooks of one event that have not succeeded yet. Returns whether there were any.
 pub async fn run(pass: &mut Pass<'_>, release: &mut Release, event: &str, limit: Option<Duration>) -> Result<bool> {
-    let mut hooks: Vec<(usize, StoredHook)> = release.hooks.iter().cloned().enumerate().collect();
-    hooks.retain(|(_, stored)| stored.hook.events.iter().any(|each| each == event));
-    if hooks.is_empty() || release.progress.finished_hooks.iter().any(|finished| finished == event) {
+    if !are_due(release, event) {
         return Ok(false);
     }
+    let mut hooks: Vec<(usize, StoredHook)> = release.hooks.iter().cloned().enumerate().collect();
+    hooks.retain(|(_, stored)| stored.hook.events.iter().any(|each| each == event));
     hooks.sort_by_cached_key(|(_, stored)| stored.hook.running_order());
 
     for (index, stored) in &hooks {
@@ -64,10 +65,15 @@ pub async fn run(pass: &mut Pass<'_>, release: &mut Release, event: &str, limit:
     Ok(true)
 }
 
+/// Whether the revision has hooks for this event, and has not finished them.
+pub fn are_due(release: &Release, event: &str) -> bool {
+    let has_any = release.hooks.iter().any(|stored| stored.hook.events.iter().any(|each| each == event));
+    has_any && !release.progress.finished_hooks.iter().any(|finished| finished == event)
+}
+
 /// Whether the revision has hooks for this event, and has not run any hook.
 pub fn are_yet_to_start(release: &Release, event: &str) -> bool {
-    let has_any = release.hooks.iter().any(|stored| stored.hook.events.iter().any(|each| each == event));
-    has_any && release.progress.finished_hooks.is_empty() && release.progress.running_hook.is_empty()
+    are_due(release, event) && release.progress.finished_hooks.is_empty() && release.progress.running_hook.is_empty()
 }
 
 /// Refuses, before anything is written, hooks that break the rule of a forced namespace.
@@ -234,14 +240,15 @@ fn is_own(pass: &Pass<'_>, release: &Release, live: &Value) -> bool {
         || (is_hook && !(is_a_peers && phase(live) == Phase::Running))
 }
 
-/// Returns whether the name is free for the next run. What holds other objects is applied over, never deleted.
+/// Returns whether the name is free for the next run. What holds data or other objects is applied over, never deleted.
 async fn delete_own(pass: &Pass<'_>, release: &Release, reference: &ObjectRef) -> Result<bool> {
-    if reference.kind == DEFINITION || reference.is("", "Namespace") {
+    if reference.is_container() {
         return Ok(true);
     }
     let Some(live) = pass.get(reference).await?.filter(|live| is_own(pass, release, live)) else { return Ok(true) };
-    let deleted = pass.api.delete(&live, Dependents::Delete).await;
-    deleted.map_err(|error| Halt::request(Topic::Apply, format_args!("delete the hook {reference}"), &error))
+    let decision =
+        removal::delete(pass, &Request::housekeeping(pass.name, release.key(), Cause::CleanUp), &live).await?;
+    Ok(decision != Decision::Wait(WaitReason::Terminating))
 }
 
 async fn is_stuck(pass: &Pass<'_>, live: &Value) -> bool {

@@ -10,16 +10,17 @@ mod definitions;
 mod earlier;
 mod fields;
 pub mod hooks;
-pub mod prune;
 mod refusal;
 mod rehearsal;
 mod survey;
+mod trim;
 mod undo;
 mod write;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use fleet_crds::BundleDeployment;
+use fleet_crds::{BundleDeployment, HeldRemoval};
 use jiff::Timestamp;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
@@ -27,15 +28,16 @@ use serde_json::Value;
 pub use self::apply::repair;
 pub use self::begin::{announce_claims, begin};
 use self::survey::Survey;
+pub use self::trim::tidy;
 pub use self::undo::undo;
 use crate::deployment::{self, Deployment};
 use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::manifest::{self, Item, Mode};
 use crate::monitor::{Tracked, TrackedObject};
-use crate::ownership::Removal;
 use crate::pass::Pass;
 use crate::release::{Action, History, Release, Setback, State};
-use crate::{brake, copies, namespace, siblings};
+use crate::removal::{self, Cause, Neighbours, Request};
+use crate::{copies, namespace};
 
 /// How long `atomic` waits when `timeoutSeconds` does not say. It is Helm's default.
 const ATOMIC_LIMIT: Duration = Duration::from_secs(300);
@@ -77,22 +79,6 @@ pub async fn advance(
     if set_back { Ok(()) } else { outcome }
 }
 
-/// Marks earlier successes superseded and trims the history. It writes nothing if that is done already.
-pub async fn tidy(pass: &Pass<'_>, deployment: &BundleDeployment, history: &mut History) -> Result {
-    let surplus = history.surplus(deployment.max_history());
-    let Some((_, earlier)) = history.0.split_last_mut() else { return Ok(()) };
-    for release in earlier {
-        if surplus.contains(&release.version) {
-            pass.agent.releases.delete(&pass.api, release).await?;
-        } else if release.state() == State::Deployed {
-            release.info.status = State::Superseded;
-            pass.agent.releases.save(&pass.api, release).await?;
-        }
-    }
-    history.0.retain(|release| !surplus.contains(&release.version));
-    Ok(())
-}
-
 /// Has the monitor watch a revision's objects.
 pub async fn track(
     pass: &mut Pass<'_>,
@@ -127,11 +113,14 @@ pub async fn track(
 }
 
 /// Has the monitor report pruned objects that come back. What the brake looks at is often left in place on purpose.
-pub async fn expect_gone(pass: &Pass<'_>, departed: Vec<Item>) {
+pub async fn expect_gone(pass: &Pass<'_>, release: &Release, departed: Vec<Item>) {
+    let neighbours = Neighbours::observe(pass.agent, &Request::housekeeping(pass.name, release.key(), Cause::Prune));
+    let pending: HashSet<_> = release.progress.held.iter().map(|each| each.reference().identity()).collect();
     let mut objects = Vec::new();
     for Item { reference, body } in departed {
-        if !brake::may_be_precious(&reference)
-            && !prune::is_wanted(pass, &reference)
+        if !HeldRemoval::may_hold(reference.group(), &reference.kind)
+            && !pending.contains(&reference.identity())
+            && neighbours.claimant(&reference).is_none()
             && let Ok(kind) = pass.api.kinds().resolve(&reference.api_version, &reference.kind).await
         {
             objects.push(TrackedObject { resource: kind.resource, desired: body, response: None });
@@ -175,14 +164,14 @@ async fn run_steps(
     }
 
     if !release.progress.pruned {
-        let departed = prune::departed(manifest::items_of_all(&pass.api, earlier).await?, &items);
+        let mut before = manifest::items_of_all(&pass.api, earlier).await?;
+        // A revision that is taken up again may have inherited objects from attempts before it.
+        let inherited = release.progress.held.iter().map(|each| Item::named(each.reference())).collect();
+        before.extend(removal::departed(inherited, &before));
+        let departed = removal::departed(before, &items);
         if !departed.is_empty() {
-            let since = release.info.last_deployed.parse().unwrap_or_else(|_| Timestamp::now());
-            siblings::until_rendered(pass, &deployment.metadata, since).await?;
-            let gate = brake::Gate::of(deployment);
-            let pruned = prune::remove_through(pass, &release.key(), &departed, Removal::Prune, gate).await?;
-            release.progress.held = brake::departures(pruned.spared, release, earlier);
-            expect_gone(pass, departed).await;
+            release.progress.held = removal::prune(pass, deployment, release, earlier, &departed).await?;
+            expect_gone(pass, release, departed).await;
         }
         if earlier.iter().any(copies::may_exist_for) {
             copies::remove(pass, &release.namespace, &deployment.spec.options.downstream_resources).await?;

@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::prune;
 use crate::halt::Result;
 use crate::manifest;
-use crate::ownership::Removal;
 use crate::pass::Pass;
 use crate::release::{Action, History, HookRun, Progress, Release, Setback, State};
+use crate::removal::{self, Cause, Request};
 
 /// Records a rollback to the last success, for [`advance`](super::advance) to carry out; with none, uninstalls.
 /// Either way the newest revision keeps the setback, which holds the next attempt back.
@@ -32,7 +31,7 @@ pub async fn undo(pass: &mut Pass<'_>, history: &mut History) -> Result {
     pass.memory.tracked = None;
     let items = manifest::items_of_all(&pass.api, history.possibly_live()).await?;
     let Some(failed) = history.0.last_mut() else { return Ok(()) };
-    prune::remove(pass, &failed.key(), &items, Removal::Uninstall).await?;
+    removal::delete_all(pass, &Request::housekeeping(pass.name, failed.key(), Cause::Undo), &items).await?;
     failed.progress.setback = undone("uninstalled because helm.atomic is set".into());
     failed.set_state(State::Uninstalled, &cause.message);
     pass.agent.releases.save(&pass.api, failed).await

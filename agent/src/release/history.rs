@@ -57,6 +57,16 @@ impl History {
         self.0.iter().take(surplus).map(|release| release.version).collect()
     }
 
+    /// The versions of the oldest failed attempts since the last success, so that with one more attempt `keep` remain.
+    /// The newest is never among them: it inherits their objects.
+    pub fn surplus_attempts(&self, keep: usize) -> Vec<u32> {
+        let Some((_, earlier)) = self.still_claimed().split_last() else { return Vec::new() };
+        let mut failed: Vec<u32> =
+            earlier.iter().filter(|each| each.state() == State::Failed).map(|each| each.version).collect();
+        failed.truncate((failed.len() + 2).saturating_sub(keep));
+        failed
+    }
+
     /// Only the newest revision counts: after a half-applied commit, a revert has work to do.
     pub fn step(&self, inputs: &str, now: Timestamp) -> Step {
         let Some(newest) = self.newest() else { return Step::Begin };
@@ -178,6 +188,16 @@ mod tests {
         let history = history(revisions);
         assert_eq!(history.possibly_live().iter().map(|release| release.version).collect::<Vec<_>>(), live);
         assert_eq!(history.surplus(2), trimmed);
+    }
+
+    #[rstest]
+    #[case::steady("a:superseded b:deployed", 2, &[])]
+    #[case::one_failure("a:deployed b:failed", 2, &[])]
+    #[case::many_failures("a:deployed b:failed c:failed d:failed", 2, &[2, 3])]
+    #[case::a_longer_history("a:deployed b:failed c:failed d:failed", 3, &[2])]
+    #[case::never_succeeded("a:failed b:failed", 1, &[1])]
+    fn failed_attempts_do_not_pile_up(#[case] revisions: &str, #[case] keep: usize, #[case] expected: &[u32]) {
+        assert_eq!(history(revisions).surplus_attempts(keep), expected);
     }
 
     #[rstest]

@@ -12,7 +12,8 @@ mod store;
 use std::fmt;
 
 pub use history::{History, Step};
-pub use progress::{Action, Progress, Setback};
+pub use parts::RELEASE_LABEL as PART_RELEASE_LABEL;
+pub use progress::{Action, PendingPrune, Progress, Setback};
 pub use record::{CLIENT_SIDE, HookRun, Release, SERVER_SIDE, State, StoredHook, annotations};
 pub use store::Store;
 

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::brake::Departed;
+use crate::object::ObjectRef;
 
 /// How long to wait after the first, second and third setback. The fourth is final.
 const RETRY_MINUTES: [i64; 3] = [1, 5, 25];
@@ -39,9 +39,9 @@ pub struct Progress {
     pub applied: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub pruned: bool,
-    /// What the pruning spared for want of an approval. These objects are still the release's.
+    /// Objects that are still the release's, although this revision's manifest lacks them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub held: Vec<Departed>,
+    pub held: Vec<PendingPrune>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
     /// The wait for readiness is over, or none was asked for.
@@ -70,6 +70,29 @@ pub struct Progress {
     pub removal_by_order: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// An object that has left its bundle and is not deleted yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PendingPrune {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// The first revision without it.
+    pub revision: u32,
+}
+
+impl PendingPrune {
+    pub fn new(reference: &ObjectRef, revision: u32) -> Self {
+        let ObjectRef { api_version, kind, namespace, name } = reference.clone();
+        Self { api_version, kind, namespace, name, revision }
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        ObjectRef::new(&self.api_version, &self.kind, &self.namespace, &self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fleet_crds::labels::{SET_HASH, annotation::SET_ID};
-use fleet_crds::{HeldRemoval, ObjectReference};
+use fleet_crds::labels::{SET_HASH, annotation::PROTECT, annotation::SET_ID};
+use fleet_crds::{HeldRemoval, ObjectReference, names};
 use fleet_render::{Hook, Object, Removal, Rendered};
 use serde_json::Value;
 
@@ -192,20 +192,30 @@ fn departure(old: &Placed<'_>, all: &[Pair], after: &BTreeMap<Identity, Placed<'
         let is_a_home = |new: &Placed<'_>| new.release.split('/').next() == Some(&reference.name);
         after.values().any(|new| new.reference.namespace == reference.name || is_a_home(new))
     };
+    let has_resources = || {
+        let spec = &old.body["spec"];
+        after.keys().any(|[group, kind, ..]| spec["group"] == *group && spec["names"]["kind"] == *kind)
+    };
     let removal = if old.pair.retired(all).is_some() { Removal::Uninstall } else { Removal::Prune };
     let reasons_to_stay = [
         (old.pair.keeps_resources(all), "it stays, as the bundle has keepResources"),
         (fleet_render::is_kept(&old.body, removal), "it stays, as it is marked to be kept"),
+        (
+            reference.kind == "Namespace" && names::is_system_namespace(&reference.name),
+            "it stays, as the cluster needs it",
+        ),
         (reference.kind == "Namespace" && is_inhabited(), "it stays, as a bundle still uses it"),
+        (reference.kind == "CustomResourceDefinition" && has_resources(), "it stays, as a bundle still uses it"),
     ];
     if let Some((_, note)) = reasons_to_stay.into_iter().find(|(applies, _)| *applies) {
         return Change { action: Action::Leave, note: note.into(), ..change };
     }
-    let held = old.pair.protects_objects && HeldRemoval::may_hold(reference.group(), &reference.kind);
+    let is_annotated = old.body["metadata"]["annotations"][PROTECT].as_str().is_some_and(|value| value != "false");
+    let held = old.pair.protects_objects && (is_annotated || HeldRemoval::may_hold(reference.group(), &reference.kind));
     let note = match reference.kind.as_str() {
         _ if !held => "",
-        "PersistentVolumeClaim" => "the deletion brake holds it for approval if it is bound",
-        "CustomResourceDefinition" => "the deletion brake holds it for approval if it has resources",
+        "PersistentVolumeClaim" if !is_annotated => "the deletion brake holds it for approval if it is bound",
+        "CustomResourceDefinition" if !is_annotated => "the deletion brake holds it for approval if it has resources",
         _ => "the deletion brake holds it for approval",
     };
     Change { action: Action::Delete, impact: Impact::Deletion, held, note: note.into(), ..change }
@@ -251,7 +261,7 @@ fn departing_namespace(pair: &Pair, old: &Rendering) -> Option<Change> {
     let options = &old.version.options;
     let name = options.release_namespace().into();
     let namespace = ObjectReference { api_version: "v1".into(), kind: "Namespace".into(), name, ..<_>::default() };
-    options.delete_namespace.then(|| Change {
+    (options.delete_namespace && !names::is_system_namespace(&namespace.name)).then(|| Change {
         action: Action::Delete,
         impact: Impact::Deletion,
         held: pair.protects_objects,

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use rand::prelude::*;
 
 use self::registration::Registration;
-use self::releases::{Plot, Releases};
+use self::releases::{Plot, Releases, Style};
 use self::rig::{Link, Point, Rig, Story};
 
 /// The faults that a process lives through.
@@ -31,12 +31,14 @@ struct Script {
     begin: fn(&Rig) -> Box<dyn Story>,
 }
 
-const SCRIPTS: [Script; 6] = [
-    Script { scenarios: &["install", "uninstall"], begin: |rig| Releases::begin(rig, Plot::LifeCycle) },
-    Script { scenarios: &["upgrade"], begin: |rig| Releases::begin(rig, Plot::Upgrade) },
-    Script { scenarios: &["prune"], begin: |rig| Releases::begin(rig, Plot::Prune) },
-    Script { scenarios: &["rename"], begin: |rig| Releases::begin(rig, Plot::Rename) },
-    Script { scenarios: &["rollout"], begin: |rig| Releases::begin(rig, Plot::Rollout) },
+const SCRIPTS: [Script; 8] = [
+    Script { scenarios: &["install", "uninstall"], begin: |rig| Releases::begin(rig, Plot::LifeCycle, Style::Raw) },
+    Script { scenarios: &["upgrade"], begin: |rig| Releases::begin(rig, Plot::Upgrade, Style::Raw) },
+    Script { scenarios: &["prune"], begin: |rig| Releases::begin(rig, Plot::Prune, Style::Raw) },
+    Script { scenarios: &["rename"], begin: |rig| Releases::begin(rig, Plot::Rename, Style::Raw) },
+    Script { scenarios: &["helm"], begin: |rig| Releases::begin(rig, Plot::Upgrade, Style::Helm) },
+    Script { scenarios: &["kustomize"], begin: |rig| Releases::begin(rig, Plot::Prune, Style::Kustomize) },
+    Script { scenarios: &["rollout"], begin: |rig| Releases::begin(rig, Plot::Rollout, Style::Raw) },
     Script { scenarios: &["registration"], begin: |_| Box::<Registration>::default() },
 ];
 
@@ -45,22 +47,21 @@ const SCRIPTS: [Script; 6] = [
 fn a_sample_of_crash_points() {
     let mut dice = StdRng::seed_from_u64(setting("CRASH_SEED", 1));
     let mut rig = Rig::start(World::private(0));
-    let mut reached = 0;
     for script in &SCRIPTS {
         let mut story = (script.begin)(&rig);
         for round in 0..2 {
-            let links = [(Link::ControllerToHub, 6), (Link::AgentToHub, 2), (Link::AgentToCluster, 10)];
+            // Every round makes at least so many requests.
+            let links = [(Link::ControllerToHub, 5), (Link::AgentToHub, 1), (Link::AgentToCluster, 5)];
             let (link, requests) = *links.choose(&mut dice).unwrap();
             let fault = if dice.random_ratio(2, 3) { Fault::Kill } else { *SURVIVABLE.choose(&mut dice).unwrap() };
             let point = Point { link, aim: Aim { nth: dice.random_range(1..=requests), shape: None }, fault };
             match rig.play(&mut *story, round, Some(&point)) {
-                Ok(was_reached) => reached += usize::from(was_reached),
+                Ok(has_fired) => assert!(has_fired, "{}, {point}: the fault met no request", script.scenario(round)),
                 Err(flaw) => panic!("{}, {point}: {flaw}", script.scenario(round)),
             }
         }
         rig.end(story);
     }
-    assert!(reached >= SCRIPTS.len(), "only {reached} faults met their request");
 }
 
 #[test]

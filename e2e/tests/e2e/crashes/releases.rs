@@ -25,6 +25,14 @@ pub enum Plot {
     Rollout,
 }
 
+/// How a folder's manifests are rendered.
+#[derive(Clone, Copy)]
+pub enum Style {
+    Raw,
+    Helm,
+    Kustomize,
+}
+
 #[derive(Default)]
 struct Folder {
     name: String,
@@ -36,6 +44,7 @@ struct Folder {
 
 pub struct Releases {
     plot: Plot,
+    style: Style,
     app: App,
     commit: String,
     rollout: Option<Rollout>,
@@ -99,18 +108,27 @@ impl Plot {
 }
 
 impl Folder {
-    fn files(&self) -> Files {
+    fn files(&self, style: Style) -> Files {
         let config_maps = self.config_maps.iter().map(|(name, value)| witnessed(config_map(name, value), "all"));
         let manifests = config_maps.collect::<String>() + &self.more;
-        files! {"fleet.yaml" => self.options.as_str(), "all.yaml" => manifests}.under(&self.name)
+        let files = match style {
+            Style::Raw => files! {"all.yaml" => manifests},
+            // A lookup that a fault turned into an empty answer would leave the objects out.
+            Style::Helm => {
+                let condition = r#"{{ if lookup "v1" "Namespace" "" "default" }}"#;
+                chart("", "", files! {"all.yaml" => format!("{condition}\n{manifests}\n{{{{ end }}}}\n")})
+            }
+            Style::Kustomize => files! {"kustomization.yaml" => "resources: [all.yaml]", "all.yaml" => manifests},
+        };
+        (files + files! {"fleet.yaml" => self.options.as_str()}).under(&self.name)
     }
 }
 
 impl Releases {
-    pub fn begin(rig: &Rig, plot: Plot) -> Box<dyn Story> {
+    pub fn begin(rig: &Rig, plot: Plot, style: Style) -> Box<dyn Story> {
         let app = rig.workspace.app(&rig.unique_name("app"));
         let rollout = (plot == Plot::Rollout).then(|| Rollout::begin(rig, &app));
-        Box::new(Self { plot, app, commit: String::new(), rollout })
+        Box::new(Self { plot, style, app, commit: String::new(), rollout })
     }
 
     fn check_ready(&self) -> Verdict {
@@ -175,7 +193,7 @@ impl Story for Releases {
             self.app = rig.workspace.app(&rig.unique_name("app"));
         }
         // Naming the commit starts the round at once, where quick polling would cost more than all the rest.
-        self.commit = self.app.repo.replace(folders.iter().map(Folder::files).sum());
+        self.commit = self.app.repo.replace(folders.iter().map(|folder| folder.files(self.style)).sum());
         if round > 0 && !is_another_app {
             return self.app.edit(json!({"revision": self.commit}));
         }

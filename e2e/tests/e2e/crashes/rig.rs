@@ -82,7 +82,9 @@ impl Rig {
     pub fn start(world: World) -> Self {
         world.controller().kill();
         let hub = world.sandbox_cluster("hub");
-        let proxies = LINKS.map(|_| Proxy::start(hub));
+        let admin: Value = serde_yaml::from_slice(&std::fs::read(world.hub().kubeconfig()).unwrap()).unwrap();
+        let admin_token = admin["users"][0]["user"]["token"].as_str().unwrap();
+        let proxies = LINKS.map(|link| Proxy::start(hub, if link == Link::AgentToCluster { admin_token } else { "" }));
         let installed = world.hub().within(SYSTEM_NAMESPACE).get("Deployment", CONTROLLER);
         let account = installed["spec"]["template"]["spec"]["serviceAccountName"].as_str().unwrap();
         let kubeconfig = block_on(hub.account_kubeconfig(SYSTEM_NAMESPACE, account)).unwrap();

@@ -13,6 +13,7 @@ mod refusals;
 mod removal;
 mod restarts;
 mod tenants;
+mod uncertainty;
 mod waiting;
 
 use fleet_e2e::*;

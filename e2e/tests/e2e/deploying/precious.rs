@@ -111,3 +111,68 @@ fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_g
     app.delete();
     until("the namespace goes", || !is_intact(&app, "Namespace", "precious-z"));
 }
+
+#[test]
+fn a_hold_comes_before_delete_hooks_and_covers_all_that_would_go() {
+    let app = world().app("precious-hooks");
+    let volume =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/data"}});
+    let manifests = object("v1", "PersistentVolume", "precious-hooks", json!({"spec": volume}))
+        + &object("v1", "Namespace", "precious-shared", json!({}))
+        + &annotated(config_map("keys", "1"), json!({"fleet.cattle.io/protect": "true"}))
+        + &hook(config_map("wiped", "1"), "pre-delete");
+    let home = format!("defaultNamespace: {}", app.name);
+    app.deploy(folder("old", &home, manifests) + folder("stays", &home, config_map("a", "1")), unconfined());
+    app.until_ready();
+    app.one.within("precious-shared").create("ConfigMap", "by-hand", json!({}));
+
+    app.repo.remove(&["old"]);
+    let all = [
+        "ConfigMap precious-hooks/keys (protected)",
+        "Namespace precious-shared (holds ConfigMap by-hand)",
+        "PersistentVolume precious-hooks",
+    ];
+    let id = until_held(&app, &all);
+    assert!(!app.one.exists("ConfigMap", "wiped"));
+    app.fleetctl(&["approve", &app.name, "--id", &id]).ok();
+    until("the order is done", || order(&app, "precious-hooks-old").is_null());
+    assert!(app.one.exists("ConfigMap", "wiped") && !app.one.exists("ConfigMap", "keys"));
+    assert!(!is_intact(&app, "Namespace", "precious-shared") && !is_intact(&app, "PersistentVolume", "precious-hooks"));
+}
+
+#[test]
+fn no_commit_gets_round_the_hold_on_a_claim() {
+    let app = world().app("precious-ways");
+    make_volume(&app, "precious-ways");
+    let bound = claim("data", Some("precious-ways"));
+    app.deploy(files! {"data.yaml" => bound.clone(), "a.yaml" => config_map("a", "1")}, json!({}));
+    app.until_ready();
+    let uid = app.one.uid("PersistentVolumeClaim", "data");
+
+    let consent = json!({"fleet.cattle.io/recreate-on-immutable-change": "true"});
+    app.commit(
+        files! {"data.yaml" => annotated(claim("data", Some("another")), consent), "a.yaml" => config_map("a", "2")},
+    );
+    until_held(&app, &["PersistentVolumeClaim precious-ways/data (bound)"]);
+    assert_eq!(app.one.value("a"), "1");
+
+    app.commit(files! {"data.yaml" => hook(bound, "pre-upgrade")});
+    app.until_ready();
+    assert!(is_intact(&app, "PersistentVolumeClaim", "data"));
+    assert_eq!(app.one.uid("PersistentVolumeClaim", "data"), uid);
+}
+
+#[test]
+fn the_owner_of_a_bound_claim_is_held() {
+    let app = world().app("precious-owner");
+    make_volume(&app, "precious-owner");
+    let database = object("owner.example.test/v1", "Database", "main", json!({}));
+    let files = files! {"kind.yaml" => definition("Database", "owner.example.test"), "db.yaml" => database};
+    app.deploy(options(&app, "") + files, unconfined());
+    app.until_ready();
+    let uid = app.one.uid("Database", "main");
+    let owner = json!({"apiVersion": "owner.example.test/v1", "kind": "Database", "name": "main", "uid": uid});
+    app.one.apply(with(claim("main-1", Some("precious-owner")), json!({"metadata": {"ownerReferences": [owner]}})));
+    app.repo.remove(&["db.yaml"]);
+    until_held(&app, &["Database precious-owner/main (owns PersistentVolumeClaim main-1)"]);
+}

@@ -1,0 +1,191 @@
+//! What would be deleted along with an object: all in a Namespace, a definition's resources, or claims that it owns.
+
+use fleet_crds::{ObjectReference, labels};
+use futures::{StreamExt, stream};
+use kube::Discovery;
+use kube::discovery::{Scope, verbs};
+use serde_json::Value;
+
+use super::decision::{WaitReason, is_annotated, is_bound_claim, is_kept};
+use super::neighbours::Neighbours;
+use super::request::{Cause, Request};
+use crate::agent::Agent;
+use crate::api;
+use crate::halt::{Halt, Result, Topic};
+use crate::object::{self, ObjectRef, text};
+use crate::ownership;
+use crate::pass::PARALLEL_REQUESTS;
+use crate::release::{PART_RELEASE_LABEL, ReleaseKey};
+
+/// Of one kind. More than that are not read, and count as unknown.
+const LIST_LIMIT: usize = 500;
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const CLAIM: &str = "PersistentVolumeClaim";
+
+/// Controllers write these by themselves, with no owner.
+const INCIDENTAL_KINDS: [(&str, &str); 4] =
+    [("", "Event"), ("events.k8s.io", "Event"), ("", "Endpoints"), ("coordination.k8s.io", "Lease")];
+/// Every namespace gets these.
+const INCIDENTAL_OBJECTS: [(&str, &str); 4] = [
+    ("ServiceAccount", "default"),
+    ("ConfigMap", "kube-root-ca.crt"),
+    ("ConfigMap", "openshift-service-ca.crt"),
+    ("ConfigMap", "istio-ca-root-cert"),
+];
+
+/// By default, nothing is known.
+#[derive(Default)]
+pub struct Contents {
+    /// Claims are whole; of other objects there is only the metadata.
+    objects: Vec<Value>,
+    pub is_complete: bool,
+}
+
+/// Why an object must not simply go with its container.
+#[derive(Debug, PartialEq)]
+pub enum Occupant {
+    Data,
+    Foreign,
+    /// Its own bundle has yet to deal with it.
+    Undecided(WaitReason),
+}
+
+impl Contents {
+    pub fn complete(objects: Vec<Value>) -> Self {
+        Self { objects, is_complete: true }
+    }
+
+    pub fn occupants(
+        &self,
+        request: &Request,
+        container: &ObjectRef,
+        neighbours: &Neighbours,
+    ) -> Vec<(&Value, Occupant)> {
+        let classify = |object| Some((object, occupant(object, request, container, neighbours)?));
+        self.objects.iter().filter_map(classify).collect()
+    }
+}
+
+fn occupant(object: &Value, request: &Request, container: &ObjectRef, neighbours: &Neighbours) -> Option<Occupant> {
+    if object::is_terminating(object) {
+        return None;
+    }
+    if !container.is_container() {
+        return is_bound_claim(object).then_some(Occupant::Data);
+    }
+    let release = release_of_record(object).or_else(|| ownership::release_of(object));
+    if let Some(reason) = release.as_ref().and_then(|release| neighbours.unfinished(release)) {
+        return Some(Occupant::Undecided(reason));
+    }
+    // The object's owner, which is looked at too, speaks for what it makes.
+    let has_owner = container.is("", "Namespace") && !object::items(object, "/metadata/ownerReferences").is_empty();
+    if is_bound_claim(object) || is_annotated(object) || (is_kept(object, Cause::Uninstall) && !has_owner) {
+        return Some(Occupant::Data);
+    }
+    let is_own_copy = object::label(object, labels::BUNDLE_DEPLOYMENT) == Some(&request.bundle);
+    let is_own = release.as_ref() == Some(&request.release) || is_own_copy;
+    (!is_own && !has_owner && !is_incidental(object)).then_some(Occupant::Foreign)
+}
+
+fn is_incidental(object: &Value) -> bool {
+    let reference = ObjectRef::of(object);
+    let has_annotation = |key| object::annotation(object, key).is_some();
+    INCIDENTAL_OBJECTS.iter().any(|(kind, name)| reference.is("", kind) && reference.name == *name)
+        || has_annotation("helm.sh/hook")
+        || has_annotation("kubernetes.io/service-account.name")
+        // The parts of a record outlast its head for a moment.
+        || object::label(object, PART_RELEASE_LABEL).is_some()
+}
+
+/// The release that this Secret is a record of.
+pub fn release_of_record(object: &Value) -> Option<ReleaseKey> {
+    if object["kind"] != "Secret" || object::label(object, "owner") != Some("helm") {
+        return None;
+    }
+    Some(ReleaseKey::new(text(object, "/metadata/namespace"), object::label(object, "name")?))
+}
+
+/// Whether its deletion can delete anything that matters. Pods and their controllers own only ephemeral claims.
+pub fn may_have_contents(reference: &ObjectRef) -> bool {
+    let is_custom = !ObjectReference::is_kubernetes_group(reference.group());
+    reference.is_container() || reference.is("apps", "StatefulSet") || (is_custom && !reference.namespace.is_empty())
+}
+
+/// The agent asks as itself: the bundle's account may not see what others have there.
+pub async fn read(agent: &Agent, live: &Value) -> Result<Contents> {
+    let reference = ObjectRef::of(live);
+    let found = if reference.is("", "Namespace") {
+        of_namespace(agent, &reference.name).await
+    } else if reference.is_container() {
+        of_definition(agent, live).await
+    } else {
+        of_owner(agent, live).await
+    };
+    match found {
+        // For a Namespace or definition, that may be an aggregated API or a webhook that is gone for good.
+        Err(error) if error.is_outage() && !reference.is_container() => {
+            Err(Halt::request(Topic::Deletion, format_args!("list the claims of {reference}"), &error))
+        }
+        found => Ok(found.unwrap_or_default()),
+    }
+}
+
+async fn of_namespace(agent: &Agent, name: &str) -> std::result::Result<Contents, api::Error> {
+    let discovery = api::in_time(Discovery::new(agent.client.clone()).run()).await?;
+    let mut lists = Vec::new();
+    for (resource, capabilities) in discovery.groups().flat_map(|group| group.resources_by_stability()) {
+        let is_stored = [verbs::LIST, verbs::DELETE].iter().all(|verb| capabilities.supports_operation(verb));
+        let is_incidental = INCIDENTAL_KINDS.contains(&(&resource.group, &resource.kind));
+        if capabilities.scope == Scope::Namespaced && is_stored && !is_incidental {
+            let root = api::root(&resource.group, &resource.version);
+            let path = format!("{root}/namespaces/{}/{}", api::escape(name), resource.plural);
+            lists.push(list(agent, path, resource.api_version, resource.kind));
+        }
+    }
+    let answers: Vec<_> = stream::iter(lists).buffered(PARALLEL_REQUESTS).collect().await;
+    let mut contents = Contents::complete(Vec::new());
+    for answer in answers {
+        let of_kind = answer.unwrap_or_default();
+        contents.objects.extend(of_kind.objects);
+        contents.is_complete &= of_kind.is_complete;
+    }
+    // Discovery lists kinds in no fixed order, and the first object is named in status.
+    contents.objects.sort_by_cached_key(ObjectRef::of);
+    Ok(contents)
+}
+
+async fn of_definition(agent: &Agent, definition: &Value) -> std::result::Result<Contents, api::Error> {
+    let versions = object::items(definition, "/spec/versions").iter().filter(|version| version["served"] == true);
+    // The stored version needs no conversion webhook, which may have been pruned already.
+    let Some(version) = versions.max_by_key(|version| version["storage"] == true) else {
+        return Ok(Contents::default());
+    };
+    let group = text(definition, "/spec/group");
+    let version = text(version, "/name");
+    let path = format!("{}/{}", api::root(group, version), api::escape(text(definition, "/spec/names/plural")));
+    list(agent, path, format!("{group}/{version}"), text(definition, "/spec/names/kind").to_owned()).await
+}
+
+async fn of_owner(agent: &Agent, owner: &Value) -> std::result::Result<Contents, api::Error> {
+    let mut claims = agent.api.list("v1", CLAIM, text(owner, "/metadata/namespace"), "").await?;
+    let names_it = |reference: &Value| reference["uid"] == owner["metadata"]["uid"];
+    claims.retain(|claim| object::items(claim, "/metadata/ownerReferences").iter().any(names_it));
+    Ok(Contents::complete(claims))
+}
+
+async fn list(
+    agent: &Agent,
+    path: String,
+    api_version: String,
+    kind: String,
+) -> std::result::Result<Contents, api::Error> {
+    let accepted = if kind == CLAIM { "application/json" } else { ONLY_METADATA };
+    let request = http::Request::get(format!("{path}?limit={LIST_LIMIT}")).header(http::header::ACCEPT, accepted);
+    let list: Value = api::send(&agent.client, request, Vec::new()).await?;
+    let mut objects = object::items(&list, "/items").to_vec();
+    for item in &mut objects {
+        object::set(item, &["apiVersion"], api_version.as_str());
+        object::set(item, &["kind"], kind.as_str());
+    }
+    Ok(Contents { objects, is_complete: text(&list, "/metadata/continue").is_empty() })
+}
