@@ -63,7 +63,8 @@ impl Reader<'_> {
         let has_templates = files.keys().any(|name| name.starts_with("templates/"));
         let is_own_folder = path::resolve(&self.folder.path, &helm.chart).as_ref() == Some(&self.folder.path);
         // A customization may name the chart that the top level lacks, and Helm renders a raw bundle's templates.
-        let lacks_chart = !helm.chart.is_empty() && !serves_a_chart && !(is_own_folder && has_templates);
+        let is_rendered_by_helm = serves_a_chart || (is_own_folder && has_templates);
+        let lacks_chart = !helm.chart.is_empty() && !is_rendered_by_helm;
         if let Some(pointer) = written("chart").filter(|_| lacks_chart) {
             return Err(places.problem(&pointer, format!("helm.chart names a folder without {METADATA_FILE}")));
         }
