@@ -63,7 +63,7 @@ pub async fn until_seen(agent: &Agent, deployment: &BundleDeployment) {
 }
 
 /// Waits until the hub has stopped changing the source's deployments and orders.
-async fn until_quiet(agent: &Agent, source: &Source) {
+pub async fn until_quiet(agent: &Agent, source: &Source) {
     let limit = Instant::now() + QUIET_LIMIT;
     while let Some(end) =
         agent.last_change(source).map(|last| limit.min(last + QUIET)).filter(|end| *end > Instant::now())

@@ -14,6 +14,7 @@ use crate::halt::{Halt, Result, Topic};
 use crate::manifest::{DEFINITION, Item};
 use crate::object::{ObjectRef, text};
 use crate::pass::{PARALLEL_REQUESTS, Pass};
+use crate::siblings::{self, Source};
 
 /// A controller that updates an object's status makes the precondition on its version fail.
 const ATTEMPTS: usize = 4;
@@ -61,6 +62,10 @@ async fn go_through(pass: &Pass<'_>, request: &Request, items: &[Item], mode: Mo
 
     let mut remaining = Remaining::default();
     for batch in due.chunk_by(|a, b| turn(a) == turn(b)) {
+        // No marker announces a removal. A sibling that is about to go would keep its Namespace in place for good.
+        if request.cause.is_final() && batch.iter().any(|item| item.reference.is_container()) {
+            siblings::until_quiet(pass.agent, &Source::of(&request.asker)).await;
+        }
         let neighbours = Neighbours::observe(pass.agent, request);
         let requests: Vec<_> =
             batch.iter().map(|item| read_and_carry_out(pass, request, &item.reference, &neighbours, mode)).collect();
