@@ -59,8 +59,8 @@ agent:
   replicas: 1
 
 leaderElection:
-  # In whole seconds.
-  leaseDuration: 15s
+  # In whole seconds. A leader sits out an API server that stalls for three quarters of it.
+  leaseDuration: 40s
 
 # Further controllers, as [{id: ..., nodeSelector: {...}}]. Each handles what is labelled fleet.cattle.io/shard-ref=ID.
 shards: []

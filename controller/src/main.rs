@@ -28,10 +28,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use fleet_runtime::process::{self, Process};
+use fleet_runtime::process::{self, Process, StartOver};
 use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::deployments::Deployer;
 use crate::hub::Hub;
@@ -92,6 +93,7 @@ async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoi
     let roll_up = RollUp::new(hub.clone(), roster.clone());
     let schedules = Schedules::start(hub.clone(), roster.clone()).await;
     let deployer = Deployer::start(hub.clone(), roster, roll_up.clone(), schedules.clone()).await;
+    parts.spawn(until_restored(&hub, &deployer));
     metrics.publish(hub.clone(), deployer.deployments.clone());
     parts.spawn(fleets_agents::run(hub.clone(), deployer.deployments.clone(), deployer.orders.clone()));
     parts.spawn(roll_up.run());
@@ -112,6 +114,21 @@ async fn work(process: &Process, arguments: Arguments, metrics: &metrics::Endpoi
         ended.context("a part of the controller crashed")??;
     }
     Ok(())
+}
+
+/// Totals, rollouts and what is known to be written all assume that generations only rise, so none of it survives.
+fn until_restored(hub: &Hub, deployer: &Deployer) -> impl Future<Output = Result<()>> + use<> {
+    let restored = CancellationToken::new();
+    hub.git_repos.stop_at_restore(&restored);
+    hub.helm_ops.stop_at_restore(&restored);
+    hub.bundles.stop_at_restore(&restored);
+    hub.clusters.stop_at_restore(&restored);
+    deployer.deployments.stop_at_restore(&restored);
+    deployer.orders.stop_at_restore(&restored);
+    async move {
+        restored.cancelled().await;
+        Err(StartOver("the hub has been restored to an earlier state").into())
+    }
 }
 
 async fn serve(address: SocketAddr, routes: axum::Router) -> Result<()> {

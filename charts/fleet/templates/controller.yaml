@@ -1,6 +1,6 @@
 {{- $lease := toString .Values.leaderElection.leaseDuration }}
 {{- if not (regexMatch "^[0-9]+s$" $lease) }}
-{{- fail "leaderElection.leaseDuration must be in whole seconds, such as 15s" }}
+{{- fail "leaderElection.leaseDuration must be in whole seconds, such as 40s" }}
 {{- end }}
 {{- range $shard := prepend .Values.shards (dict "id" "") }}
 {{- $name := ternary "fleet-controller" (printf "fleet-controller-shard-%v" $shard.id) (empty $shard.id) }}

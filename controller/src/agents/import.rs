@@ -160,7 +160,7 @@ fn target_config(route: &Route) -> Result<Config> {
 
 async fn reach(config: Config) -> Result<Client> {
     let server = config.cluster_url.clone();
-    let client = Client::try_from(config).map_err(plain)?;
+    let client = fleet_runtime::connect(config).map_err(plain)?;
     let answer = timeout(REACH_WITHIN, client.apiserver_version()).await.map_err(|_| anyhow!("no answer"));
     answer.and_then(|answer| answer.map_err(plain)).with_context(|| format!("cannot reach {server}"))?;
     Ok(client)

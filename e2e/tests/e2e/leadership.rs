@@ -5,7 +5,10 @@ use fleet_install::CONTROLLER_LEASE as LEASE;
 
 #[test]
 fn a_rollout_survives_its_leader_and_deploys_nothing_twice() {
-    let world = World::private_with(0, |settings| settings.leader_election = true);
+    let world = World::private_with(0, |settings| {
+        settings.leader_election = true;
+        settings.hub_values = json!({"leaderElection": {"leaseDuration": "15s"}});
+    });
     let holder = || world.hub().within(SYSTEM_NAMESPACE).get("Lease", LEASE)["spec"]["holderIdentity"].to_string();
     until("the first controller leads", || holder().contains(CONTROLLER));
     let standby = world.another_controller("standby", &[]);

@@ -1,7 +1,9 @@
 //! Leader election on a Lease.
 //!
 //! No two clocks are compared: a standby takes over once it has itself seen the Lease unchanged for its whole
-//! duration, and the leader gives up a third of that time earlier. A leader that stops frees the Lease at once.
+//! duration, and the leader gives up an eighth of that time earlier. A leader that stops frees the Lease at once.
+//!
+//! The leader renews after each tenth of the duration, so it sits out a stall of three quarters of it.
 
 use std::time::Duration;
 
@@ -22,6 +24,11 @@ use tracing::{info, warn};
 use crate::describe;
 
 const RETRY: Duration = Duration::from_secs(1);
+
+/// The API server accepted no renewal in time.
+#[derive(Debug, thiserror::Error)]
+#[error("the Lease {0} ran out: stopping, so that only one replica works")]
+pub struct LeaseRanOut(String);
 
 #[derive(Clone)]
 pub(crate) struct Election {
@@ -146,25 +153,29 @@ impl Term {
 
     async fn renew_until_lost(mut self) -> anyhow::Error {
         let Election { name, duration, .. } = &self.election;
-        let mut pause = *duration / 4;
+        let interval = *duration / 10;
+        let mut pause = interval;
         loop {
-            let deadline = self.renewed + *duration * 2 / 3;
+            let deadline = self.renewed + *duration * 7 / 8;
             let attempt = async {
                 sleep(pause).await;
                 let sent = Instant::now();
-                let now = json!(MicroTime(Timestamp::now()));
-                self.election.set_as_holder("/spec/renewTime", now).await.map(|_| sent)
+                let renewal = self.election.set_as_holder("/spec/renewTime", json!(MicroTime(Timestamp::now())));
+                // The connection may be dead, and there has to be time left to try another.
+                let answer = timeout(*duration / 4, renewal).await;
+                answer.unwrap_or_else(|_| Err(kube::Error::Service("the API server did not answer".into())))?;
+                Ok(sent)
             };
             match timeout_at(deadline, attempt).await {
-                Ok(Ok(sent)) => (self.renewed, pause) = (sent, *duration / 4),
+                Ok(Ok(sent)) => (self.renewed, pause) = (sent, interval),
                 Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 422) => {
                     return anyhow!("the Lease {name} was taken away: stopping, so that only one replica works");
                 }
                 Ok(Err(error)) => {
                     warn!(lease = name, "failed to renew the Lease: {}", describe(&error));
-                    pause = RETRY;
+                    pause = RETRY.min(interval);
                 }
-                Err(_) => return anyhow!("the Lease {name} ran out: stopping, so that only one replica works"),
+                Err(_) => return LeaseRanOut(name.clone()).into(),
             }
         }
     }
@@ -175,6 +186,37 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    /// How long a leader works, if from `stall.start` to `stall.end` its API server answers nothing. At most 100 s.
+    async fn seconds_led(stall: std::ops::Range<u64>) -> u64 {
+        let began = Instant::now();
+        let server = tower::service_fn(move |_| {
+            let stall = stall.clone();
+            async move {
+                if stall.contains(&began.elapsed().as_secs()) {
+                    tokio::time::sleep_until(began + Duration::from_secs(stall.end)).await;
+                }
+                let lease = serde_json::to_vec(&Lease::default())?;
+                anyhow::Ok(http::Response::new(kube::client::Body::from(lease)))
+            }
+        });
+        let duration = Duration::from_secs(crate::process::DEFAULT_LEASE_SECONDS.into());
+        let election = Election::new(Client::new(server, "default"), "default", "lease", duration);
+        let _ = timeout(Duration::from_secs(100), Term { election, renewed: began }.renew_until_lost()).await;
+        began.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_sits_out_25_seconds_whenever_they_begin() {
+        for start in 0..10 {
+            assert_eq!(seconds_led(start..start + 25).await, 100);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_stops_well_before_a_standby_may_start() {
+        assert_eq!(seconds_led(0..100).await + 5, u64::from(crate::process::DEFAULT_LEASE_SECONDS));
+    }
 
     #[rstest]
     #[case::released("", 0, true)]

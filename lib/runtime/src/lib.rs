@@ -2,13 +2,18 @@
 
 mod allocator;
 mod cache;
+mod client;
 mod errors;
 mod leader;
 pub mod probes;
 pub mod process;
 mod queue;
+mod slots;
 
 pub use allocator::limit_arenas;
 pub use cache::{Cache, Change};
+pub use client::connect;
 pub use errors::describe;
+pub use leader::LeaseRanOut;
 pub use queue::{Queue, backoff};
+pub use slots::Slots;

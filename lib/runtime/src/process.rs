@@ -3,8 +3,9 @@
 use std::{
     io::IsTerminal,
     net::{IpAddr, SocketAddr},
+    os::unix::process::CommandExt,
     path::PathBuf,
-    process::ExitCode,
+    process::{Command, ExitCode},
     time::Duration,
 };
 
@@ -19,7 +20,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Level, info, warn};
 use tracing_subscriber::EnvFilter;
 
-use crate::{describe, leader::Election, probes::Readiness};
+use crate::{connect, describe, leader::Election, probes::Readiness};
+
+/// Long enough for a leader to sit out an API server that stalls for 30 s.
+pub(crate) const DEFAULT_LEASE_SECONDS: u16 = 40;
+
+/// The error with which a program's work asks to be started again, with nothing in memory.
+#[derive(Debug, thiserror::Error)]
+#[error("starting over, since {0}")]
+pub struct StartOver(pub &'static str);
 
 /// The flags that controller and agent share.
 #[derive(Clone, Debug, clap::Args)]
@@ -34,7 +43,7 @@ pub struct Flags {
     pub leader_elect: bool,
 
     /// How long a standby waits for a leader that died without handing over.
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(3..), value_name = "SECONDS")]
+    #[arg(long, default_value_t = DEFAULT_LEASE_SECONDS, value_parser = value_parser!(u16).range(3..), value_name = "SECONDS")]
     pub leader_lease_seconds: u16,
 
     /// Serve /healthz and /readyz on this port.
@@ -86,12 +95,24 @@ pub fn run(flags: Flags, work: impl AsyncFnOnce(Process) -> Result<()>) -> ExitC
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(mut error) = outcome else { return ExitCode::SUCCESS };
+    if error.is::<StartOver>() {
+        warn!("{error}");
+        error = anyhow!(replace_process()).context("failed to start over");
+    }
     match flags.log_format {
         LogFormat::Text => eprintln!("error: {error:#}"),
         LogFormat::Json => tracing::error!("{error:#}"),
     }
     ExitCode::FAILURE
+}
+
+/// Runs this program anew in this process, which needs no supervisor and meets no restart delay. Returns on failure.
+fn replace_process() -> std::io::Error {
+    match std::env::current_exe() {
+        Ok(program) => Command::new(program).args(std::env::args_os().skip(1)).exec(),
+        Err(error) => error,
+    }
 }
 
 /// Chooses rustls's cryptography, which must happen before the first TLS connection.
@@ -126,8 +147,8 @@ impl Process {
     async fn start(flags: &Flags) -> Result<Self> {
         let shutdown = shutdown_on_signal()?;
         let config = load_config().await?;
-        let client = Client::try_from(config.clone())
-            .map_err(|error| anyhow!("the kubeconfig cannot be used: {}", describe(&error)))?;
+        let client =
+            connect(config.clone()).map_err(|error| anyhow!("the kubeconfig cannot be used: {}", describe(&error)))?;
         let readiness = Readiness::new(flags.ready_file.clone());
         if let Some(port) = flags.probe_port {
             let address = SocketAddr::new(flags.probe_address, port);
@@ -144,7 +165,8 @@ impl Process {
     pub async fn lead(&self, name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
         let work = async { self.shutdown.run_until_cancelled(work).await.unwrap_or(Ok(())) };
         let Some(duration) = self.lease_duration else { return work.await };
-        let election = Election::new(self.client.clone(), &self.namespace, name, duration);
+        // With connections of its own, a renewal never has to work through a pool of dead ones.
+        let election = Election::new(Client::try_from(self.config.clone())?, &self.namespace, name, duration);
         let Some(term) = self.shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
         term.hold_during(work).await
     }

@@ -15,6 +15,7 @@ pub struct Change<V> {
 pub struct Entry<V> {
     uid: String,
     version: u64,
+    generation: i64,
     value: Option<Arc<V>>,
     error: Option<String>,
     /// We deleted it, and the watch has not said so yet.
@@ -33,7 +34,11 @@ pub struct Entries<V> {
 impl<V> Entry<V> {
     pub fn new(uid: String, version: u64, value: Result<Arc<V>, String>) -> Self {
         let error = value.as_ref().err().cloned();
-        Self { uid, version, value: value.ok(), error, deleted: false, touched_during_list: false }
+        Self { uid, version, generation: 0, value: value.ok(), error, deleted: false, touched_during_list: false }
+    }
+
+    pub fn of_generation(self, generation: Option<i64>) -> Self {
+        Self { generation: generation.unwrap_or_default(), ..self }
     }
 
     fn is_ahead_of(&self, other: &Self) -> bool {
@@ -123,6 +128,17 @@ impl<V> Entries<V> {
         self.listing.get_or_insert_default().insert(key, entry);
     }
 
+    /// Whether the list in progress has an object as it was before a change or a deletion that we have seen.
+    pub fn list_contradicts_the_past(&self) -> bool {
+        self.listing.iter().flatten().any(|(key, listed)| match self.current.get(key) {
+            Some(held) if held.touched_during_list => false,
+            Some(held) if held.uid == listed.uid => {
+                listed.version < held.version || listed.generation < held.generation
+            }
+            _ => listed.version <= self.watched_version,
+        })
+    }
+
     /// The list wins even over higher versions, which a restored hub has forgotten.
     pub fn end_list(&mut self) -> Vec<Change<V>> {
         let mut listed = self.listing.take().unwrap_or_default();
@@ -164,6 +180,33 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    /// The cache holds `app` with the UID a at version 5 and generation 2, and has watched up to version 7.
+    #[rstest]
+    #[case::unchanged("app", "a", 5, 2, false)]
+    #[case::changed_meanwhile("app", "a", 8, 3, false)]
+    #[case::made_anew("app", "b", 8, 1, false)]
+    #[case::made_meanwhile("other", "b", 8, 1, false)]
+    #[case::an_earlier_version("app", "a", 4, 2, true)]
+    #[case::an_earlier_spec_written_to_since("app", "a", 9, 1, true)]
+    #[case::back_from_its_deletion("other", "b", 6, 1, true)]
+    fn a_list_shows_a_restore_whatever_its_own_version(
+        #[case] name: &str,
+        #[case] uid: &str,
+        #[case] version: u64,
+        #[case] generation: i64,
+        #[case] expected: bool,
+    ) {
+        let entry = |uid: &str, version, generation| {
+            Entry::new(uid.into(), version, Ok(Arc::new(()))).of_generation(Some(generation))
+        };
+        let mut entries = Entries::default();
+        entries.watched(Key::new("shop", "app"), entry("a", 5, 2));
+        entries.deleted(&Key::new("shop", "other"), 7);
+        entries.begin_list();
+        entries.listed(Key::new("shop", name), entry(uid, version, generation));
+        assert_eq!(entries.list_contradicts_the_past(), expected);
+    }
 
     /// Steps are `verb uid version`, on one key. The result is the version shown, and how many changes were told.
     #[rstest]

@@ -1,30 +1,26 @@
 //! The objects of one kind, kept in memory by a watch.
 
 mod entries;
+mod follow;
 mod guard;
 
 use std::fmt::Debug;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use fleet_crds::Key;
-use futures::StreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::{debug, warn};
+use tracing::warn;
 
 pub use self::entries::Change;
 use self::entries::{Entries, Entry};
+use self::follow::Follower;
 use self::guard::Guard;
-use crate::{backoff, describe};
-
-const LONGEST_RECONNECT_DELAY: Duration = Duration::from_secs(10);
-/// Failures further apart than this are separate outages.
-const OUTAGE_GAP: Duration = Duration::from_secs(60);
 
 type Subscriber<V> = Box<dyn Fn(&Change<V>) + Send + Sync>;
 
@@ -43,6 +39,7 @@ struct Shared<K, V> {
     subscribers: Mutex<Vec<Subscriber<V>>>,
     phase: watch::Sender<Phase>,
     last_failure: Mutex<Option<Instant>>,
+    restored: OnceLock<CancellationToken>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,9 +87,10 @@ where
             subscribers: Mutex::default(),
             phase: watch::Sender::new(Phase::Starting),
             last_failure: Mutex::default(),
+            restored: OnceLock::new(),
         });
         let stop = CancellationToken::new();
-        tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().follow(api, config)));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(Follower::new(shared.clone(), api, config).run()));
         Self { shared, _watch: Arc::new(stop.drop_guard()) }
     }
 
@@ -114,6 +112,12 @@ where
     /// When the watch last failed. Changes since then may not have arrived.
     pub fn last_failure(&self) -> Option<Instant> {
         *self.shared.last_failure.lock()
+    }
+
+    /// Has the cache cancel `restored` and stand still, if it finds that the server has gone back in time. That is for
+    /// an owner who remembers more than the cache holds, and has to start over. Otherwise it shows what is there now.
+    pub fn stop_at_restore(&self, restored: &CancellationToken) {
+        self.shared.restored.get_or_init(|| restored.clone());
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<V>> {
@@ -170,69 +174,10 @@ impl<K, V> Shared<K, V>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    async fn follow(self: Arc<Self>, api: Api<Guard<K>>, config: watcher::Config) {
-        let mut events = watcher::watcher(api, config).boxed();
-        let mut failures = 0;
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => self.take(event),
-                Err(error) => {
-                    let previous = self.last_failure.lock().replace(Instant::now());
-                    failures = if previous.is_some_and(|time| time.elapsed() < OUTAGE_GAP) { failures + 1 } else { 1 };
-                    self.report(&error, failures);
-                    tokio::time::sleep(backoff(failures, LONGEST_RECONNECT_DELAY)).await;
-                }
-            }
-        }
-    }
-
-    fn take(&self, event: Event<Guard<K>>) {
-        match event {
-            Event::Init => self.entries.write().begin_list(),
-            Event::InitApply(object) => {
-                let (key, entry) = self.entry(object);
-                self.entries.write().listed(key, entry);
-            }
-            Event::InitDone => {
-                self.change(Entries::end_list);
-                self.phase.send_replace(Phase::Listed);
-            }
-            // The echo of our own write needs no second view.
-            Event::Apply(object) if self.entries.write().has_seen(&Key::of(&object), version_of(&object)) => {}
-            Event::Apply(object) => {
-                let (key, entry) = self.entry(object);
-                self.change(|entries| entries.watched(key, entry));
-            }
-            Event::Delete(object) => self.change(|entries| entries.deleted(&Key::of(&object), version_of(&object))),
-        }
-    }
-
-    fn report(&self, error: &watcher::Error, failures: u32) {
-        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
-        if matches!(error, InitialListFailed(kube::Error::Api(status)) if matches!(status.code, 403 | 404)) {
-            self.phase.send_if_modified(|phase| {
-                let starting = *phase == Phase::Starting;
-                if starting {
-                    *phase = Phase::Refused;
-                }
-                starting
-            });
-        }
-        let cause = match error {
-            InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => describe(cause),
-            other => other.to_string(),
-        };
-        // A single failure is routine, and a long outage must not flood the log.
-        if failures > 1 && failures.is_power_of_two() {
-            warn!(kind = %K::kind(&()), failures, "cannot watch: {cause}");
-        } else {
-            debug!(kind = %K::kind(&()), failures, "cannot watch: {cause}");
-        }
-    }
-
     fn entry(&self, mut object: Guard<K>) -> (Key, Entry<V>) {
         object.meta_mut().managed_fields = None;
         let (key, uid, version) = (Key::of(&object), object.uid().unwrap_or_default(), version_of(&object));
+        let generation = object.meta().generation;
         let value = match object {
             Guard::Parsed(object) => Ok(Arc::new((self.view)(object))),
             Guard::Unreadable { error, .. } => {
@@ -240,7 +185,7 @@ where
                 Err(error)
             }
         };
-        (key, Entry::new(uid, version, value))
+        (key, Entry::new(uid, version, value).of_generation(generation))
     }
 
     fn change<C: IntoIterator<Item = Change<V>>>(&self, edit: impl FnOnce(&mut Entries<V>) -> C) {
