@@ -7,6 +7,7 @@
 //! ```
 
 mod bundles;
+mod downloads;
 mod git_repo;
 mod helm_op;
 mod life_cycle;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fleet_charts::Charts;
-use fleet_crds::{Bundle, GitRepo, Key, Problem};
+use fleet_crds::{Bundle, GitRepo, HelmOp, Key, Problem};
 use fleet_git::Git;
 use fleet_http::{Http, Limits};
 use fleet_runtime::{Cache, Change, Queue};
@@ -31,12 +32,15 @@ use kube::runtime::watcher;
 use crate::deployments::Contents;
 use crate::hub::Hub;
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
+use downloads::Downloads;
 use polling::Poller;
 use secrets::Secrets;
 use turns::Turns;
 
-/// Far more than `READERS`, since a source whose chart server hangs keeps its worker.
-const WORKERS: usize = 128;
+/// Far more than `READERS`, since a HelmOp whose chart server hangs keeps its worker.
+const WORKERS: usize = 256;
+/// For the HelmOps of one chart server, and for all GitRepos, which never wait for one.
+const WORKERS_OF_A_GROUP: usize = 32;
 const READERS: usize = 4;
 const KNOWN_HOSTS: &str = "known-hosts";
 
@@ -66,6 +70,7 @@ struct Sources {
     queue: Queue<SourceKey>,
     git: Git,
     charts: Charts,
+    downloads: Downloads,
     poller: Arc<Poller>,
     secrets: Secrets,
     known_hosts: Cache<ConfigMap>,
@@ -83,10 +88,12 @@ pub async fn run(hub: Arc<Hub>, contents: Arc<Contents>, options: Options) -> Re
     let git =
         Git::with_capacity(http.clone(), options.allow_local_repositories, u64::from(options.max_git_cache_size) << 20);
     let charts = Charts::new(http);
-    let queue = Queue::new("source");
+    let helm_ops = hub.helm_ops.clone();
+    let queue = Queue::with_groups("source", WORKERS_OF_A_GROUP, move |source| awaited_server(&helm_ops, source));
     let only_known_hosts = watcher::Config::default().fields(&format!("metadata.name={KNOWN_HOSTS}"));
     let sources = Arc::new(Sources {
         poller: Poller::new(git.clone(), hub.activity.clone(), enqueue(&queue, SourceKind::GitRepo)),
+        downloads: Downloads::new(enqueue(&queue, SourceKind::GitRepo)),
         secrets: Secrets::start(hub.clone(), queue.clone()),
         known_hosts: Cache::start(&hub.client, Some(&hub.namespace), only_known_hosts),
         readers: Turns::new(READERS),
@@ -165,6 +172,16 @@ impl Sources {
         let config_map = self.known_hosts.get(&Key::new(&self.hub.namespace, KNOWN_HOSTS));
         config_map.and_then(|config_map| config_map.data.as_ref()?.get("known_hosts").cloned()).unwrap_or_default()
     }
+}
+
+/// The chart server that a pass over the source may have to wait for. Empty if there is none.
+fn awaited_server(helm_ops: &Cache<HelmOp>, source: &SourceKey) -> String {
+    if source.kind == SourceKind::GitRepo {
+        return String::new();
+    }
+    let helm_op = helm_ops.get(&source.key);
+    let helm = helm_op.as_ref().and_then(|helm_op| helm_op.spec.bundle.options.helm.as_ref());
+    helm.map(|helm| downloads::server_of(&helm.repo, &helm.chart).to_owned()).unwrap_or_default()
 }
 
 fn enqueue(queue: &Queue<SourceKey>, kind: SourceKind) -> impl Fn(Key) + use<> {

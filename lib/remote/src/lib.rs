@@ -7,13 +7,14 @@ mod git_access;
 mod git_chart;
 mod tree;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use fleet_bundle::{ChartArchive, ChartError, ChartRequest, ChartSource};
 use fleet_charts::{Charts, Files, Reference};
 use fleet_git::{Git, Snapshot};
 use fleet_http::Http;
+use parking_lot::Mutex;
 
 pub use credentials::{ChartCredential, ChartCredentials, SecretData};
 pub use git_access::{DEFAULT_GIT_SECRET, GitDefaults, git_access};
@@ -25,12 +26,14 @@ pub struct RemoteCharts {
     git: Git,
     charts: Charts,
     credentials: ChartCredentials,
-    snapshots: RefCell<HashMap<(fleet_git::Remote, fleet_git::Reference), Result<Snapshot, fleet_git::Error>>>,
+    snapshots: Mutex<HashMap<(fleet_git::Remote, fleet_git::Reference), SharedFetch>>,
 }
+
+type SharedFetch = Arc<OnceLock<Result<Snapshot, fleet_git::Error>>>;
 
 impl RemoteCharts {
     pub fn new(git: Git, charts: &Charts, credentials: ChartCredentials) -> Self {
-        Self { git, charts: charts.session(), credentials, snapshots: RefCell::default() }
+        Self { git, charts: charts.session(), credentials, snapshots: Mutex::default() }
     }
 
     /// For commands that have no hub to take credentials from.
@@ -45,11 +48,9 @@ impl RemoteCharts {
     }
 
     fn git_files(&self, chart: GitChart, credential: ChartCredential) -> Result<Files, ChartError> {
-        let mut snapshots = self.snapshots.borrow_mut();
-        let snapshot = snapshots
-            .entry((chart.remote(credential), chart.reference.clone()))
-            .or_insert_with_key(|(remote, reference)| self.git.snapshot(remote, reference))
-            .clone()?;
+        let remote = chart.remote(credential);
+        let fetch = self.snapshots.lock().entry((remote.clone(), chart.reference.clone())).or_default().clone();
+        let snapshot = fetch.get_or_init(|| self.git.snapshot(&remote, &chart.reference)).clone()?;
         snapshot.keep_cache();
         chart.files(&snapshot)
     }
@@ -80,7 +81,7 @@ impl ChartSource for RemoteCharts {
         let files = match GitChart::parse(request.chart).filter(|_| request.repo.is_empty()) {
             Some(chart) => chart.and_then(|chart| self.git_files(chart, credential)),
             None => (self.charts.download(&reference(request), &credential.access))
-                .map(|chart| std::sync::Arc::unwrap_or_clone(chart.files))
+                .map(|chart| Arc::unwrap_or_clone(chart.files))
                 .map_err(ChartError::from),
         };
         files.map_err(|error| self.explain(request, error))

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use fleet_bundle::{Discovery, Folder, Problem, ReadBundle};
-use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, READ_FAILED};
+use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, PROGRESSING, READ_FAILED};
 use fleet_crds::{Bundle, GitRepo};
 use fleet_git::Snapshot;
-use fleet_remote::{ChartCredentials, GitTree, RemoteCharts};
+use fleet_remote::{GitTree, RemoteCharts};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::Pass;
+use crate::sources::downloads::RepoDownloads;
 use crate::sources::{Fault, Findings};
 
 /// Also bounds how many Bundles that are read but not written are in memory.
@@ -24,10 +25,11 @@ struct Survey {
     unchanged_warnings: Vec<Problem>,
 }
 
-type Read = (Folder, Result<Option<ReadBundle>, Problem>);
+type Read = (Folder, Result<Option<ReadBundle>, Fault>);
 
 impl Pass<'_> {
-    /// Returns the names of the Bundles that the commit has a folder for, or `None` if it could not be searched.
+    /// Returns the names of the Bundles that the commit has a folder for, or `None` if it could not be searched or a
+    /// folder still waits for a chart.
     pub(super) async fn write_folders(&self, snapshot: Snapshot, findings: &mut Findings) -> Option<HashSet<String>> {
         // The pause is laid over the Bundles, so that pausing reads nothing and resolves no chart version anew.
         let mut git_repo =
@@ -51,8 +53,10 @@ impl Pass<'_> {
         if !stale.is_empty() {
             self.announce(&findings.report);
         }
+        let remote = RemoteCharts::new(self.sources.git.clone(), &self.sources.charts, credentials);
+        let charts = self.sources.downloads.begin_read(&self.source.key, &findings.report, remote);
         let (sender, mut reads) = mpsc::channel(PARALLEL_WRITES);
-        let reading = self.read(snapshot, git_repo, stale, credentials, sender);
+        let reading = self.read(snapshot, git_repo, stale, charts.clone(), sender);
         let writing = stream::poll_fn(move |context| reads.poll_recv(context))
             .take_while(|_| std::future::ready(!self.is_superseded()))
             .map(|(folder, read)| self.write(folder, read, &vanished))
@@ -60,6 +64,7 @@ impl Pass<'_> {
             .collect::<Vec<_>>();
         // Ending the writes drops the channel, which ends the reads.
         let (read, written) = tokio::join!(reading, writing);
+        charts.end_read();
         read.unwrap_or_else(|fault| findings.add(fault));
         for (folder, outcome) in written {
             match outcome {
@@ -67,6 +72,10 @@ impl Pass<'_> {
                 Ok(None) => drop(accounted.remove(&folder.bundle_name)),
                 Err(fault) => findings.add(fault),
             }
+        }
+        if findings.report.problems.iter().any(|problem| problem.reason == PROGRESSING) {
+            findings.report.in_progress = true;
+            return None;
         }
         if accounted.is_empty() && findings.report.problems.is_empty() {
             findings.add(Fault::new(READ_FAILED, "no resource found to deploy: the bundle folders hold no files"));
@@ -103,17 +112,26 @@ impl Pass<'_> {
         snapshot: Snapshot,
         git_repo: Arc<GitRepo>,
         folders: Vec<Folder>,
-        credentials: ChartCredentials,
+        charts: Arc<RepoDownloads>,
         reads: mpsc::Sender<Read>,
     ) -> Result<(), Fault> {
         if folders.is_empty() {
             return Ok(());
         }
-        let charts = RemoteCharts::new(self.sources.git.clone(), &self.sources.charts, credentials);
         let commit = snapshot.commit().id.clone();
         self.with_tree(snapshot, move |tree| {
             for folder in folders {
-                let read = fleet_bundle::read(tree, &charts, &git_repo, &commit, &folder);
+                let path = fleet_bundle::path::shown(&folder.path);
+                let of_folder = charts.for_folder();
+                let read = fleet_bundle::read(tree, &of_folder, &git_repo, &commit, &folder);
+                let read = match of_folder.finish() {
+                    Some(chart) => Err(fault(
+                        PROGRESSING,
+                        path,
+                        &Problem::new(path, format!("waiting for the download of {chart}")),
+                    )),
+                    None => read.map_err(|problem| fault(READ_FAILED, path, &problem)),
+                };
                 if reads.blocking_send((folder, read)).is_err() {
                     break;
                 }
@@ -126,7 +144,7 @@ impl Pass<'_> {
     async fn write(
         &self,
         folder: Folder,
-        read: Result<Option<ReadBundle>, Problem>,
+        read: Result<Option<ReadBundle>, Fault>,
         vanished: &BTreeMap<String, Arc<Bundle>>,
     ) -> (Folder, Result<Option<Vec<Problem>>, Fault>) {
         let path = fleet_bundle::path::shown(&folder.path);
@@ -136,8 +154,7 @@ impl Pass<'_> {
             fault
         };
         let outcome = async {
-            let read = read.map_err(|problem| fault(READ_FAILED, path, &problem))?;
-            let Some(ReadBundle { mut bundle, values, warnings, .. }) = read else { return Ok(None) };
+            let Some(ReadBundle { mut bundle, values, warnings, .. }) = read? else { return Ok(None) };
             let rules = self.sources.hub.rules(&self.source.key.namespace);
             rules.check_git_bundle(&bundle.spec).map_err(|violation| at_folder(Fault::new(DISALLOWED, violation)))?;
             vanished.values().for_each(|pruned| fleet_bundle::overwrites::add(&mut bundle, pruned));

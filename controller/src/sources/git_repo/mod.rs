@@ -50,6 +50,7 @@ struct Pass<'a> {
 pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<Duration>> {
     let Some(git_repo) = sources.hub.git_repos.get(&source.key) else {
         sources.poller.forget(&source.key);
+        sources.downloads.forget(&source.key);
         sources.secrets.forget_reader(source);
         sources.hub.written.remove_if(source, || true);
         return Ok(None);
@@ -98,8 +99,11 @@ pub async fn reconcile(sources: &Sources, source: &SourceKey) -> Result<Option<D
         (Ok(Some(snapshot)), None) => {
             let began = Instant::now();
             pass.sync(snapshot, &mut findings).await;
-            pass.end_writing(&findings.report);
-            sources.hub.activity.read(&source.key, began.elapsed(), findings.report.problems.is_empty());
+            // The end of a download wakes us.
+            if !findings.report.in_progress {
+                pass.end_writing(&findings.report);
+                sources.hub.activity.read(&source.key, began.elapsed(), findings.report.problems.is_empty());
+            }
         }
         // The poller wakes us. After a restart or with a new credential, the status stands until then.
         (Ok(None), None) if findings.retry.is_none() && !pass.is_news(&findings.report) => return Ok(None),
