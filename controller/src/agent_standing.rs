@@ -15,6 +15,7 @@ pub struct Standing {
     pub is_fleets: bool,
     /// Its last heartbeat, if it is offline.
     pub silent_since: Option<Timestamp>,
+    pub has_lost_api_server: bool,
     /// What it lacks, in words.
     pub skew: Option<Arc<str>>,
     pub lacks_health_rules: bool,
@@ -30,6 +31,7 @@ impl Standing {
             checked_in: agent.last_seen.is_some(),
             is_fleets: agent.last_seen.is_some() && agent.version.is_empty(),
             silent_since: agent.last_seen.as_ref().filter(|_| status.is_offline()).map(|time| time.0),
+            has_lost_api_server: agent.has_lost_api_server(),
             skew: skew(agent).filter(|_| !lacking.is_empty()).map(Arc::from),
             lacks_health_rules: lacking.contains(&capability::HEALTH_RULES),
             lacks_split_content: lacking.contains(&capability::SPLIT_CONTENT),
@@ -39,6 +41,14 @@ impl Standing {
     /// It is offline, or has never checked in.
     pub fn is_absent(&self) -> bool {
         !self.checked_in || self.silent_since.is_some()
+    }
+}
+
+pub fn why_offline(last_seen: Timestamp, has_lost_api_server: bool) -> String {
+    if has_lost_api_server {
+        format!("its API server does not answer its agent, which last reported at {last_seen:.0}")
+    } else {
+        format!("its agent last reported at {last_seen:.0}")
     }
 }
 

@@ -206,6 +206,8 @@ api_type! {
     pub struct AgentStatus {
         /// When it last checked in, by its own clock.
         pub last_seen: Option<Time>,
+        /// When it found that its own cluster's API server does not answer. Its next check-in ends that.
+        pub api_server_lost_at: Option<Time>,
         /// The namespace that it runs in.
         pub namespace: String,
         /// Its version. Empty for Fleet's agents.
@@ -286,6 +288,11 @@ api_type! {
 }
 
 impl AgentStatus {
+    /// Whether the last that it said is that its own cluster's API server does not answer.
+    pub fn has_lost_api_server(&self) -> bool {
+        self.api_server_lost_at.is_some() && self.api_server_lost_at >= self.last_seen
+    }
+
     /// An entry of `apis`, from kinds that each say whether they are namespaced.
     pub fn api<'a>(api_version: &str, kinds: impl Iterator<Item = (&'a str, bool)>) -> String {
         let word = |(kind, is_namespaced)| format!(" {}{kind}", if is_namespaced { "" } else { "/" });

@@ -602,6 +602,10 @@ spec:
               agent:
                 description: What the agent says of itself.
                 properties:
+                  apiServerLostAt:
+                    description: When it found that its own cluster's API server does not answer. Its next check-in ends that.
+                    format: date-time
+                    type: string
                   apis:
                     description: 'What the cluster serves: each API version and its kinds, such as `v1 Pod /Node`. `/` marks cluster scope.'
                     items:

@@ -6,7 +6,7 @@ use fleet_crds::condition::{self, reason};
 use fleet_crds::{BundleDeployment, BundleState, Key, ResourceCounts};
 use jiff::Timestamp;
 
-use crate::agent_standing::Standing;
+use crate::agent_standing::{Standing, why_offline};
 use crate::sync_report::SourceKey;
 
 /// Why the hub does not pass something on to a cluster.
@@ -138,7 +138,7 @@ impl Placement {
         let state = self.state();
         let mut parts = Vec::new();
         if let Some(since) = &self.standing.silent_since {
-            parts.push(format!("the cluster is offline: its agent last reported at {since:.0}"));
+            parts.push(format!("the cluster is offline: {}", why_offline(*since, self.standing.has_lost_api_server)));
         }
         parts.extend(self.hold().map(|hold| hold.message.to_string()));
         parts.extend(self.report().map(BundleDeployment::message).filter(|text| !text.is_empty()).map(String::from));

@@ -74,7 +74,8 @@ pub fn status(cluster: &Cluster, known: &Circumstances, ledger: &Ledger, now: Ti
             (ClusterStatus::WAIT_CHECK_IN.into(), not_ready.because(reason::WAIT_CHECK_IN, message))
         }
         (Some(last_seen), _) if known.offline => {
-            let message = format!("offline: its agent last reported at {:.0}", last_seen.0);
+            let message =
+                format!("offline: {}", agent_standing::why_offline(last_seen.0, stored.agent.has_lost_api_server()));
             (ClusterStatus::OFFLINE.into(), not_ready.because(reason::OFFLINE, message))
         }
         // Its deployments count as offline until this very status says otherwise.

@@ -46,6 +46,9 @@ impl Liveness {
     /// Silence counts only from the hub's last own outage, during which every agent looked silent.
     pub fn contact(&mut self, cluster: &Cluster, outage: Option<Instant>, now: Instant) -> Contact {
         let Some(entry) = self.heard.get_mut(&Key::of(cluster)) else { return Contact::Never };
+        if cluster.status.agent.has_lost_api_server() {
+            return Contact::Offline;
+        }
         let silence =
             entry.map(|heard| now.saturating_duration_since(outage.map_or(heard, |outage| outage.max(heard))));
         match silence.and_then(|silence| grace(&cluster.status.agent).checked_sub(silence)) {

@@ -48,6 +48,13 @@ pub(crate) fn for_symptom(snapshot: &Snapshot, symptom: Symptom<'_>, placement: 
 }
 
 pub(crate) fn offline(cluster: Option<&fleet_crds::Cluster>) -> Finding {
+    if cluster.is_some_and(|cluster| cluster.status.agent.has_lost_api_server()) {
+        return Finding::new(
+            Verdict::Offline,
+            "The cluster's API server does not answer its agent",
+            "Check the control plane of the target cluster. The cluster catches up when that is back.",
+        );
+    }
     let namespace = cluster.map(|cluster| cluster.status.agent.namespace.as_str()).filter(|name| !name.is_empty());
     let logs = ["kubectl", "logs", "-n", namespace.unwrap_or("cattle-fleet-system"), "deployment/fleet-agent"];
     Finding::new(
