@@ -14,11 +14,16 @@ use crate::{Error, Result, text};
 pub const MAX_DEPTH: usize = 100;
 
 /// Roughly the bytes of memory that a value and a mapping take.
-const NODE_COST: usize = 64;
-const MAPPING_COST: usize = 640;
+pub(super) const NODE_COST: usize = 64;
+pub(super) const MAPPING_COST: usize = 640;
 
 /// The memory that the values of one stream may take. Dense YAML takes a hundred times its own size.
 const MAX_MEMORY_MIB: usize = 256;
+
+/// The memory that the aliases in so many bytes may expand to.
+pub(super) fn allowance_for_copies(bytes: usize) -> usize {
+    (32 << 20) + 16 * bytes
+}
 
 /// The memory that one stream may still take.
 pub(super) struct Budget {
@@ -28,7 +33,7 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn for_input(bytes: usize) -> Self {
-        Self { for_copies: (32 << 20) + 16 * bytes, for_all: MAX_MEMORY_MIB << 20 }
+        Self { for_copies: allowance_for_copies(bytes), for_all: MAX_MEMORY_MIB << 20 }
     }
 
     /// Whether a JSON parser, which knows no budget, would stay within it.

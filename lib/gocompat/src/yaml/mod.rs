@@ -1,5 +1,6 @@
 //! YAML as kubectl and Helm read and write it: version 1.1 scalars, converted to JSON values.
 
+mod estimate;
 mod loader;
 mod scalar;
 mod stream;
@@ -7,6 +8,7 @@ mod stream;
 mod tests;
 mod writer;
 
+pub use estimate::estimate_weight;
 pub use loader::{MAX_DEPTH, weight};
 pub(crate) use scalar::integer;
 use serde_json::Value;
