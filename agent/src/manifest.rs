@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::api::{self, Api};
 use crate::halt::{Halt, Result, Topic};
+use crate::memory;
 use crate::object::{self, ObjectRef, text};
 use crate::ownership;
 use crate::release::{Release, ReleaseKey};
@@ -44,6 +45,12 @@ pub enum Mode {
 
 /// The objects of a revision in install order, without its hooks.
 pub async fn items(api: &Api, release: &Release, mode: Mode) -> Result<Vec<Item>> {
+    let weight = memory::weigh(&release.manifest);
+    // What is stored must open, if only so that it can be replaced or removed.
+    if mode != Mode::Recall {
+        memory::check_fits(weight)?;
+    }
+    memory::make_room(weight).await;
     let objects = fleet_render::manifest::parse(&release.manifest).map_err(|error| {
         Halt::failed(
             Topic::Release,
@@ -73,8 +80,9 @@ pub async fn items_of_all(api: &Api, revisions: &[Release]) -> Result<Vec<Item>>
     for release in revisions {
         all.extend(release.progress.held.iter().map(|pending| Item::named(pending.reference())));
         all.extend(items(api, release, Mode::Recall).await?);
+        all = without_repeats(all);
     }
-    Ok(without_repeats(all))
+    Ok(all)
 }
 
 pub const DEFINITION: &str = "CustomResourceDefinition";

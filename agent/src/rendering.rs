@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::Secret;
 use crate::deployment::Deployment;
 use crate::halt::{Halt, Result, Retry, Topic};
 use crate::inputs::Inputs;
-use crate::kubeconfig;
 use crate::pass::Pass;
 use crate::release::History;
+use crate::{kubeconfig, memory};
 
 pub struct Output {
     pub rendered: Rendered,
@@ -28,7 +28,7 @@ pub async fn render(
     let rendering = async {
         let request = request(pass, deployment, inputs, history).await?;
         let confidential = fleet_render::is_encrypted(&request.files);
-        Ok(Output { rendered: fleet_render::render(request).await.map_err(failure)?, confidential })
+        Ok(Output { rendered: within_memory(request, fleet_render::render).await?, confidential })
     };
     unless_replaced(pass, deployment, rendering).await
 }
@@ -42,9 +42,28 @@ pub async fn definitions(
 ) -> Result<Vec<Object>> {
     let listing = async {
         let request = request(pass, deployment, inputs, history).await?;
-        fleet_render::definitions(request).await.map_err(failure)
+        within_memory(request, fleet_render::definitions).await
     };
     unless_replaced(pass, deployment, listing).await
+}
+
+async fn within_memory<T, F>(request: Request, render: impl FnOnce(Request) -> F) -> Result<T>
+where
+    F: Future<Output = std::result::Result<T, fleet_render::Error>>,
+{
+    let is_yaml = |name: &str| [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending));
+    let files = request.files.iter().filter(|(name, _)| is_yaml(name));
+    let weights: Vec<usize> = files.map(|(_, bytes)| memory::weigh(&String::from_utf8_lossy(bytes))).collect();
+    let runs_program = request.kubeconfig.is_some() || request.files.keys().any(|name| name.contains("ustomization"));
+    // Reading a file takes less than half of what deploying it does. Which of a program's files count, only it knows.
+    if !runs_program {
+        let heaviest = weights.iter().copied().max().unwrap_or_default();
+        if memory::check_fits(heaviest / 2).is_err() {
+            memory::check_fits(heaviest)?;
+        }
+    }
+    let weight = weights.into_iter().fold(0, usize::saturating_add);
+    memory::while_rendering(weight, runs_program, render(request)).await.map_err(failure)
 }
 
 async fn unless_replaced<T>(

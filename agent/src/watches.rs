@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use fleet_runtime::backoff;
 use futures::StreamExt;
 use kube::api::DynamicObject;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -19,6 +19,7 @@ use crate::kinds::{Kind, Kinds};
 use crate::object::ObjectRef;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 type Wake = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -111,8 +112,11 @@ impl Drop for Following {
 async fn run(api: kube::Api<DynamicObject>, reference: ObjectRef, shared: Arc<Shared>, wake: Wake) {
     let runs = reference.is("batch", "Job") || reference.is("", "Pod");
     let only_this = watcher::Config::default().fields(&format!("metadata.name={}", reference.name));
-    let mut events = watcher::watcher(api, only_this).default_backoff().boxed();
+    let start = || watcher::watcher(api.clone(), only_this.clone()).boxed();
+    let mut events = start();
+    let mut failures = 0;
     while let Some(event) = events.next().await {
+        let has_failed = event.is_err();
         if let (true, Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object))) = (runs, &event) {
             let are_final = matches!(&event, Ok(Event::Delete(_)));
             *shared.last_words.lock() = serde_json::to_value(object).ok().map(|object| LastWords { object, are_final });
@@ -130,6 +134,12 @@ async fn run(api: kube::Api<DynamicObject>, reference: ObjectRef, shared: Arc<Sh
             }
             Err(error) if !has_started => drop(shared.started.send_replace(Some(Err(error.to_string())))),
             Err(error) => tracing::debug!(object = %reference, "a watch was interrupted: {error}"),
+        }
+        if has_failed {
+            failures += 1;
+            tokio::time::sleep(backoff(failures, LONGEST_RETRY)).await;
+            // After an outage etcd may have been restored, so the watch's version is no place to go on from.
+            events = start();
         }
     }
 }

@@ -11,14 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_crds::condition::READY;
-use fleet_crds::{BundleDeployment, BundleRemoval, Condition, labels};
+use fleet_crds::{BundleDeployment, BundleRemoval, Condition, Key, labels};
 use fleet_runtime::process::Process;
-use fleet_runtime::{Cache, Change, Queue, backoff};
+use fleet_runtime::{Cache, Change, Queue, Slots, backoff};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::watcher::Config;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::agent::{self, AGE_KEYS_SECRET, Agent, Caches, Conclusion, Signals};
@@ -34,9 +35,12 @@ use crate::release::Store;
 use crate::siblings::Source;
 use crate::status::{self, Health};
 use crate::watches::Watches;
-use crate::{dependencies, reconcile, removal};
+use crate::{dependencies, memory, reconcile, removal};
 
-const PASS_WORKERS: usize = 24;
+/// How many passes run at once, not counting those that have long been waiting for a server.
+const PASS_SLOTS: usize = 24;
+/// With those that wait. One source gets no more than `PASS_SLOTS` of them.
+const PASS_WORKERS: usize = 8 * PASS_SLOTS;
 const REPORT_WORKERS: usize = 8;
 /// Objects that are ready this soon after a deploy cost the hub one report instead of two.
 const SETTLING: Duration = Duration::from_millis(500);
@@ -48,6 +52,7 @@ const SLOW_HEAD_START: u32 = 6;
 struct Workers {
     agent: Agent,
     passes: Queue<String>,
+    pass_slots: Slots,
     reports: Queue<String>,
     memories: Mutex<HashMap<String, Memory>>,
     /// The deployments that the monitor has spoken of since their last pass.
@@ -58,9 +63,12 @@ struct Workers {
 /// Works until it is dropped, or until the caches must be made anew.
 pub async fn run(process: &Process, connection: &HubConnection, scope: &str) {
     let workers = Arc::new(Workers::start(process, connection, scope).await);
+    let restored = workers.notice_restores();
     workers.subscribe();
     tokio::select! {
-        _ = workers.passes.run(PASS_WORKERS, |name| workers.clone().pass(name)) => {}
+        biased;
+        () = restored.cancelled() => info!("starting over, since etcd has been restored to an earlier state"),
+        _ = workers.passes.run(PASS_WORKERS, |name| workers.clone().pass_in_turn(name)) => {}
         _ = workers.reports.run(REPORT_WORKERS, |name| workers.clone().report(name)) => {}
         _ = async { tokio::join!(workers.wake_the_unblocked(), workers.visit_known_releases()) } => {}
         () = workers.agent.releases.collect_unused_parts() => {}
@@ -80,7 +88,9 @@ impl Workers {
         };
         let (caches, releases) =
             tokio::join!(start_caches(process, &hub), Store::open(&client, api.clone(), &process.namespace));
-        let (passes, reports) = (Queue::new("deployment"), Queue::new("report"));
+        let source_of = source_finder(&caches, &hub);
+        let passes = Queue::with_groups("deployment", PASS_SLOTS, move |name: &String| source_of(name));
+        let reports = Queue::new("report");
         let (signals, health_changes) = (Arc::<Signals>::default(), Arc::<Mutex<HashSet<String>>>::default());
 
         let on_health = (reports.clone(), signals.clone(), health_changes.clone());
@@ -108,7 +118,36 @@ impl Workers {
             conclusions: Mutex::default(),
             signals,
         };
-        Self { agent, passes, reports, memories: Mutex::default(), health_changes, pruned_reports: Mutex::default() }
+        Self {
+            agent,
+            passes,
+            pass_slots: Slots::new(PASS_SLOTS),
+            reports,
+            memories: Mutex::default(),
+            health_changes,
+            pruned_reports: Mutex::default(),
+        }
+    }
+
+    /// What a pass concluded is kept by generation and by revision, and a restore gives those numbers out again.
+    fn notice_restores(&self) -> CancellationToken {
+        let restored = CancellationToken::new();
+        let caches = &self.agent.caches;
+        caches.deployments.stop_at_restore(&restored);
+        if let Some(orders) = &caches.orders {
+            orders.stop_at_restore(&restored);
+        }
+        self.agent.releases.stop_at_restore(&restored);
+
+        // The hub may have written a deployment up to its old generation before we could list it.
+        let on_reuse = restored.clone();
+        caches.deployments.subscribe(move |change| {
+            let (Some(old), Some(new)) = (&change.old, &change.new) else { return };
+            if agent::version_of(old) == agent::version_of(new) && old.spec.deployment_id != new.spec.deployment_id {
+                on_reuse.cancel();
+            }
+        });
+        restored
     }
 
     fn subscribe(self: &Arc<Self>) {
@@ -214,7 +253,11 @@ impl Workers {
             .for_each(|(_, name)| self.passes.add(name));
     }
 
-    async fn pass(self: Arc<Self>, name: String) -> anyhow::Result<Option<Duration>> {
+    async fn pass_in_turn(self: Arc<Self>, name: String) -> anyhow::Result<Option<Duration>> {
+        self.pass_slots.run(memory::with_share(Box::pin(self.pass(name)))).await
+    }
+
+    async fn pass(&self, name: String) -> anyhow::Result<Option<Duration>> {
         let deployment = self.agent.deployment(&name);
         let about = deployment.as_deref().map(agent::version_of);
         let mut pass = Pass::new(&self.agent, &name, self.memories.lock().remove(&name).unwrap_or_default());
@@ -337,6 +380,19 @@ async fn work(pass: &mut Pass<'_>, deployment: Option<Arc<BundleDeployment>>) ->
     }
     let settled = reconcile::deploy(pass, &deployment).await?;
     removal::review(pass, &deployment, settled).await.map(Some)
+}
+
+/// A function that names the GitRepo or HelmOp of a deployment or an order.
+fn source_finder(caches: &Caches, hub: &Hub) -> impl Fn(&str) -> String + use<> {
+    let deployments = caches.deployments.clone();
+    let orders = caches.orders.clone();
+    let namespace = hub.namespace.clone();
+    move |name| {
+        let key = Key::new(&namespace, name);
+        let of_deployment = deployments.get(&key).map(|deployment| Source::of(&deployment.metadata));
+        let source = of_deployment.or_else(|| Some(Source::of(&orders.as_ref()?.get(&key)?.metadata)));
+        format!("{source:?}")
+    }
 }
 
 async fn start_caches(process: &Process, hub: &Hub) -> Caches {

@@ -20,7 +20,7 @@ use crate::object::{self, ObjectRef};
 /// Fleet's agent uses the same name, so field ownership survives a move in either direction.
 pub const FIELD_MANAGER: &str = "fleetagent";
 
-/// Longer than the API server's own limit of a minute, so that its explanation arrives first.
+/// For the whole of an answer. The client itself gives up sooner on one that is silent.
 const REQUEST_LIMIT: Duration = Duration::from_secs(75);
 
 /// The API server passes etcd's errors on as they are, under the code that a broken object can get too.

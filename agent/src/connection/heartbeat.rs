@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::abilities::Abilities;
-use super::{HubConnection, is_refusal, renew, within_patience};
+use super::{HubConnection, is_refusal, own_cluster, renew, within_patience};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 /// A half-restored hub makes every release unclaimed, and a check-in must stay small.
@@ -24,16 +24,27 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Checks in until the connection has to be made anew, because the hub refuses the credential or it was replaced.
 ///
-/// An outage is no reason to return: clients and watches recover from one by themselves.
+/// An outage is no reason to return: clients and watches recover from one by themselves. A check-in vouches for what
+/// the agent has reported, so there is none while the agent cannot see its own cluster.
 pub async fn maintain(process: &Process, hub: &HubConnection) {
     let mut hub = hub.clone();
+    loop {
+        tokio::select! {
+            () = check_in_regularly(process, &mut hub) => return,
+            () = own_cluster::until_lost(process) => {}
+        }
+        own_cluster::report_until_back(process, &hub).await;
+    }
+}
+
+async fn check_in_regularly(process: &Process, hub: &mut HubConnection) {
     let clusters = Api::<Cluster>::namespaced(hub.client.clone(), &hub.cluster_namespace);
     let interval = interval(std::env::var("CHECKIN_INTERVAL").ok(), hub.settings.agent_checkin_interval);
     let (mut failures, mut is_first) = (0, true);
     let mut abilities = Abilities::default();
     loop {
         abilities.refresh(&process.client).await;
-        let patch = Patch::Merge(report(&process.namespace, &hub, interval, &abilities));
+        let patch = Patch::Merge(report(&process.namespace, hub, interval, &abilities));
         let cluster =
             match within_patience(clusters.patch_status(&hub.cluster_name, &PatchParams::default(), &patch)).await {
                 Ok(cluster) => cluster,
@@ -54,7 +65,7 @@ pub async fn maintain(process: &Process, hub: &HubConnection) {
         abilities.note_stored(&cluster.status.agent);
         let offered = cluster.status.agent_connection_hash;
         if !offered.is_empty() && offered != hub.credential.offer {
-            match renew::run(process, &hub).await {
+            match renew::run(process, hub).await {
                 Ok(renew::Outcome::Replaced) => return,
                 Ok(renew::Outcome::Confirmed(hash)) => hub.credential.offer = hash,
                 Ok(renew::Outcome::NotOffered) => {}
@@ -76,6 +87,7 @@ fn report(namespace: &str, hub: &HubConnection, interval: Duration, abilities: &
         hub.unclaimed_releases.lock().values().flatten().take(UNCLAIMED_LIMIT).cloned().collect();
     let mut agent = json!({
         "lastSeen": format!("{:.0}", k8s_openapi::jiff::Timestamp::now()),
+        "apiServerLostAt": null,
         "namespace": namespace,
         "version": env!("CARGO_PKG_VERSION"),
         "capabilities": capability::ALL,

@@ -4,6 +4,7 @@
 
 mod abilities;
 mod heartbeat;
+pub mod own_cluster;
 mod register;
 mod renew;
 
@@ -140,7 +141,7 @@ impl HubConnection {
 fn hub_client(url: &str, authority: &str, token: &str) -> Result<Client> {
     let mut config = Credential::client_config(&Credential::kubeconfig(url, authority, token, "default"))?;
     config.connect_timeout = Some(Duration::from_secs(10));
-    Client::try_from(config).map_err(|error| anyhow!("cannot make a client for {url}: {}", describe(&error)))
+    fleet_runtime::connect(config).map_err(|error| anyhow!("cannot make a client for {url}: {}", describe(&error)))
 }
 
 /// A 403 proves nothing: an API server that has just started forbids everything for a moment.
@@ -148,7 +149,7 @@ fn is_refusal(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 401)
 }
 
-/// A link that drops packets would otherwise hold a request for ever.
+/// Gives up sooner than the client would.
 async fn within_patience<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(PATIENCE, request).await.unwrap_or_else(|_| Err(kube::Error::Service("no answer".into())))
 }

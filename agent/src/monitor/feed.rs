@@ -11,9 +11,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::Resource;
 use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
-use kube::core::Request;
+use kube::core::{ListMeta, Request};
+use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::source::{Sighting, Source, parse_version};
@@ -26,8 +28,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// A restart of the API server is not worth a change of status.
 const GRACE: Duration = Duration::from_secs(20);
-/// The API server ends a watch within five minutes, so a connection that lasts longer is dead.
-const WATCH_LIMIT: Duration = Duration::from_secs(320);
+
+/// Its items stay text until their turn comes, since a page of them, read all at once, can take gigabytes.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Box<RawValue>>>,
+}
 
 pub enum Update {
     Listed {
@@ -84,17 +92,17 @@ impl Feed {
         let mut sightings = Vec::new();
         loop {
             let request = self.request().list(&parameters).map_err(kube::Error::BuildRequest)?;
-            let mut page: Value = api::send(&self.shared.client, http::Request::get(request.uri()), Vec::new()).await?;
-            if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
-                sightings.extend(items.into_iter().map(|item| self.source.sight(item)));
+            let page: Page = api::send(&self.shared.client, http::Request::get(request.uri()), Vec::new()).await?;
+            for item in page.items.into_iter().flatten() {
+                let object = serde_json::from_str(item.get())
+                    .map_err(|_| Error::Unreachable("the API server's answer is unreadable".into()))?;
+                sightings.push(self.source.sight(object));
             }
-            match text(&page, "/metadata/continue") {
-                "" => {
-                    let version = text(&page, "/metadata/resourceVersion");
-                    self.report(Update::Listed { version: parse_version(version), sightings });
-                    return Ok(version.into());
-                }
-                token => parameters.continue_token = Some(token.into()),
+            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if parameters.continue_token.is_none() {
+                let version = page.metadata.resource_version.unwrap_or_default();
+                self.report(Update::Listed { version: parse_version(&version), sightings });
+                return Ok(version);
             }
         }
     }
@@ -103,8 +111,7 @@ impl Feed {
     async fn follow(&self, mut version: String) -> Result<Infallible, Error> {
         loop {
             let earliest_renewal = Instant::now() + Duration::from_secs(1);
-            let watched = timeout(WATCH_LIMIT, self.watch(&mut version)).await;
-            watched.map_err(|_| Error::Unreachable("the API server has gone silent".into()))??;
+            self.watch(&mut version).await?;
             sleep_until(earliest_renewal).await;
         }
     }

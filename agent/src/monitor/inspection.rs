@@ -13,6 +13,7 @@ use super::Shared;
 use super::packed::Packed;
 use super::source::{Sighting, Source};
 use crate::api::{self, Api, Error, FIELD_MANAGER};
+use crate::memory;
 use crate::object::{self, ObjectRef, items, text};
 
 /// How often to start again when the object changes between the read and the dry run.
@@ -51,8 +52,11 @@ pub struct Drift {
 }
 
 pub async fn run(shared: Arc<Shared>, request: Request) {
-    let _turn = shared.inspections.acquire().await;
-    let finding = inspect(&shared.api, &request).await.map_err(|error| {
+    let inspection = memory::with_share(async {
+        memory::make_room(request.desired.as_ref().map_or(0, Packed::weight)).await;
+        inspect(&shared.api, &request).await
+    });
+    let finding = shared.inspections.run(inspection).await.map_err(|error| {
         let withheld = "the API server's words are withheld, as they may quote secret values";
         let cause = if request.confidential && error.status().is_some() { withheld.into() } else { error.to_string() };
         format!("cannot check {} for drift: {cause}", request.reference)

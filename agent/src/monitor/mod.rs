@@ -27,10 +27,11 @@ mod tests;
 use std::sync::Arc;
 
 use fleet_crds::BundleDeploymentOptions;
+use fleet_runtime::Slots;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -82,7 +83,7 @@ struct Shared {
     api: Api,
     state: Mutex<State>,
     wake: Notify,
-    inspections: Semaphore,
+    inspections: Slots,
     definition_reads: tokio::sync::Mutex<()>,
     stop: CancellationToken,
 }
@@ -95,7 +96,7 @@ impl Monitor {
             client,
             state: Mutex::default(),
             wake: Notify::new(),
-            inspections: Semaphore::new(CONCURRENT_INSPECTIONS),
+            inspections: Slots::new(CONCURRENT_INSPECTIONS),
             definition_reads: tokio::sync::Mutex::default(),
             stop: CancellationToken::new(),
         });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use fleet_gocompat::yaml;
 use serde_json::Value;
 
 /// Below this, setting up the compressor costs more than it saves.
@@ -16,17 +17,24 @@ const COMPRESS_FROM: usize = 8 << 10;
 pub struct Packed {
     bytes: Arc<[u8]>,
     is_compressed: bool,
+    weight: u32,
 }
 
 impl Packed {
     pub fn new(value: &Value) -> Self {
         let json = serde_json::to_vec(value).expect("a JSON value serializes");
+        let weight = yaml::weight(value).try_into().unwrap_or(u32::MAX);
         if json.len() < COMPRESS_FROM {
-            return Self { bytes: json.into(), is_compressed: false };
+            return Self { bytes: json.into(), is_compressed: false, weight };
         }
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
         let compressed = encoder.write_all(&json).and_then(|()| encoder.finish()).expect("writing to memory succeeds");
-        Self { bytes: compressed.into(), is_compressed: true }
+        Self { bytes: compressed.into(), is_compressed: true, weight }
+    }
+
+    /// Roughly the bytes that it takes once unpacked.
+    pub fn weight(&self) -> usize {
+        self.weight as usize
     }
 
     /// Gives null for a value nested deeper than the parser allows, which no answer of an API server can be.

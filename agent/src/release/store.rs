@@ -78,6 +78,10 @@ impl Store {
         });
     }
 
+    pub fn stop_at_restore(&self, restored: &tokio_util::sync::CancellationToken) {
+        self.index.stop_at_restore(restored);
+    }
+
     pub fn exists(&self, key: &ReleaseKey) -> bool {
         self.index.in_namespace(&key.namespace).iter().any(|revision| revision.release == *key)
     }

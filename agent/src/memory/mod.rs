@@ -1,0 +1,101 @@
+//! One budget for the memory of all workers, taken from the container's limit.
+//!
+//! Text is small, but objects that have been read take up to a hundred times as much, and a pass holds several copies
+//! of them. So a task says what it is about to read, and waits until there is room. Its share lasts until it ends.
+
+mod budget;
+mod limit;
+
+use std::sync::{Arc, OnceLock};
+
+use fleet_gocompat::yaml;
+use tokio::sync::Mutex;
+use tracing::info;
+
+use self::budget::{Budget, Share};
+use crate::halt::{Halt, Result, Retry, Topic};
+
+const MIB: usize = 1 << 20;
+
+/// Without a limit nothing is refused, but there is still no need to take a node's memory.
+const BUDGET_WITHOUT_LIMIT: usize = 1024 * MIB;
+/// As measured for an upgrade, which holds each object as wanted, as before, as live, as answered and as watched.
+const COPIES: usize = 10;
+/// What Helm or kustomize takes for an ordinary bundle.
+const PROGRAM: usize = 64 * MIB;
+/// A shorter text is weighed faster than a thread is handed over.
+const LONG_TEXT: usize = 16 << 10;
+
+struct Memory {
+    limit: Option<usize>,
+    budget: Budget,
+}
+
+static MEMORY: OnceLock<Memory> = OnceLock::new();
+
+tokio::task_local! {
+    static SHARE: Arc<Mutex<Share<'static>>>;
+}
+
+impl Memory {
+    /// A third is left for the caches, the watches and what the allocator cannot reuse.
+    fn new(limit: Option<usize>) -> Self {
+        Self { limit, budget: Budget::new(limit.map_or(BUDGET_WITHOUT_LIMIT, |limit| limit / 3 * 2)) }
+    }
+}
+
+fn memory() -> &'static Memory {
+    MEMORY.get_or_init(|| Memory::new(None))
+}
+
+/// Call this before any work starts. Without a limit of its own, it takes the container's.
+pub fn set_limit(mib: Option<u32>) {
+    let limit = mib.map(|mib| (mib as usize).saturating_mul(MIB)).or_else(limit::of_container);
+    if let Some(limit) = MEMORY.get_or_init(|| Memory::new(limit)).limit {
+        info!("working within {} MiB of memory", limit / MIB);
+    }
+}
+
+/// Runs a task, within which the functions below make room.
+pub async fn with_share<T>(task: impl Future<Output = T>) -> T {
+    SHARE.scope(Mutex::new(memory().budget.empty_share()).into(), task).await
+}
+
+/// What the objects in a text weigh once they are read.
+pub fn weigh(text: &str) -> usize {
+    if text.len() < LONG_TEXT {
+        return yaml::estimate_weight(text);
+    }
+    tokio::task::block_in_place(|| yaml::estimate_weight(text))
+}
+
+/// Waits for room to work on objects of this weight.
+pub async fn make_room(weight: usize) {
+    if let Ok(share) = SHARE.try_with(Arc::clone) {
+        share.lock().await.grow_to(weight.saturating_mul(COPIES), 0).await;
+    }
+}
+
+/// Runs a render of files of this weight. A program's room is given back at once, as the pass may go on to wait for long.
+pub async fn while_rendering<T>(weight: usize, runs_program: bool, render: impl Future<Output = T>) -> T {
+    let Ok(share) = SHARE.try_with(Arc::clone) else { return render.await };
+    let before = share.lock().await.bytes();
+    let objects = weight.saturating_mul(COPIES).max(before);
+    share.lock().await.grow_to(objects, if runs_program { PROGRAM } else { 0 }).await;
+    let outcome = render.await;
+    share.lock().await.shrink_to(objects);
+    outcome
+}
+
+/// Refuses objects that the agent could not deploy even with nothing else to do.
+pub fn check_fits(weight: usize) -> Result {
+    let needed = weight.saturating_mul(COPIES);
+    let Some(limit) = memory().limit.filter(|limit| needed > *limit) else { return Ok(()) };
+    let message = format!(
+        "the bundle needs about {} MiB of memory to deploy, and the agent is limited to {} MiB; raise the agent's \
+         memory limit, or divide the bundle",
+        needed / MIB,
+        limit / MIB
+    );
+    Err(Halt::failed(Topic::Render, message).retry(Retry::WhenWoken))
+}
