@@ -11,6 +11,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod app;
+mod balancer;
 mod browser;
 mod command;
 mod dashboard;
@@ -32,6 +33,7 @@ pub use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub use crate::app::{App, condition, everywhere};
+pub use crate::balancer::Balancer;
 pub use crate::browser::{Browser, web_client};
 pub use crate::command::{Output, program, run};
 pub use crate::dashboard::Dashboard;

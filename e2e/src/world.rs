@@ -165,6 +165,28 @@ impl World {
         must(self.0.testbed.sandbox().compact());
     }
 
+    /// Saves the state of every cluster, for [`World::restore_etcd`].
+    #[track_caller]
+    pub fn snapshot_etcd(&self) -> PathBuf {
+        let snapshot = self.scratch().join("etcd");
+        must(self.0.testbed.sandbox().snapshot(&snapshot));
+        snapshot
+    }
+
+    /// Takes every cluster back to the snapshot, and waits for its API server.
+    #[track_caller]
+    pub fn restore_etcd(&self, snapshot: &Path) {
+        let clusters = || std::iter::once(&self.0.hub).chain(self.targets()).map(|member| &member.cluster);
+        clusters().for_each(|cluster| cluster.api_server().kill());
+        must(self.0.testbed.sandbox().restore(snapshot));
+        clusters().for_each(|cluster| must(cluster.api_server().start()));
+        for cluster in clusters() {
+            let client = Kube::new(cluster, "default").client();
+            let request = || http::Request::get("/readyz").body(Vec::new()).unwrap();
+            crate::until("the API server is ready", || block_on(client.request_text(request())).is_ok());
+        }
+    }
+
     /// The folder with each process's log.
     pub fn logs(&self) -> &Path {
         self.0.testbed.sandbox().logs()

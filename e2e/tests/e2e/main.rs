@@ -18,6 +18,7 @@ mod install;
 mod large_bundles;
 mod leadership;
 mod life_cycle;
+mod outages;
 mod plan;
 mod readiness;
 mod registration;

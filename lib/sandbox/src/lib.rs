@@ -101,6 +101,27 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Copies the data of all clusters into the folder `snapshot`.
+    pub fn snapshot(&self, snapshot: &Path) -> Result<()> {
+        self.etcd.suspend();
+        let copied = copy_folder(&self.folder().join("etcd"), snapshot);
+        self.etcd.resume();
+        copied
+    }
+
+    /// Takes all clusters back to a snapshot, revision included. Their API servers must be stopped.
+    pub fn restore(&self, snapshot: &Path) -> Result<()> {
+        self.etcd.kill();
+        // A killed etcd leaves its socket files, and would find them in use.
+        for url in [ETCD_URL, ETCD_PEER_URL] {
+            std::fs::remove_file(self.folder().join(url.trim_start_matches("unix://")))?;
+        }
+        let data = self.folder().join("etcd");
+        std::fs::remove_dir_all(&data)?;
+        copy_folder(snapshot, &data)?;
+        self.etcd.start()
+    }
+
     /// Starts a process that cannot outlive the sandbox, with its output in the log `name`.
     pub fn spawn(&self, name: &str, command: Command) -> Result<Process> {
         self.supervisor.spawn(name, command)
@@ -120,4 +141,10 @@ impl Sandbox {
     pub fn logs(&self) -> &Path {
         self.supervisor.logs()
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    let status = Command::new("cp").arg("-Rp").args([from, to]).status().context("failed to run cp")?;
+    ensure!(status.success(), "failed to copy {}", from.display());
+    Ok(())
 }
