@@ -1,19 +1,27 @@
 //! The deletion brake: its settings, what it holds, and what it remembers.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 
+use crate::Key;
+use crate::condition::shortened;
 use crate::labels::annotation::APPROVE_REMOVAL;
+
+const ITEM_BYTES: usize = 300;
 
 api_type! {
     /// Which removals wait for a person's approval.
     pub struct DeletionBrake {
         /// Turns the brake off: neither mass removals nor objects wait for approval.
         pub disabled: bool,
-        /// A removal is held if it takes more deployments than this, and more than `maxPercent`. Defaults to 20.
+        /// A removal is held if it takes more deployments than this, and more than `maxPercent`, of the source or of
+        /// one bundle. Defaults to 20.
         #[schemars(range(min = 0))]
         pub max_deployments: Option<i64>,
-        /// The share of all deployments that may go without approval. Defaults to 50.
+        /// The share of deployments that may go without approval. Defaults to 50. Unless it is 100, removing all of
+        /// three or more is held whatever `maxDeployments` says.
         #[schemars(range(min = 0, max = 100))]
         pub max_percent: Option<i64>,
         /// Removals within so many minutes count together. Defaults to 10.
@@ -56,6 +64,20 @@ api_type! {
         pub most_held: i64,
         /// Marks of the removals that may go ahead and are not over yet.
         pub cleared: Vec<String>,
+        /// The same counts for each bundle that is large enough to be held, by its name.
+        pub bundles: BTreeMap<String, BundleBrakeRecord>,
+    }
+}
+
+api_type! {
+    /// What the deletion brake counts for one bundle.
+    pub struct BundleBrakeRecord {
+        /// How many deployments it had before the present change.
+        pub size: i64,
+        /// Its latest removals that went ahead without approval, oldest first.
+        pub recent: Vec<RecentRemoval>,
+        /// The most of its deployments that the present hold has had.
+        pub most_held: i64,
     }
 }
 
@@ -91,6 +113,22 @@ impl HeldRemoval {
                 | ("apiextensions.k8s.io", "CustomResourceDefinition")
                 | (crate::GROUP, "GitRepo" | "HelmOp" | "Cluster")
         )
+    }
+
+    /// What agents hold, each on its cluster, as one set. `None` if that is nothing.
+    pub fn of_agents(id: String, holds: &[(&Key, &Self)]) -> Option<Self> {
+        let count = holds.iter().fold(0_i64, |sum, (_, hold)| sum.saturating_add(hold.count.max(1)));
+        let named = holds.iter().flat_map(|(cluster, hold)| {
+            hold.items.iter().map(move |item| format!("{} on {cluster}", shortened(item.clone(), ITEM_BYTES)))
+        });
+        let items: Vec<_> = named.take(Self::LISTED).collect();
+        let first = items.first().map_or("an object", String::as_str);
+        let message = match count {
+            0 => return None,
+            1 => format!("1 object would be deleted: {first}"),
+            _ => format!("{count} objects would be deleted: {first} and {} more", count - 1),
+        };
+        Some(Self { id, kind: Self::OBJECTS.into(), count, message, items, since: None })
     }
 
     /// Equal only for the same things held on the same occasion, so that an approval never fits a later hold.

@@ -14,6 +14,8 @@ pub const STALLED: &str = "Stalled";
 pub const PROCESSED: &str = "Processed";
 pub const IMPORTED: &str = "Imported";
 pub const RECONCILED: &str = "Reconciled";
+/// On a Cluster, and only while it is True: an uninstall there awaits approval.
+pub const REMOVALS_HELD: &str = "RemovalsHeld";
 
 /// The longest message that a condition keeps, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 4096;
@@ -55,6 +57,12 @@ pub mod reason {
     pub const REMOVAL_HELD: &str = "RemovalHeld";
     /// The deletion brake holds a removal until a person approves it.
     pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+    /// An agent is uninstalling what is no longer wanted.
+    pub const REMOVING: &str = "Removing";
+    /// An agent fails to uninstall what is no longer wanted.
+    pub const REMOVAL_FAILED: &str = "RemovalFailed";
+    /// An outage, throttling or a lost race stopped the agent, which says nothing about the bundle.
+    pub const INTERRUPTED: &str = "Interrupted";
     /// An earlier commit is deployed in place of the one that git is at.
     pub const ROLLED_BACK: &str = "RolledBack";
     pub const OFFLINE: &str = "Offline";

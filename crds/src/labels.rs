@@ -50,6 +50,12 @@ pub mod annotation {
     pub const DOUBT: &str = "fleet.cattle.io/doubt";
     /// On a deployment whose Bundle went before its removal could be ordered: the reason for that order.
     pub const REMOVAL_DUE: &str = "fleet.cattle.io/removal-due";
+    /// On the same, set to `true`: a person deleted the Bundle or its source.
+    pub const REMOVAL_DELIBERATE: &str = "fleet.cattle.io/removal-deliberate";
+    /// On the same, set to `true`: its source was deleted while its `deletionBrake` protected no objects.
+    pub const REMOVAL_UNPROTECTED: &str = "fleet.cattle.io/removal-unprotected";
+    /// On a Bundle, set to `true`: its GitRepo deletes it for having left git, which may be a slip.
+    pub const PRUNED: &str = "fleet.cattle.io/pruned";
     /// On a GitRepo, as `FROM..TO`: while git is at the first commit, the second is deployed.
     pub const ROLLBACK: &str = "fleet.cattle.io/rollback";
     /// On a Secret with a part of a retained commit: the digest of the whole.
@@ -80,6 +86,11 @@ pub mod secret_type {
     pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
     pub const RETAINED_COMMIT: &str = "fleet.cattle.io/retained-commit/v1alpha1";
     pub const AGENT_CREDENTIAL: &str = "fleet.cattle.io/agent-credential";
+}
+
+/// Whether the programs act on a label or annotation of this key, or may in a later version. Git cannot set these.
+pub fn is_reserved(key: &str) -> bool {
+    key.starts_with(PREFIX) || key == SET_HASH || key == annotation::SET_ID
 }
 
 pub fn get<'a>(object: &'a impl Resource, label: &str) -> Option<&'a str> {

@@ -35,6 +35,11 @@ spec:
           spec:
             description: What to remove, and why.
             properties:
+              deliberate:
+                description: |-
+                  Somebody deleted the GitRepo, HelmOp or Bundle itself. Only data, and what is not the bundle's, is then
+                  held.
+                type: boolean
               dependsOn:
                 description: The bundles that it depended on, which are removed after it.
                 items:
@@ -386,7 +391,7 @@ spec:
                     type: object
                 type: object
               protectObjects:
-                description: Objects that hold data are deleted only after approval. Not set if the source itself was deleted.
+                description: Objects that hold data are deleted only after approval.
                 type: boolean
               reason:
                 description: Why the hub removes the bundle.

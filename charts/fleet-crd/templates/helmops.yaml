@@ -111,12 +111,16 @@ spec:
                     description: 'Turns the brake off: neither mass removals nor objects wait for approval.'
                     type: boolean
                   maxDeployments:
-                    description: A removal is held if it takes more deployments than this, and more than `maxPercent`. Defaults to 20.
+                    description: |-
+                      A removal is held if it takes more deployments than this, and more than `maxPercent`, of the source or of
+                      one bundle. Defaults to 20.
                     format: int64
                     minimum: 0
                     type: integer
                   maxPercent:
-                    description: The share of all deployments that may go without approval. Defaults to 50.
+                    description: |-
+                      The share of deployments that may go without approval. Defaults to 50. Unless it is 100, removing all of
+                      three or more is held whatever `maxDeployments` says.
                     format: int64
                     maximum: 100
                     minimum: 0
@@ -1077,6 +1081,40 @@ spec:
               deletionBrake:
                 description: What the deletion brake must not forget over a restart.
                 properties:
+                  bundles:
+                    additionalProperties:
+                      description: What the deletion brake counts for one bundle.
+                      properties:
+                        mostHeld:
+                          description: The most of its deployments that the present hold has had.
+                          format: int64
+                          type: integer
+                        recent:
+                          description: Its latest removals that went ahead without approval, oldest first.
+                          items:
+                            description: Deployments that were removed at one time.
+                            properties:
+                              count:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              size:
+                                description: Out of how many.
+                                format: int64
+                                type: integer
+                              time:
+                                description: When.
+                                format: date-time
+                                type: string
+                            type: object
+                          type: array
+                        size:
+                          description: How many deployments it had before the present change.
+                          format: int64
+                          type: integer
+                      type: object
+                    description: The same counts for each bundle that is large enough to be held, by its name.
+                    type: object
                   cleared:
                     description: Marks of the removals that may go ahead and are not over yet.
                     items:
