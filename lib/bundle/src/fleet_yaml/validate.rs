@@ -1,5 +1,7 @@
 //! What makes a well-formed `fleet.yaml` unusable. Each of these would otherwise fail later, far from its line.
 
+use fleet_crds::labels;
+
 use super::{FleetYaml, Places, shape::escape};
 use crate::{
     Problem,
@@ -20,6 +22,14 @@ pub(super) fn check(fleet_yaml: &FleetYaml, places: &Places) -> Result<(), Probl
             return fail(
                 &format!("/labels/{}", escape(key)),
                 format!("the label {key:?} and its value must each be {LABEL_RULE}"),
+            );
+        }
+    }
+    for (what, all) in [("label", &fleet_yaml.labels), ("annotation", &fleet_yaml.annotations)] {
+        if let Some(key) = all.keys().find(|key| labels::is_reserved(key)) {
+            return fail(
+                &format!("/{what}s/{}", escape(key)),
+                format!("the {what} {key} is reserved, and cannot be set from git; remove it"),
             );
         }
     }

@@ -162,16 +162,13 @@ impl Reader<'_> {
         self.warnings.push(self.places.problem(pointer, message));
     }
 
-    fn metadata(&mut self, fleet_yaml: &FleetYaml, gitrepo: &GitRepo, commit: &str) -> ObjectMeta {
+    fn metadata(&self, fleet_yaml: &FleetYaml, gitrepo: &GitRepo, commit: &str) -> ObjectMeta {
         let mut all = gitrepo.metadata.labels.clone().unwrap_or_default();
         all.extend(fleet_yaml.labels.clone());
-        // Pruning and status find a GitRepo's Bundles by these, so a repository cannot choose them.
+        // Pruning and status find a GitRepo's Bundles by these, so the GitRepo's own labels cannot choose them.
         for (key, value) in
             [(labels::REPO_NAME, gitrepo.metadata.name.as_deref().unwrap_or_default()), (labels::COMMIT, commit)]
         {
-            if fleet_yaml.labels.contains_key(key) {
-                self.warn("/labels", format!("the label {key} has no effect here; the controller sets it"));
-            }
             all.remove(key);
             all.extend((!value.is_empty()).then(|| (key.to_owned(), value.to_owned())));
         }

@@ -58,6 +58,15 @@ fn options_are_read_as_saved(#[case] bytes: Vec<u8>) {
 )]
 #[case("namespace:\u{a0}a\npaused: true", "fleet.yaml:1: invalid YAML: a no-break space")]
 #[case("namespace:\u{a0}a", "fleet.yaml:1: a no-break space")]
+#[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name is reserved")]
+#[case(
+    "labels:\n  tier: web\n  fleet.cattle.io/protect-objects: false",
+    "fleet.yaml:3: the label fleet.cattle.io/protect-objects is reserved"
+)]
+#[case(
+    "Annotations: {fleet.cattle.io/approve-removal: abc}",
+    "fleet.yaml:1: the annotation fleet.cattle.io/approve-removal is reserved"
+)]
 fn errors_name_file_and_line(#[case] options: &str, #[case] expected: &str) {
     assert_finding(&[with_chart(options).unwrap_err()], expected);
 }
@@ -122,7 +131,6 @@ fn what_would_be_lost_or_changed_is_an_error(#[case] options: &str, #[case] expe
 #[case("forceSyncGeneration: 2", "fleet.yaml:1: forceSyncGeneration has no effect")]
 #[case("namespace: a\ndefaultNamespace: b", "fleet.yaml:2: defaultNamespace has no effect")]
 #[case("helm:\n  version: 1.0.0", "fleet.yaml:2: helm.version has no effect")]
-#[case("labels: {fleet.cattle.io/repo-name: other}", "fleet.yaml:1: the label fleet.cattle.io/repo-name has no effect")]
 #[case("namespace: a\nnamespace: a", "")]
 #[case("labels: {a: 7, b: true}", "")]
 #[case("x-a: &a {tier: 1}\nlabels:\n  <<: *a", "")]
