@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_crds::condition::reason::WRITE_FAILED;
-use fleet_crds::labels::{self, secret_type};
+use fleet_crds::labels::{annotation, secret_type};
 use fleet_crds::{Bundle, BundleSpec, Key};
 use fleet_runtime::describe;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
 use tracing::info;
 
 use super::secrets::SecretData;
@@ -40,8 +41,8 @@ impl<'a> Owner<'a> {
         paused: bool,
         keep_resources: bool,
     ) -> Self {
-        let shard = labels::get(source, labels::SHARD).map(str::to_owned);
-        Self { sources, terms: Terms { source: key.clone(), shard, paused, keep_resources } }
+        let labels = source.labels().clone();
+        Self { sources, terms: Terms { source: key.clone(), labels, paused, keep_resources } }
     }
 
     /// The source, if deleting it is meant to delete what it deployed.
@@ -124,6 +125,18 @@ impl<'a> Owner<'a> {
     pub fn generations(&self) -> BTreeMap<String, i64> {
         let staying = self.bundles().into_iter().filter(|(_, bundle)| bundle.metadata.deletion_timestamp.is_none());
         staying.map(|(name, bundle)| (name, bundle.metadata.generation.unwrap_or_default())).collect()
+    }
+
+    /// Deletes a Bundle that has left git. The annotation tells that from a person's deletion, also after a restart.
+    pub async fn prune(&self, bundle: &Bundle) -> Result<(), Fault> {
+        let name = bundle.name_any();
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": bundle.uid(), "annotations": {annotation::PRUNED: "true"}}}));
+        match self.api::<Bundle>().patch_metadata(&name, &PatchParams::default(), &patch).await {
+            Ok(_) => self.delete(bundle).await,
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            Err(error) => Err(failure("delete", &name, &error)),
+        }
     }
 
     /// Deletes a Bundle if the live object is still ours, and its spec the one on which that was decided.

@@ -2,8 +2,8 @@
 
 use fleet_bundle::content::{self, Split};
 use fleet_crds::condition::reason::WRITE_FAILED;
-use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
-use fleet_crds::{Bundle, labels, names::sha256};
+use fleet_crds::labels::annotation::{FORCE_SYNC, INPUTS, PAUSED_BY, PRUNED};
+use fleet_crds::{Bundle, StringMap, labels, names::sha256};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -18,7 +18,8 @@ pub const WRITTEN: &str = "fleet.cattle.io/written";
 #[derive(Clone)]
 pub struct Terms {
     pub source: SourceKey,
-    pub shard: Option<String>,
+    /// The source's own labels, which no commit can change.
+    pub labels: StringMap,
     pub paused: bool,
     pub keep_resources: bool,
 }
@@ -33,6 +34,9 @@ impl Terms {
         stored.map_or(Ok(()), |stored| self.check_writable(stored))?;
         let mut bundle = read.clone();
         self.claim(&mut bundle);
+        // A commit that was retained before these were refused may still have them.
+        self.drop_forged_labels(&mut bundle);
+        bundle.annotations_mut().retain(|key, _| key == INPUTS || !labels::is_reserved(key));
         bundle.spec.target_customization_mode.get_or_insert_default();
         bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
         let fleets = stored.filter(|stored| !stored.annotations().contains_key(WRITTEN));
@@ -65,8 +69,10 @@ impl Terms {
         let paused = self.paused || by_options || is_paused_by_hand(stored);
         let is_stale = stored.spec.paused != paused || (!paused && paused_by.is_some());
         let lacks_keep = self.keep_resources && !stored.spec.options.keep_resources;
-        (stored.metadata.deletion_timestamp.is_none() && (is_stale || lacks_keep)).then(|| {
+        let has_forged_label = stored.labels().iter().any(|(key, value)| self.is_forged(key, value));
+        (stored.metadata.deletion_timestamp.is_none() && (is_stale || lacks_keep || has_forged_label)).then(|| {
             let mut bundle = stored.clone();
+            self.drop_forged_labels(&mut bundle);
             bundle.spec.options.keep_resources |= self.keep_resources;
             self.pause(&mut bundle, by_options, is_paused_by_hand(stored));
             bundle
@@ -92,7 +98,18 @@ impl Terms {
         let all = bundle.labels_mut();
         all.retain(|label, _| ![labels::REPO_NAME, labels::HELM_OP_NAME, labels::SHARD].contains(&label.as_str()));
         all.insert(owner_label.into(), self.source.key.name.to_string());
-        all.extend(self.shard.clone().map(|shard| (labels::SHARD.into(), shard)));
+        all.extend(self.labels.get(labels::SHARD).map(|shard| (labels::SHARD.into(), shard.clone())));
+    }
+
+    fn drop_forged_labels(&self, bundle: &mut Bundle) {
+        bundle.labels_mut().retain(|key, value| !self.is_forged(key, value));
+    }
+
+    /// A reserved label that is neither the hub's nor the GitRepo's can only have come from git.
+    fn is_forged(&self, key: &str, value: &str) -> bool {
+        let is_the_hubs = [labels::REPO_NAME, labels::COMMIT, labels::SHARD].contains(&key);
+        let is_the_sources = self.labels.get(key).is_some_and(|own| own == value);
+        self.source.kind == SourceKind::GitRepo && labels::is_reserved(key) && !is_the_hubs && !is_the_sources
     }
 
     fn pause(&self, bundle: &mut Bundle, by_options: bool, by_hand: bool) {
@@ -126,7 +143,9 @@ pub fn as_read(stored: &Bundle) -> Bundle {
     if spec.split_content().is_none() {
         spec.resources = Vec::new();
     }
-    annotations.get_or_insert_default().retain(|key, _| ![WRITTEN, PAUSED_BY, FORCE_SYNC].contains(&key.as_str()));
+    annotations
+        .get_or_insert_default()
+        .retain(|key, _| ![WRITTEN, PAUSED_BY, FORCE_SYNC, PRUNED].contains(&key.as_str()));
     let metadata = kube::api::ObjectMeta { name, namespace, labels, annotations, ..Default::default() };
     Bundle { metadata, spec, ..Bundle::default() }
 }
@@ -170,7 +189,7 @@ mod tests {
 
     fn terms(paused: bool) -> Terms {
         let source = SourceKey { kind: SourceKind::GitRepo, key: Key::new("team", "app") };
-        Terms { source, shard: None, paused, keep_resources: false }
+        Terms { source, labels: StringMap::new(), paused, keep_resources: false }
     }
 
     fn read(commit: &str, namespace: &str) -> Bundle {
@@ -188,6 +207,19 @@ mod tests {
         assert!(terms(false).owns(&stored) && is_intact(&stored) && terms(false).kept(&stored).is_none());
         assert_eq!(labels::get(&stored, labels::HELM_OP_NAME), None);
         assert!(is_same(&terms(false).updated(&read("second", "a"), Some(&stored)).unwrap(), &stored));
+    }
+
+    #[test]
+    fn a_reserved_label_stays_only_if_the_git_repo_has_it() {
+        let mut forged = stored();
+        forged.labels_mut().insert(labels::PROTECT_OBJECTS.into(), "false".into());
+        assert_eq!(terms(false).kept(&forged).unwrap().labels(), stored().labels());
+        forged.annotations_mut().insert(labels::annotation::APPROVE_REMOVAL.into(), "abc".into());
+        assert!(is_same(&terms(false).updated(&forged, None).unwrap(), &stored()));
+
+        let labelled = Terms { labels: forged.labels().clone(), ..terms(false) };
+        assert!(labelled.kept(&forged).is_none());
+        assert_eq!(labelled.updated(&forged, None).unwrap().labels(), forged.labels());
     }
 
     #[test]

@@ -172,7 +172,7 @@ impl Pass<'_> {
             self.begin_deleting();
         }
         for bundle in pruning.removals.iter().take_while(|_| !self.is_superseded()) {
-            if let Err(fault) = self.owner.delete(bundle).await {
+            if let Err(fault) = self.owner.prune(bundle).await {
                 findings.add(fault);
             }
         }
