@@ -100,6 +100,7 @@ pub fn reason_of(halt: &Halt) -> &'static str {
         (Severity::Waiting, Topic::Paused) => reason::PAUSED,
         (Severity::Waiting, Topic::OffSchedule) => reason::OFF_SCHEDULE,
         (Severity::Waiting, _) => reason::PROGRESSING,
+        (Severity::Interrupted, _) => reason::INTERRUPTED,
         _ => reason::ERROR,
     }
 }
