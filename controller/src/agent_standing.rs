@@ -65,10 +65,15 @@ pub fn skew(agent: &AgentStatus) -> Option<String> {
     }
 }
 
+/// How often the agent checks in.
+pub fn interval(agent: &AgentStatus) -> Duration {
+    let interval = duration::parse(&agent.checkin_interval).ok().flatten().unwrap_or(FLEETS_INTERVAL);
+    interval.min(Duration::from_secs(24 * 3600))
+}
+
 /// How long an agent may be silent before it is offline: a few missed heartbeats, and fewer when they are rare.
 pub fn grace(agent: &AgentStatus) -> Duration {
-    let interval = duration::parse(&agent.checkin_interval).ok().flatten().unwrap_or(FLEETS_INTERVAL);
-    let interval = interval.min(Duration::from_secs(24 * 3600));
+    let interval = interval(agent);
     (interval * 4).min(interval * 2 + Duration::from_secs(120)).max(Duration::from_secs(10))
 }
 

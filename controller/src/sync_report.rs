@@ -23,6 +23,11 @@ impl SourceKey {
         let named = |kind, label| Some(Self { kind, key: Key::new(namespace, labels::get(object, label)?) });
         named(SourceKind::GitRepo, labels::REPO_NAME).or_else(|| named(SourceKind::HelmOp, labels::HELM_OP_NAME))
     }
+
+    /// The source of a BundleDeployment or BundleRemoval.
+    pub fn behind(object: &impl kube::Resource) -> Option<Self> {
+        Self::of(object, labels::get(object, labels::BUNDLE_NAMESPACE)?)
+    }
 }
 
 impl fmt::Display for SourceKey {

@@ -9,31 +9,38 @@
 //! cleared must be on record before it is removed. `fleet_bundle::brake` decides.
 
 mod objects;
+#[cfg(test)]
+mod simulation;
+mod terms;
 mod weighing;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fleet_crds::condition::reason;
-use fleet_crds::{BrakeRecord, BundleDeployment, BundleRemoval, DeletionBrake, HeldRemoval, Key, SourceStatus};
+use fleet_crds::{BrakeRecord, Bundle, BundleDeployment, BundleRemoval, DeletionBrake, HeldRemoval, Key, SourceStatus};
 use fleet_runtime::Cache;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
+use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
-pub use self::objects::release_orders;
 use self::objects::{Approvals, HeldOrders};
-use self::weighing::Weighing;
+pub use self::terms::{RemovalTerms, SourceState, hand_over_removals};
+use self::weighing::{Moment, View, Weighing};
 use crate::hub::{Hub, shard_config};
-use crate::ledger::{Hold, Targeting};
+use crate::ledger::{Hold, Ledger, Targeting};
 use crate::notes::Notes;
 use crate::status::RollUp;
-use crate::sync_report::{SourceKey, SourceKind};
+use crate::sync_report::{SourceKey, SyncReport};
 
 /// The status must stay small. What is cleared beyond this is judged again after a restart.
 const STORED_MARKS: usize = 1000;
+/// After a restart, the other bundles are counted from the deployments that they have then.
+const STORED_BUNDLES: usize = 50;
 
 pub struct Brake {
     /// By Bundle. `deployments` reads them.
@@ -85,8 +92,10 @@ impl Brake {
             order.spec.options = Default::default();
             order
         };
+        // The default instance writes the status of Clusters, which shows the holds of every shard.
+        let visible = if shard.is_empty() { watcher::Config::default() } else { shard_config(shard) };
         Self {
-            orders: Cache::start_with_view(client, None, shard_config(shard), without_options),
+            orders: Cache::start_with_view(client, None, visible, without_options),
             rulings: Notes::default(),
             cleared_bundles: Notes::default(),
             held_orders: HeldOrders::default(),
@@ -109,38 +118,60 @@ impl Brake {
 
 /// Asks to remove a deployment from a cluster that has left its Bundle. `None` means that it may go.
 pub fn ask(hub: &Hub, targeting: &mut Targeting, cluster: &Key, deployment: &BundleDeployment) -> Option<Hold> {
-    if deployment.spec.deployment_id.is_empty() || settings(hub, targeting.source.as_ref()?)?.disabled {
+    let is_braked =
+        matches!(SourceState::of(hub, targeting.source.as_ref()), SourceState::Live(settings) if !settings.disabled);
+    if !is_braked || deployment.spec.deployment_id.is_empty() {
         return None;
     }
     targeting.leaving.insert(cluster.clone());
-    let ruling = hub.brake.rulings.get(&deployment.bundle()?).unwrap_or_default();
-    (!ruling.cleared.contains(&mark(deployment.uid().as_deref()))).then(|| match ruling.holds_some {
-        true => {
-            Hold::new(reason::AWAITING_APPROVAL, "the cluster is no longer targeted, and the removal awaits approval")
-        }
-        false => Hold::new(reason::PROGRESSING, "it is removed once the deletion brake has seen the whole change"),
-    })
+    hub.brake.rulings.get(&deployment.bundle()?).unwrap_or_default().hold_of(deployment)
 }
 
-/// Whether the agent is to hold back what has data when it uninstalls this deployment.
-pub fn protects_objects(hub: &Hub, deployment: &BundleDeployment) -> bool {
-    let source = deployment.bundle().and_then(|bundle| SourceKey::of(deployment, &bundle.namespace));
-    source.and_then(|source| settings(hub, &source)).is_some_and(|settings| settings.protects_objects())
-}
-
-/// `None` for a source that is deleted, which is deliberate.
-fn settings(hub: &Hub, source: &SourceKey) -> Option<DeletionBrake> {
-    let unless_deleted = |metadata: &ObjectMeta, settings: &Option<DeletionBrake>| {
-        metadata.deletion_timestamp.is_none().then(|| settings.clone().unwrap_or_default())
-    };
-    match source.kind {
-        SourceKind::GitRepo => {
-            hub.git_repos.get(&source.key).and_then(|found| unless_deleted(&found.metadata, &found.spec.deletion_brake))
-        }
-        SourceKind::HelmOp => {
-            hub.helm_ops.get(&source.key).and_then(|found| unless_deleted(&found.metadata, &found.spec.deletion_brake))
+impl Ruling {
+    fn hold_of(&self, deployment: &BundleDeployment) -> Option<Hold> {
+        if self.cleared.contains(&mark(deployment.uid().as_deref())) {
+            None
+        } else if self.holds_some {
+            let message = "the cluster is no longer targeted, and the removal awaits approval";
+            Some(Hold::new(reason::AWAITING_APPROVAL, message))
+        } else {
+            Some(Hold::new(reason::PROGRESSING, "it is removed once the deletion brake has seen the whole change"))
         }
     }
+}
+
+/// The running controller's memory.
+struct LiveView<'a> {
+    hub: &'a Hub,
+    roll_up: &'a RollUp,
+}
+
+impl View for LiveView<'_> {
+    fn ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
+        self.roll_up.ledger(|ledger| read(ledger))
+    }
+
+    fn report(&self, source: &SourceKey) -> Option<Arc<SyncReport>> {
+        self.hub.sync_reports.get(source)
+    }
+
+    fn bundle(&self, key: &Key) -> Option<Arc<Bundle>> {
+        self.hub.bundles.get(key)
+    }
+}
+
+/// Keeps the bundles with a hold or with recent removals, and then the largest.
+fn abridge(record: &mut BrakeRecord) {
+    record.cleared.truncate(STORED_MARKS);
+    let mut bundles = Vec::from_iter(std::mem::take(&mut record.bundles));
+    bundles.sort_by_key(|(_, bundle)| std::cmp::Reverse((bundle.most_held, !bundle.recent.is_empty(), bundle.size)));
+    record.bundles = bundles.into_iter().take(STORED_BUNDLES).collect();
+}
+
+/// Whether a restart would forget something that counts, if it found only the `old` record.
+fn differs_in_what_counts(new: &BrakeRecord, old: &BrakeRecord) -> bool {
+    // Whatever is counted for a bundle is counted for its source too.
+    (&new.recent, &new.held_since, new.most_held) != (&old.recent, &old.held_since, old.most_held)
 }
 
 /// The last group of a UID, which is random.
@@ -165,20 +196,20 @@ impl Review {
             let (holds, record, rulings, deliveries) = Default::default();
             return Self { holds, record, again: None, memory, rulings, deliveries };
         }
-        let (rulings, again) = memory.weighing.weigh(hub, roll_up, source, now);
+        let moment = Moment { time: now, instant: Instant::now() };
+        let (rulings, again) = memory.weighing.weigh(&LiveView { hub, roll_up }, source, moment);
         let reports = objects::reports(hub, roll_up, source.key);
         let (held_objects, deliveries) = memory.approvals.review(source, reports, now);
         let mut record = memory.weighing.record.clone();
         record.cleared.extend(memory.approvals.marks());
-        record.cleared.truncate(STORED_MARKS);
+        abridge(&mut record);
         let holds = memory.weighing.hold.clone().into_iter().chain(held_objects).collect();
         Self { holds, record, again, memory, rulings, deliveries }
     }
 
     /// Whether a restart would forget something that counts, were this enacted without a write of the status.
     pub fn must_be_stored(&self, stored: &SourceStatus) -> bool {
-        let (new, old) = (&self.record, &stored.deletion_brake);
-        (&new.recent, &new.held_since, new.most_held) != (&old.recent, &old.held_since, old.most_held)
+        differs_in_what_counts(&self.record, &stored.deletion_brake)
     }
 
     pub async fn enact(self, hub: &Hub, source: &SourceKey) -> Result<Option<Duration>> {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fleet_crds::condition::shortened;
 use fleet_crds::labels::annotation::APPROVE_REMOVAL;
 use fleet_crds::{BundleDeployment, BundleRemoval, HeldRemoval, Key, labels};
 use fleet_runtime::Change;
@@ -12,7 +11,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -20,12 +19,11 @@ use super::Braked;
 use crate::finalizers::Kind;
 use crate::hub::Hub;
 use crate::status::RollUp;
-use crate::sync_report::{SourceKey, SourceKind};
+use crate::sync_report::SourceKey;
 
 /// Tells these marks from those of deployments, among which they are stored.
 const MARK_PREFIX: &str = "o:";
 const CONCURRENT_WRITES: usize = 8;
-const ITEM_BYTES: usize = 300;
 
 /// The open orders whose agents hold something, by source.
 #[derive(Clone, Default)]
@@ -55,7 +53,7 @@ pub struct Approvals(BTreeSet<String>);
 impl HeldOrders {
     /// Gives the source, if what is held of it has changed.
     pub fn note(&self, change: &Change<BundleRemoval>) -> Option<SourceKey> {
-        let source = source_of(change.new.as_ref().or(change.old.as_ref())?)?;
+        let source = SourceKey::behind(&**change.new.as_ref().or(change.old.as_ref())?)?;
         let held = change.new.as_deref().filter(|order| !order.status.held_removals.is_empty());
         let new = held.map(|order| Report::of(order, true, &order.status.held_removals));
         let mut all = self.0.lock();
@@ -141,18 +139,8 @@ impl Approvals {
 
 fn summary(id: String, mut waiting: Vec<(&Report, &HeldRemoval)>, since: Time) -> Option<HeldRemoval> {
     waiting.sort_by_key(|(report, _)| (&report.cluster, &report.key));
-    let count = waiting.iter().fold(0_i64, |sum, (_, hold)| sum.saturating_add(hold.count.max(1)));
-    let named = waiting.iter().flat_map(|(report, hold)| {
-        hold.items.iter().map(|item| format!("{} on {}", shortened(item.clone(), ITEM_BYTES), report.cluster))
-    });
-    let items: Vec<_> = named.take(HeldRemoval::LISTED).collect();
-    let first = items.first().map_or("an object", String::as_str);
-    let message = match count {
-        0 => return None,
-        1 => format!("1 object would be deleted: {first}"),
-        _ => format!("{count} objects would be deleted: {first} and {} more", count - 1),
-    };
-    Some(HeldRemoval { id, kind: HeldRemoval::OBJECTS.into(), count, message, items, since: Some(since) })
+    let holds: Vec<_> = waiting.into_iter().map(|(report, hold)| (&report.cluster, hold)).collect();
+    Some(HeldRemoval { since: Some(since), ..HeldRemoval::of_agents(id, &holds)? })
 }
 
 /// One that fails holds no other up.
@@ -168,26 +156,7 @@ pub async fn deliver(hub: &Hub, deliveries: Vec<Delivery>) -> Result<()> {
     outcomes.into_iter().collect::<kube::Result<()>>().context("failed to pass an approval on")
 }
 
-/// Deleting a source is deliberate, also for the bundles that it dropped before.
-pub async fn release_orders(hub: &Hub, source: &SourceKey) -> Result<()> {
-    // The cache may lack the latest order, and there is no second chance.
-    let label = if source.kind == SourceKind::GitRepo { labels::REPO_NAME } else { labels::HELM_OP_NAME };
-    let own = format!("{}={},{label}={}", labels::BUNDLE_NAMESPACE, source.key.namespace, source.key.name);
-    let orders = match Api::<BundleRemoval>::all(hub.client.clone()).list(&ListParams::default().labels(&own)).await {
-        // A name that is too long for a label has never deployed anything.
-        Err(kube::Error::Api(status)) if status.code == 400 => return Ok(()),
-        orders => orders.context("failed to list the open removals")?,
-    };
-    for order in orders {
-        if order.spec.protect_objects && source_of(&order).as_ref() == Some(source) {
-            let release = json!({"spec": {"protectObjects": null}});
-            patch::<BundleRemoval>(hub, &Key::of(&order), release).await.context("failed to release a removal")?;
-        }
-    }
-    Ok(())
-}
-
-async fn patch<K: Kind>(hub: &Hub, key: &Key, patch: Value) -> kube::Result<()> {
+pub async fn patch<K: Kind>(hub: &Hub, key: &Key, patch: Value) -> kube::Result<()> {
     let api = Api::<K>::namespaced(hub.client.clone(), &key.namespace);
     match api.patch_metadata(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
@@ -195,15 +164,12 @@ async fn patch<K: Kind>(hub: &Hub, key: &Key, patch: Value) -> kube::Result<()> 
     }
 }
 
-fn source_of(order: &BundleRemoval) -> Option<SourceKey> {
-    SourceKey::of(order, labels::get(order, labels::BUNDLE_NAMESPACE)?)
-}
-
 #[cfg(test)]
 mod tests {
     use fleet_crds::SourceStatus;
 
     use super::*;
+    use crate::sync_report::SourceKind;
 
     /// Each word is `cluster:id`. Gives the hold, and the clusters that are sent an approval.
     fn review(approvals: &mut Approvals, reports: &str, approved: &str, settings: Value) -> (HeldRemoval, String) {

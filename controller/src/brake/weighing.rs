@@ -5,19 +5,31 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleet_bundle::brake::{self, Due, Excess, Footprint, Judgement, Limits, Nature, Situation};
-use fleet_crds::{BrakeRecord, HeldRemoval, Key};
+use fleet_crds::{BrakeRecord, Bundle, HeldRemoval, Key};
 use jiff::Timestamp;
 
 use super::{Braked, Ruling, mark};
-use crate::hub::Hub;
 use crate::ledger::Ledger;
-use crate::status::RollUp;
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
 
-/// One command may relabel many clusters, one after the other. A large source waits this long for the rest.
+/// One command may relabel many clusters, one after the other. The brake waits this long for the rest.
 const QUIET: Duration = Duration::from_secs(2);
 /// In a fleet that never comes to rest, it is judged by what is known then. The rest counts as a trickle.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the brake reads of the hub, all of it from memory.
+pub trait View {
+    fn ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T;
+    fn report(&self, source: &SourceKey) -> Option<Arc<SyncReport>>;
+    fn bundle(&self, key: &Key) -> Option<Arc<Bundle>>;
+}
+
+/// The present, by the clock that is stored and by the one that waits are measured with.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub time: Timestamp,
+    pub instant: Instant,
+}
 
 #[derive(Clone, Default)]
 pub struct Weighing {
@@ -55,6 +67,7 @@ struct Survey {
     staying: Vec<Key>,
     in_doubt: bool,
     deployments: i64,
+    deployments_by_bundle: BTreeMap<Key, i64>,
     /// The present spec and commit are read, and each Bundle has been targeted as it now is.
     is_read: bool,
     /// No cluster has changed since.
@@ -75,15 +88,9 @@ impl Weighing {
         Self { record, hold, ..Self::default() }
     }
 
-    pub fn weigh(
-        &mut self,
-        hub: &Hub,
-        roll_up: &RollUp,
-        source: &Braked<'_>,
-        now: Timestamp,
-    ) -> (Rulings, Option<Duration>) {
-        let survey = roll_up.ledger(|ledger| {
-            let report = hub.sync_reports.get(source.key);
+    pub fn weigh(&mut self, view: &impl View, source: &Braked<'_>, now: Moment) -> (Rulings, Option<Duration>) {
+        let survey = view.ledger(|ledger| {
+            let report = view.report(source.key);
             let is_about_it = |report: &&SyncReport| {
                 Some(&report.uid) == source.metadata.uid.as_ref()
                     && Some(report.generation) >= source.metadata.generation
@@ -95,28 +102,34 @@ impl Weighing {
             let unwanted: BTreeSet<_> = survey.unwanted.iter().map(|each| &each.mark).collect();
             self.record.cleared.retain(|mark| unwanted.contains(mark));
         }
-        let cleared: BTreeSet<_> = self.record.cleared.iter().collect();
+        let cleared: BTreeSet<_> = self.record.cleared.iter().cloned().collect();
         let due: Vec<_> = survey.unwanted.iter().filter(|each| !cleared.contains(&each.mark)).collect();
         let present = survey.deployments - (survey.unwanted.len() - due.len()) as i64;
 
         let limits = Limits::of(&source.settings);
-        let is_harmless = limits.allow_anything(&self.record, present, now);
+        let is_harmless = limits.allow_anything(&self.record, present, now.time);
         let wait = match is_harmless && self.record.held_since.is_none() {
             true => Ok(()),
-            false => self.until_in_sight(&survey, &due, Instant::now()),
+            false => self.until_in_sight(&survey, &due, now.instant),
         };
         if wait.is_ok() {
             self.wait = None;
-            let natures = self.natures(hub, roll_up, &survey, &due, is_harmless);
+            let natures = self.natures(view, &survey, &due, is_harmless);
+            let as_due = |(each, nature): (&&Unwanted, Nature)| Due {
+                mark: each.mark.clone(),
+                bundle: each.bundle.name.to_string(),
+                nature,
+            };
             let situation = Situation {
-                due: due.iter().zip(natures).map(|(each, nature)| Due { mark: each.mark.clone(), nature }).collect(),
+                due: due.iter().zip(natures).map(as_due).collect(),
                 present,
+                present_by_bundle: survey.present_by_bundle(&cleared),
                 is_complete: survey.is_complete,
                 is_calm: survey.is_read && survey.is_current && survey.is_written,
                 held_before: std::mem::take(&mut self.held),
                 approved: HeldRemoval::approved_on(source.metadata).map(str::to_owned).collect(),
             };
-            let judgement = brake::judge(&limits, &self.record, &situation, now);
+            let judgement = brake::judge(&limits, &self.record, &situation, now.time);
             self.hold = hold(&judgement, &limits, &survey);
             (self.record, self.held) = (judgement.record, judgement.held);
         }
@@ -135,6 +148,10 @@ impl Weighing {
         if due.is_empty() {
             return Err(None);
         }
+        // A commit drops its Bundles all at once, so there is no rest to wait for.
+        if survey.is_current && due.iter().all(|each| survey.dropped.contains_key(&each.bundle)) {
+            return Ok(());
+        }
         let marks: BTreeSet<_> = due.iter().map(|each| each.mark.clone()).collect();
         let wait = self.wait.get_or_insert_with(|| Wait { marks: marks.clone(), began: now, changed: now });
         if wait.marks != marks {
@@ -145,13 +162,13 @@ impl Weighing {
         if end <= now { Ok(()) } else { Err(Some(end - now)) }
     }
 
-    fn natures(&mut self, hub: &Hub, roll_up: &RollUp, survey: &Survey, due: &[&Unwanted], skip: bool) -> Vec<Nature> {
+    fn natures(&mut self, view: &impl View, survey: &Survey, due: &[&Unwanted], skip: bool) -> Vec<Nature> {
         let doubted = |each: &Unwanted| survey.in_doubt && survey.dropped.contains_key(&each.bundle);
         let plainly = |each: &Unwanted| if doubted(each) { Nature::Doubtful } else { Nature::Removal };
         if skip || due.is_empty() {
             return due.iter().map(|each| plainly(each)).collect();
         }
-        tokio::task::block_in_place(|| self.take_footprints(hub, survey));
+        tokio::task::block_in_place(|| self.take_footprints(view, survey));
         let footprint = |bundle: &Key| self.footprints.get(bundle).map(|(_, footprint)| &**footprint);
         let leaving: BTreeSet<_> = due.iter().map(|each| &each.bundle).collect();
         let heirs_of = |bundle: &Key| {
@@ -161,7 +178,7 @@ impl Weighing {
             Some((own, others.filter(|(_, other)| own.overlaps(other)).collect::<Vec<_>>()))
         };
         let heirs: BTreeMap<_, _> = leaving.into_iter().map(|bundle| (bundle, heirs_of(bundle))).collect();
-        roll_up.ledger(|ledger| {
+        view.ledger(|ledger| {
             let is_wanted = |bundle, cluster| {
                 let desire = ledger.placement(bundle, cluster).and_then(|placement| placement.desire.as_ref());
                 desire.is_some_and(|desire| !desire.is_removal())
@@ -178,10 +195,10 @@ impl Weighing {
         })
     }
 
-    fn take_footprints(&mut self, hub: &Hub, survey: &Survey) {
+    fn take_footprints(&mut self, view: &impl View, survey: &Survey) {
         let mut known = std::mem::take(&mut self.footprints);
         for key in survey.staying.iter().chain(survey.dropped.keys()) {
-            let Some(bundle) = hub.bundles.get(key) else { continue };
+            let Some(bundle) = view.bundle(key) else { continue };
             let version = (bundle.metadata.uid.clone(), bundle.metadata.generation);
             let taken = known.remove(key).filter(|(taken_from, _)| *taken_from == version);
             self.footprints.insert(key.clone(), taken.unwrap_or_else(|| (version, Arc::new(Footprint::of(&bundle)))));
@@ -234,6 +251,7 @@ impl Survey {
         }
         let Some(book) = ledger.sources.get(source) else { return survey };
         survey.deployments = book.tally.summary.desired_ready;
+        survey.deployments_by_bundle.clone_from(&book.bundles);
         for bundle in book.bundles.keys() {
             let clusters: Vec<_> = match survey.dropped.contains_key(bundle) {
                 true => ledger.bundles.get(bundle).into_iter().flat_map(|book| book.placements.keys()).collect(),
@@ -246,18 +264,30 @@ impl Survey {
         }
         survey
     }
+
+    /// How many deployments each bundle has, without those that are cleared to go.
+    fn present_by_bundle(&self, cleared: &BTreeSet<String>) -> BTreeMap<String, i64> {
+        let mut present = self.deployments_by_bundle.clone();
+        for each in self.unwanted.iter().filter(|each| cleared.contains(&each.mark)) {
+            *present.entry(each.bundle.clone()).or_default() -= 1;
+        }
+        present.into_iter().map(|(bundle, count)| (bundle.name.to_string(), count)).collect()
+    }
 }
 
 fn hold(judgement: &Judgement, limits: &Limits, survey: &Survey) -> Option<HeldRemoval> {
     let count = Some(judgement.held.len()).filter(|count| *count > 0)?;
     let what = if count == 1 { "1 deployment".into() } else { format!("{count} deployments") };
-    let message = match judgement.excess {
+    let mut message = match &judgement.excess {
         None => format!("{what} would be removed, though a path is missing"),
-        Some(Excess { earlier: 0, size }) => format!("{what} of {size} would be removed"),
-        Some(Excess { earlier, size }) => {
-            format!("{what} of {size} would be removed, after {earlier} within {} minutes", limits.window_minutes)
+        Some(Excess { bundle: None, size, .. }) => format!("{what} of {size} would be removed"),
+        Some(Excess { bundle: Some(bundle), size, .. }) => {
+            format!("{what} would be removed, which takes the bundle {bundle} off too many of its {size} clusters")
         }
     };
+    if let Some(Excess { earlier: earlier @ 1.., .. }) = judgement.excess {
+        message += &format!(", after {earlier} within {} minutes", limits.window_minutes);
+    }
     let held = survey.unwanted.iter().filter(|each| judgement.held.contains(&each.mark));
     Some(HeldRemoval {
         id: judgement.id.clone(),

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fleet_crds::change::{Mark, State};
-use fleet_crds::labels::{self, annotation};
+use fleet_crds::labels::annotation;
 use fleet_crds::{BundleDeployment, Key};
 use fleet_runtime::Queue;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -69,7 +69,7 @@ impl Deployer {
     /// For the write that gives the cluster this deployment ID.
     pub(super) fn mark_of_a_release(&self, bundle: &Key, cluster: &Key, deployment: &BundleDeployment) -> String {
         let stamp = self.marks.stamp();
-        let state = match source_of(deployment) {
+        let state = match SourceKey::behind(deployment) {
             Some(source) if self.awaited(&source, cluster, Occasion::Release(bundle)).is_some() => State::Incomplete,
             Some(_) => State::Complete,
             None => State::Unknown,
@@ -84,7 +84,7 @@ impl Deployer {
         cluster: &Key,
         deployment: &BundleDeployment,
     ) -> Result<String, Wait> {
-        let (stamp, source) = (self.marks.stamp(), source_of(deployment));
+        let (stamp, source) = (self.marks.stamp(), SourceKey::behind(deployment));
         let wait = self.watch(source.as_ref(), cluster, Waiter::RemovalOf(bundle.clone()), || {
             let sibling = source.as_ref().and_then(|source| self.awaited(source, cluster, Occasion::Removal(bundle)));
             sibling.or_else(|| siblings::leaving_dependant(deployment, &self.leaving_beside(deployment)))
@@ -127,7 +127,7 @@ impl Deployer {
             if restores::is_restored(&*order, &member) {
                 tracing::info!(order = %Key::of(&*order), "withdrawing a removal order that came out of a backup");
                 self.cancel_order(&order).await?;
-            } else if let Some((source, mark)) = source_of(&*order).zip(Mark::of(&order.metadata)) {
+            } else if let Some((source, mark)) = SourceKey::behind(&*order).zip(Mark::of(&order.metadata)) {
                 let oldest = ordered.entry(source).or_insert(mark.stamp);
                 *oldest = mark.stamp.min(*oldest);
             }
@@ -140,14 +140,14 @@ impl Deployer {
         let mut deployments: Vec<_> = beside.iter().map(|each| Arc::new(each.whole())).collect();
         deployments.retain(|each| each.metadata.deletion_timestamp.is_none() && self.hub.is_of_this_shard(&**each));
         let askers: BTreeMap<_, _> = (deployments.iter().filter(|each| each.asks_for_a_mark()))
-            .filter_map(|each| Some((source_of(&**each)?, each)))
+            .filter_map(|each| Some((SourceKey::behind(&**each)?, each)))
             .collect();
         if askers.is_empty() && ordered.is_empty() {
             self.marks.asking.lock().remove(&cluster);
         }
 
         for source in askers.keys().chain(ordered.keys()).collect::<BTreeSet<_>>() {
-            let of_source = deployments.iter().filter(|each| source_of(&***each).as_ref() == Some(source));
+            let of_source = deployments.iter().filter(|each| SourceKey::behind(&***each).as_ref() == Some(source));
             let marked = of_source.filter_map(|each| Some((Mark::of(&each.metadata)?, each)));
             let newest = marked.max_by_key(|(mark, _)| mark.stamp);
             let overtakes_an_order = |(mark, _): &(Mark, _)| {
@@ -217,12 +217,12 @@ impl Deployer {
         };
         let written =
             self.hub.written.get(source).filter(|written| Some(&written.uid) == git_repo.metadata.uid.as_ref());
-        let Some(written) = written.filter(|written| written.is_done) else { return Some(Wait::SourceUnread) };
-        if written.is_faulty && !is_deliberate {
-            return Some(Wait::SourceFaulty);
-        }
+        let bundles = match siblings::written_in_full(written.as_deref(), is_deliberate) {
+            Ok(bundles) => bundles,
+            Err(wait) => return Some(wait),
+        };
         let exists = |bundle: &Key| self.hub.bundles.get(bundle).is_some();
-        self.roll_up.ledger(|ledger| siblings::awaited_sibling(ledger, &written.bundles, exists, cluster, occasion))
+        self.roll_up.ledger(|ledger| siblings::awaited_sibling(ledger, bundles, exists, cluster, occasion))
     }
 
     /// The deployments of the same cluster that depend on any, and are to be removed.
@@ -239,7 +239,7 @@ impl Deployer {
                 None => other.annotations().contains_key(REMOVAL_DUE),
                 Some(_) if self.is_deleted(&bundle) => true,
                 Some(_) => {
-                    source_of(other).is_some_and(|source| self.is_being_deleted(&source))
+                    SourceKey::behind(other).is_some_and(|source| self.is_being_deleted(&source))
                         || self.roll_up.ledger(is_unwanted)
                 }
             })
@@ -263,9 +263,4 @@ impl Deployer {
         let git_repo = self.hub.git_repos.get(&source.key).filter(|_| source.kind == SourceKind::GitRepo);
         git_repo.is_some_and(|git_repo| git_repo.metadata.deletion_timestamp.is_some())
     }
-}
-
-/// Of a deployment or an order.
-fn source_of(object: &impl Resource) -> Option<SourceKey> {
-    SourceKey::of(object, labels::get(object, labels::BUNDLE_NAMESPACE)?)
 }

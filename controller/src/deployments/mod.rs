@@ -17,7 +17,7 @@ mod reach;
 mod removal;
 mod restores;
 mod seating;
-mod siblings;
+pub mod siblings;
 mod targets;
 mod triggers;
 mod values;

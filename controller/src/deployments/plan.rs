@@ -188,7 +188,9 @@ impl Observed {
         if let Some(existing) = existing {
             (wanted.spec, wanted.metadata.annotations) = (existing.spec.clone(), existing.metadata.annotations.clone());
         }
-        wanted.annotations_mut().remove(REMOVAL_DUE);
+        for note in [REMOVAL_DUE, annotation::REMOVAL_DELIBERATE, annotation::REMOVAL_UNPROTECTED] {
+            wanted.annotations_mut().remove(note);
+        }
         wanted.spec.paused = bundle.spec.paused || member.paused;
         (wanted.spec.off_schedule, wanted.spec.waiting_for_values) = (member.is_off_schedule(), false);
 

@@ -4,13 +4,14 @@ use fleet_bundle::targeting;
 use fleet_crds::{BundleDeployment, BundleRemoval, BundleRemovalSpec, BundleSpec};
 use kube::api::ObjectMeta;
 
+use crate::brake::RemovalTerms;
 use crate::ledger::Hold;
 use crate::roster::Member;
 
 pub use fleet_crds::labels::annotation::REMOVAL_DUE;
 
 /// What the hub leaves for the agent before it deletes a deployment.
-pub fn order(deployment: &BundleDeployment, reason: &str, protect_objects: bool) -> BundleRemoval {
+pub fn order(deployment: &BundleDeployment, reason: &str, terms: RemovalTerms) -> BundleRemoval {
     let ObjectMeta { name, namespace, labels, uid, .. } = deployment.metadata.clone();
     let (options, depends_on) = (deployment.spec.options.clone(), deployment.spec.depends_on.clone());
     BundleRemoval {
@@ -20,8 +21,8 @@ pub fn order(deployment: &BundleDeployment, reason: &str, protect_objects: bool)
             deployment_uid: uid.unwrap_or_default(),
             options,
             depends_on,
-            protect_objects,
-            deliberate: false,
+            protect_objects: terms.protect_objects,
+            deliberate: terms.deliberate,
         },
         ..BundleRemoval::default()
     }

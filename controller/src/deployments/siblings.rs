@@ -8,6 +8,7 @@ use fleet_crds::condition::{reason, shortened};
 use fleet_crds::{BundleDeployment, Key};
 
 use crate::ledger::{Hold, Ledger};
+use crate::sync_report::Written;
 
 const LONGEST_CAUSE: usize = 256;
 
@@ -63,6 +64,15 @@ pub enum Occasion<'a> {
     Release(&'a Key),
     Removal(&'a Key),
     Answer,
+}
+
+/// The source's Bundles, once they are all of one version. A deliberate removal does not wait for a broken folder.
+pub fn written_in_full(written: Option<&Written>, is_deliberate: bool) -> Result<&BTreeMap<Key, i64>, Wait> {
+    match written.filter(|written| written.is_done) {
+        None => Err(Wait::SourceUnread),
+        Some(written) if written.is_faulty && !is_deliberate => Err(Wait::SourceFaulty),
+        Some(written) => Ok(&written.bundles),
+    }
 }
 
 /// A bundle that the cluster has yet to get. `bundles` are the source's, with the generations that it wrote.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use fleet_crds::labels::{self, annotation, finalizer};
 use fleet_crds::{BundleDeployment, BundleRemoval, BundleSpec, Key};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::core::PartialObjectMeta;
+use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tracing::{debug, info};
@@ -13,7 +13,9 @@ use super::Deployer;
 use super::copies::Originals;
 use super::plan::Write;
 use super::removal::{self, REMOVAL_DUE};
+use crate::brake::{RemovalTerms, SourceState};
 use crate::finalizers::{self, Kind};
+use crate::sync_report::SourceKey;
 
 /// What the agent is told of a removal.
 pub struct Order {
@@ -108,15 +110,15 @@ impl Deployer {
         let (key, name) = (Key::of(deployment), deployment.name_any());
         if let Some(Order { reason, mark, cluster_uid }) = order.filter(|_| !deployment.spec.deployment_id.is_empty()) {
             info!(deployment = %key, reason, "ordering the removal");
-            let member = deployment.cluster().and_then(|cluster| self.roster.get(&cluster));
-            let is_deliberate = member.is_some_and(|member| member.uninstalling);
-            let protects = !is_deliberate && crate::brake::protects_objects(&self.hub, deployment);
-            let mut order = removal::order(deployment, &reason, protects);
+            let mut order = removal::order(deployment, &reason, self.terms_of_removal(deployment));
             let notes = [(annotation::CHANGE.to_owned(), mark), (annotation::CLUSTER_UID.to_owned(), cluster_uid)];
             order.annotations_mut().extend(notes);
             let (order, manager) = (Patch::Apply(order), PatchParams::apply("fleet-controller").force());
-            let written = self.api_beside(deployment).patch(&name, &manager, &order).await;
-            self.orders.remember(written.context("failed to write the BundleRemoval")?);
+            let written = self.api_beside::<BundleRemoval>(deployment).patch(&name, &manager, &order).await;
+            let written = written.context("failed to write the BundleRemoval")?;
+            self.orders.remember(written.metadata.clone().into_response_partial());
+            // Status must know of the order before it loses the deployment, or it would be Ready in between.
+            self.hub.brake.orders.remember(written);
         }
         self.delete(deployment).await.context("failed to delete the BundleDeployment")?;
         if deployment.finalizers().is_empty() {
@@ -125,8 +127,17 @@ impl Deployer {
         Ok(())
     }
 
+    fn terms_of_removal(&self, deployment: &BundleDeployment) -> RemovalTerms {
+        let source = SourceState::of(&self.hub, SourceKey::behind(deployment).as_ref());
+        let bundle = deployment.bundle().and_then(|bundle| self.hub.bundles.get(&bundle));
+        let member = deployment.cluster().and_then(|cluster| self.roster.get(&cluster));
+        RemovalTerms::decide(&source, bundle.as_deref(), deployment, member.is_some_and(|member| member.uninstalling))
+    }
+
     pub(super) async fn postpone_removal(&self, deployment: &BundleDeployment, reason: &str) -> Result<()> {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {REMOVAL_DUE: reason}}}));
+        let deliberate = self.terms_of_removal(deployment).deliberate.then_some("true");
+        let notes = json!({REMOVAL_DUE: reason, annotation::REMOVAL_DELIBERATE: deliberate});
+        let patch = Patch::Merge(json!({"metadata": {"annotations": notes}}));
         let written = self.api_beside(deployment).patch(&deployment.name_any(), &PatchParams::default(), &patch).await;
         self.deployments.remember(written.context("failed to note the removal on the BundleDeployment")?);
         Ok(())

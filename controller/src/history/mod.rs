@@ -46,8 +46,19 @@ pub struct Evidence<'a> {
     pub ledger: &'a Ledger,
     /// Every Bundle is read and passed on, and no removal is outstanding.
     pub is_passed_on: bool,
-    /// When a cluster's latest heartbeat arrived.
-    pub heard: &'a dyn Fn(&Key) -> Option<Instant>,
+    pub heard: &'a dyn Fn(&Key) -> Option<Heartbeats>,
+    /// When the hub's API server last failed this controller.
+    pub hub_outage: Option<Instant>,
+}
+
+/// How steadily a cluster's agent has checked in.
+#[derive(Clone, Copy)]
+pub struct Heartbeats {
+    pub latest: Instant,
+    /// From then on, its link to the hub is in doubt.
+    pub overdue_at: Instant,
+    /// The sum of the silences that ended with an overdue heartbeat.
+    pub out_of_touch: Duration,
 }
 
 impl History {

@@ -1,4 +1,6 @@
 //! How the commit that is being deployed fares. The clocks are in memory, so a restart only makes it more patient.
+//!
+//! An outage is no verdict: it stops the clock of the deadline, and a failure must be seen to last after it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -6,8 +8,8 @@ use std::time::{Duration, Instant};
 use fleet_crds::condition::{DEPLOYED, READY, reason};
 use fleet_crds::{AutoRollback, BundleState, GitRepoStatus, Key, NonReadyStatus, duration, labels};
 
-use super::Evidence;
-use crate::ledger::{Placement, SourceBook};
+use super::{Evidence, Heartbeats};
+use crate::ledger::{Hold, Placement, RemovalState, SourceBook, Subject};
 
 const FAILURE_GRACE: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -54,6 +56,17 @@ pub struct Trial {
 struct Clocks {
     unready_since: Instant,
     failing_since: Option<Instant>,
+    /// The latest hearing, if it found the cluster interrupted.
+    interrupted_at: Option<Instant>,
+    /// As much of [`Heartbeats::out_of_touch`] as has been allowed for.
+    out_of_touch: Duration,
+}
+
+/// What a cluster's unready deployments say at one hearing.
+#[derive(Clone, Copy, Default)]
+struct Symptoms {
+    has_failed: bool,
+    is_interrupted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +106,7 @@ impl Trial {
         let (limits, cause) = (Limits::of(&settings), common.conditions.message(READY));
         let is_overruled = git_repo.spec.paused || git_repo.ordered_at(&status.commit).is_some();
         let suspects = suspects(evidence, &status.commit).filter(|_| settings.enabled && !is_overruled);
-        self.set_clocks(book, &suspects.clone().unwrap_or_default(), now);
+        self.set_clocks(evidence, book, &suspects.clone().unwrap_or_default(), now);
         let count = self.count(limits, evidence.heard, now);
         let bad = count.failed + count.late;
         if let Some(suspects) = suspects.filter(|_| bad > 0) {
@@ -111,8 +124,12 @@ impl Trial {
         }
 
         let has_problem = |test: fn(&str) -> bool| common.problems.iter().any(|problem| test(&problem.reason));
-        let is_troubled = has_failures(book) || has_problem(|found| found == reason::WRITE_FAILED);
-        self.troubled_since = is_troubled.then(|| self.troubled_since.unwrap_or(now));
+        let mut removals = evidence.ledger.awaited_removals(&Subject::Source(evidence.key.clone()));
+        let fails_to_remove = removals.any(|removal| removal.state == RemovalState::Failed);
+        let is_troubled = has_failures(book) || fails_to_remove || has_problem(|found| found == reason::WRITE_FAILED);
+        let troubled_since = self.troubled_since.unwrap_or(now);
+        self.troubled_since =
+            is_troubled.then(|| evidence.hub_outage.map_or(troubled_since, |then| then.clamp(troubled_since, now)));
         let patience = self.troubled_since.map(|since| limits.grace.saturating_sub(now - since));
         let is_unusable = has_problem(|found| {
             !HOLDS.contains(&found) && ![reason::WRITE_FAILED, reason::FETCH_FAILED].contains(&found)
@@ -130,32 +147,34 @@ impl Trial {
         Hearing { finding, next: count.next.into_iter().chain(patience.filter(|left| !left.is_zero())).min() }
     }
 
-    fn set_clocks(&mut self, book: &SourceBook, suspects: &BTreeSet<&str>, now: Instant) {
-        let before = std::mem::take(&mut self.clusters);
+    fn set_clocks(&mut self, evidence: &Evidence<'_>, book: &SourceBook, suspects: &BTreeSet<&str>, now: Instant) {
+        let mut found = BTreeMap::<&Key, Symptoms>::new();
         for placement in unready(book, suspects) {
-            let earlier = before.get(&placement.cluster);
-            let unready_since = earlier.map_or(now, |clocks| clocks.unready_since);
-            let clocks = Clocks { unready_since, failing_since: None };
-            let clocks = self.clusters.entry(placement.cluster.clone()).or_insert(clocks);
-            if placement.has_failed() {
-                clocks.failing_since = Some(earlier.and_then(|clocks| clocks.failing_since).unwrap_or(now));
-            }
+            let symptoms = found.entry(&placement.cluster).or_default();
+            symptoms.has_failed |= is_failure(placement);
+            symptoms.is_interrupted |= placement.is_interrupted();
+        }
+        let before = std::mem::take(&mut self.clusters);
+        for (cluster, symptoms) in found {
+            let heartbeats = (evidence.heard)(cluster);
+            let clocks = Clocks::next(before.get(cluster), symptoms, heartbeats, evidence.hub_outage, now);
+            self.clusters.insert(cluster.clone(), clocks);
         }
     }
 
     /// A cluster is late only if its agent has checked in after the deadline. Otherwise it may just be offline.
-    fn count(&self, limits: Limits, heard: &dyn Fn(&Key) -> Option<Instant>, now: Instant) -> Count {
+    fn count(&self, limits: Limits, heard: &dyn Fn(&Key) -> Option<Heartbeats>, now: Instant) -> Count {
         let mut count = Count::default();
-        for (cluster, Clocks { unready_since, failing_since }) in &self.clusters {
+        for (cluster, Clocks { unready_since, failing_since, interrupted_at, .. }) in &self.clusters {
             let grace_left = failing_since.map(|since| limits.grace.saturating_sub(now - since));
             let time_left = limits.deadline.map(|deadline| deadline.saturating_sub(now - *unready_since));
             let is_late = limits
                 .deadline
                 .zip(heard(cluster))
-                .is_some_and(|(deadline, heard)| heard.saturating_duration_since(*unready_since) > deadline);
+                .is_some_and(|(deadline, heard)| heard.latest.saturating_duration_since(*unready_since) > deadline);
             if grace_left == Some(Duration::ZERO) {
                 count.failed += 1;
-            } else if is_late {
+            } else if is_late && interrupted_at.is_none() {
                 count.late += 1;
             } else {
                 count.in_grace += usize::from(grace_left.is_some());
@@ -167,13 +186,42 @@ impl Trial {
     }
 
     fn example(&self, book: &SourceBook, suspects: &BTreeSet<&str>) -> Option<String> {
-        let worst = unready(book, suspects).min_by_key(|placement| !placement.has_failed())?;
+        let worst = unready(book, suspects).min_by_key(|placement| !is_failure(placement))?;
         let objects = &worst.report()?.status.non_ready_status;
         let cause = match objects.iter().min_by_key(|object| !object.has_failed()) {
             Some(NonReadyStatus { object, cause: Some(cause), .. }) => format!("{object}: {}", cause.message),
             object => object.map_or_else(|| worst.message(), ToString::to_string),
         };
         Some(format!("on {}: {cause}", worst.cluster))
+    }
+}
+
+impl Clocks {
+    fn next(
+        earlier: Option<&Self>,
+        symptoms: Symptoms,
+        heartbeats: Option<Heartbeats>,
+        hub_outage: Option<Instant>,
+        now: Instant,
+    ) -> Self {
+        let out_of_touch = heartbeats.map(|heartbeats| heartbeats.out_of_touch).unwrap_or_default();
+        let mut clocks = Self {
+            unready_since: now,
+            failing_since: symptoms.has_failed.then_some(now),
+            interrupted_at: symptoms.is_interrupted.then_some(now),
+            out_of_touch,
+        };
+        let Some(earlier) = earlier else { return clocks };
+        let silence = out_of_touch.saturating_sub(earlier.out_of_touch);
+        let interruption = earlier.interrupted_at.map(|then| now - then).unwrap_or_default();
+        clocks.unready_since = now.min(earlier.unready_since + silence.max(interruption));
+
+        // The agent may have been unable to report that the failure is over.
+        let is_overdue = heartbeats.is_some_and(|heartbeats| heartbeats.overdue_at < now);
+        if symptoms.has_failed && silence.is_zero() && !is_overdue && earlier.failing_since.is_some() {
+            clocks.failing_since = earlier.failing_since.max(hub_outage).min(Some(now));
+        }
+        clocks
     }
 }
 
@@ -206,7 +254,13 @@ fn suspects<'a>(evidence: &Evidence<'a>, commit: &'a str) -> Option<BTreeSet<&'a
 fn has_failures(book: &SourceBook) -> bool {
     let states = [BundleState::ErrApplied, BundleState::NotReady];
     let mut unwell = states.into_iter().flat_map(|state| book.tally.in_state(state));
-    book.tally.failed > 0 && unwell.any(|placement| placement.has_failed() && !placement.awaits_its_turn())
+    // A write that the hub keeps refusing is worth a message, though never a rollback.
+    let is_trouble = |placement: &Placement| is_failure(placement) || placement.hold().is_some_and(Hold::is_error);
+    book.tally.failed > 0 && unwell.any(|placement| is_trouble(placement) && !placement.awaits_its_turn())
+}
+
+fn is_failure(placement: &Placement) -> bool {
+    placement.has_failed() && !placement.is_interrupted()
 }
 
 fn is_reached(placement: &Placement, suspects: &BTreeSet<&str>) -> bool {
@@ -250,7 +304,7 @@ mod tests {
     use crate::ledger::Ledger;
     use crate::sync_report::{SourceKey, SourceKind};
 
-    /// Each word is a cluster: `ok`, `fails` or `slow`, with any of `:old` (the commit has not changed it), `:offline`
+    /// Each word is a cluster: `ok`, `fails`, `slow`, `throttled` or `blind`, with any of `:old` (the commit has not changed it), `:offline`
     /// and `:quiet` (no heartbeat since the start).
     fn ledger_of(clusters: &[&str]) -> Ledger {
         let mut ledger = Ledger::default();
@@ -260,7 +314,13 @@ mod tests {
             ledger.set_standing(&cluster, Some(Standing { checked_in: true, silent_since, ..<_>::default() }.into()));
             let labels =
                 json!({labels::REPO_NAME: "app", labels::COMMIT: if word.contains("old") { "good" } else { "new" }});
+            let conditions = match word.split(':').next() {
+                Some("throttled") => json!([{"type": DEPLOYED, "status": "False", "reason": reason::INTERRUPTED}]),
+                Some("blind") => json!([{"type": "Monitored", "status": "False", "reason": reason::ERROR}]),
+                _ => json!([]),
+            };
             let status = json!({
+                "conditions": conditions,
                 "appliedDeploymentID": "a", "ready": word.starts_with("ok"), "nonModified": true,
                 "nonReadyStatus": [{"cause": {"reason": if word.starts_with("fails") { "ImagePull" } else { "Starting" }}}],
             });
@@ -285,25 +345,89 @@ mod tests {
     #[case::late("slow", 601, "Condemned")]
     #[case::offline("fails:offline slow:old", 900, "Deploying")]
     #[case::offline_but_not_known_to_be("slow:quiet", 900, "Deploying")]
+    #[case::throttled("throttled", 900, "Deploying")]
+    #[case::its_api_server_is_away("blind", 900, "Deploying")]
+    #[case::an_outage_elsewhere_is_no_excuse("throttled fails", 30, "Condemned")]
     fn a_commit_is_judged_by_the_online_clusters_that_it_reached(
         #[case] clusters: &str,
         #[case] seconds: u64,
         #[case] expected: &str,
     ) {
-        let (clusters, start) = (Vec::from_iter(clusters.split(' ')), Instant::now());
-        let status = json!({"commit": "new", "history": [{"commit": "new"}, {"commit": "good", "outcome": "Ready"}]});
-        let spec = json!({"repo": "", "autoRollback": {"enabled": true}});
-        let git_repo: GitRepo = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
-        let (key, ledger) =
-            (SourceKey { kind: SourceKind::GitRepo, key: Key::new("team", "app") }, ledger_of(&clusters));
-        let mut trial = Trial::default();
-        let [_, finding] = [start, start + Duration::from_secs(seconds)].map(|now| {
-            let is_quiet = |cluster: &Key| clusters[cluster.name.parse::<usize>().unwrap()].contains("quiet");
-            let heard = &|cluster: &Key| Some(if is_quiet(cluster) { start } else { now });
-            let evidence =
-                Evidence { key: &key, git_repo: &git_repo, report: None, ledger: &ledger, is_passed_on: true, heard };
-            trial.hear(&evidence, &git_repo.status, now).finding
-        });
-        assert!(format!("{finding:?}").starts_with(expected), "{finding:?}");
+        let mut case = Case::new();
+        case.hear(clusters, 0);
+        let finding = case.hear(clusters, seconds);
+        assert!(finding.starts_with(expected), "{finding}");
+    }
+
+    #[test]
+    fn the_deadline_leaves_out_the_time_of_an_interruption() {
+        let mut case = Case::new();
+        for (cluster, second) in [("slow", 0), ("throttled", 500), ("throttled", 900), ("slow", 1000), ("slow", 1100)] {
+            assert_eq!(case.hear(cluster, second), "Deploying");
+        }
+        assert!(case.hear("slow", 1101).starts_with("Condemned"));
+    }
+
+    #[rstest]
+    #[case::deadline("slow", 1200, 1201)]
+    #[case::failure("fails", 729, 730)]
+    fn the_time_without_a_link_is_left_out(#[case] cluster: &str, #[case] patient: u64, #[case] condemned: u64) {
+        let mut case = Case::new();
+        case.hear(cluster, 0);
+        assert_eq!(case.hear(&format!("{cluster}:quiet"), 650), "Deploying");
+        case.out_of_touch = Duration::from_secs(600);
+        assert_eq!([700, patient].map(|second| case.hear(cluster, second)), ["Deploying"; 2]);
+        assert!(case.hear(cluster, condemned).starts_with("Condemned"));
+    }
+
+    #[test]
+    fn a_failure_must_last_after_an_outage_of_the_hub() {
+        let mut case = Case::new();
+        case.hear("fails", 0);
+        case.hub_outage = Some(case.start + Duration::from_secs(20));
+        assert!(!case.hear("fails", 49).starts_with("Condemned"));
+        assert!(case.hear("fails", 50).starts_with("Condemned"));
+    }
+
+    /// A commit that follows a good one, with `autoRollback` at its defaults.
+    struct Case {
+        trial: Trial,
+        start: Instant,
+        out_of_touch: Duration,
+        hub_outage: Option<Instant>,
+    }
+
+    impl Case {
+        fn new() -> Self {
+            Self { trial: Trial::default(), start: Instant::now(), out_of_touch: Duration::ZERO, hub_outage: None }
+        }
+
+        fn hear(&mut self, clusters: &str, second: u64) -> String {
+            let clusters = Vec::from_iter(clusters.split(' '));
+            let now = self.start + Duration::from_secs(second);
+            let status =
+                json!({"commit": "new", "history": [{"commit": "new"}, {"commit": "good", "outcome": "Ready"}]});
+            let spec = json!({"repo": "", "autoRollback": {"enabled": true}});
+            let git_repo: GitRepo = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
+            let heard = |cluster: &Key| {
+                let is_quiet = clusters[cluster.name.parse::<usize>().unwrap()].contains("quiet");
+                let latest = if is_quiet { self.start } else { now };
+                Some(Heartbeats {
+                    latest,
+                    overdue_at: latest + Duration::from_secs(65),
+                    out_of_touch: self.out_of_touch,
+                })
+            };
+            let evidence = Evidence {
+                key: &SourceKey { kind: SourceKind::GitRepo, key: Key::new("team", "app") },
+                git_repo: &git_repo,
+                report: None,
+                ledger: &ledger_of(&clusters),
+                is_passed_on: true,
+                heard: &heard,
+                hub_outage: self.hub_outage,
+            };
+            format!("{:?}", self.trial.hear(&evidence, &git_repo.status, now).finding)
+        }
     }
 }

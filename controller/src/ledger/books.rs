@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_crds::{BundleDeployment, Key, Problem};
+use fleet_crds::{BundleDeployment, HeldRemoval, Key, Problem};
 
 use super::tally::{Shares, Sign, Tally, count_key};
 use super::{Hold, Placement};
@@ -47,6 +47,8 @@ pub struct BundleBook {
     pub placements: BTreeMap<Key, Arc<Placement>>,
     /// What agents warn of, with how many do.
     pub warnings: BTreeMap<String, i64>,
+    /// What agents hold back from deletion, by cluster.
+    pub held_objects: BTreeMap<Key, Vec<HeldRemoval>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -88,6 +90,12 @@ impl Book for BundleBook {
             Sign::Plus => self.placements.insert(cluster.clone(), placement.clone()),
             Sign::Minus => self.placements.remove(cluster),
         };
+        if let Some(deployment) = placement.deployment.as_ref().filter(|each| !each.status.held_removals.is_empty()) {
+            match sign {
+                Sign::Plus => self.held_objects.insert(cluster.clone(), deployment.status.held_removals.clone()),
+                Sign::Minus => self.held_objects.remove(cluster),
+            };
+        }
         if let Some(hold) = placement.hold() {
             let held = self.holds.entry(hold.clone()).or_default();
             if sign == Sign::Plus {

@@ -5,6 +5,7 @@
 
 mod books;
 mod placement;
+mod removals;
 mod tally;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,10 +13,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use fleet_crds::Key;
+use fleet_crds::labels::annotation::REMOVAL_DUE;
+use kube::ResourceExt;
 
 use self::books::Book;
 pub use self::books::{BundleBook, ClusterBook, Rollout, SourceBook, Targeting};
 pub use self::placement::{Desire, Hold, Placement};
+use self::removals::OpenRemovals;
+pub use self::removals::{OpenRemoval, RemovalState};
 use self::tally::Sign;
 pub use self::tally::Tally;
 use crate::agent_standing::Standing;
@@ -53,6 +58,7 @@ pub struct Ledger {
     pub bundles: BTreeMap<Key, BundleBook>,
     pub sources: BTreeMap<SourceKey, SourceBook>,
     pub clusters: BTreeMap<Key, ClusterBook>,
+    removals: OpenRemovals,
     touched: BTreeMap<Subject, Urgency>,
 }
 
@@ -82,6 +88,7 @@ impl Ledger {
             None => self.standings.remove(cluster),
         };
         if old != standing {
+            self.touch_removals_on(cluster);
             for bundle in self.bundles_by_cluster.get(cluster).cloned().unwrap_or_default() {
                 self.place(&bundle, cluster);
             }
@@ -142,6 +149,16 @@ impl Ledger {
 
     pub fn is_stale(&self, bundle: &Key) -> bool {
         self.targeting(bundle).is_none_or(|targeting| targeting.round != self.round(bundle))
+    }
+
+    /// Whether a Bundle that its source no longer lists has deployments whose removal no pass has planned yet.
+    pub fn awaits_retirement(&self, bundle: &Key) -> bool {
+        let Some(inputs) = self.inputs.get(bundle) else { return false };
+        if inputs.targeting.is_some() {
+            return self.is_stale(bundle);
+        }
+        // Without the annotation it is merely absent, as on a half restored hub, and nothing is removed.
+        inputs.deployments.values().any(|deployment| deployment.common.annotations().contains_key(REMOVAL_DUE))
     }
 
     /// Until then, totals that span Bundles are incomplete, and writing them would undo a true status.

@@ -97,6 +97,19 @@ impl Placement {
         }
     }
 
+    /// The hub cannot write it, or the agent cannot reach an API server to apply or watch it. Its state then says
+    /// nothing about the bundle.
+    pub fn is_interrupted(&self) -> bool {
+        let is_reported = self.report().filter(|report| report.report_is_current()).is_some_and(|report| {
+            let conditions = &report.status.conditions;
+            match conditions.get(condition::DEPLOYED).filter(|deployed| deployed.is_false()) {
+                Some(deployed) => deployed.reason == reason::INTERRUPTED,
+                None => conditions.is_false(condition::MONITORED),
+            }
+        });
+        is_reported || self.hold().is_some_and(|hold| hold.reason == reason::WRITE_FAILED)
+    }
+
     /// The cluster has not been given what the hub wants.
     pub fn is_outdated(&self) -> bool {
         let given = self.released().map(|deployment| deployment.spec.deployment_id.as_str());

@@ -42,7 +42,7 @@ pub async fn finalize<S: Source>(hub: &Hub, source: &S, owner: &Owner<'_>) -> Re
     }
     if owner.bundles().is_empty() {
         if let Some(source) = owner.unless_keeping_resources() {
-            crate::brake::release_orders(hub, source).await?;
+            crate::brake::hand_over_removals(hub, source).await?;
         }
         finalizers::remove(&hub.client, S::cache(hub), source, S::FINALIZER).await?;
     }

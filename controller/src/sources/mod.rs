@@ -16,6 +16,9 @@ mod secrets;
 mod turns;
 pub mod webhooks;
 
+#[cfg(test)]
+pub use git_repo::pruning;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -5,8 +5,8 @@ use fleet_crds::{Bundle, BundleDisplay, BundleStatus, Condition, Hold, Key, Part
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::size;
 use super::summary::{self, Naming};
+use super::{removals, size};
 use crate::ledger::{BundleBook, Ledger, Tally};
 
 const LISTED_HOLDS: usize = 10;
@@ -28,6 +28,13 @@ pub fn status(bundle: &Bundle, ledger: &Ledger, now: Timestamp) -> Option<Bundle
         (None, None) if !targeting.settled => not_ready.because(reason::PROGRESSING, "updating its deployments"),
         (None, None) if book.tally.is_empty() => Condition::new(READY, true).because(reason::NO_TARGETS, ""),
         (None, None) => Condition::new(READY, true),
+    };
+    let is_applied_by_hand = targeting.source.is_none();
+    let ready = match removals::of_applied_bundle(ledger, &key) {
+        Some((reason, message)) if is_applied_by_hand && ready.is_true() => {
+            Condition::new(READY, false).because(reason, message)
+        }
+        _ => ready,
     };
     let mut conditions = stored.conditions.clone();
     conditions.set(ready, now);

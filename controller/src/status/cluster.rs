@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use fleet_crds::condition::{IMPORTED, PROCESSED, READY, RECONCILED, reason};
+use fleet_crds::condition::{IMPORTED, PROCESSED, READY, RECONCILED, REMOVALS_HELD, reason};
 use fleet_crds::{
     BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay, ClusterGroupStatus, ClusterStatus,
     Condition, Key,
@@ -10,8 +10,8 @@ use fleet_crds::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::size;
 use super::summary::{self, Naming};
+use super::{removals, size};
 use crate::agent_standing;
 use crate::ledger::{ClusterBook, Ledger};
 use crate::sync_report::{SourceKey, SourceKind};
@@ -62,6 +62,10 @@ pub fn status(cluster: &Cluster, known: &Circumstances, ledger: &Ledger, now: Ti
     }));
     for condition in others.into_iter().chain(known.conditions.iter().cloned()) {
         status.conditions.set(condition, now);
+    }
+    match removals::held_on(ledger, &Key::of(cluster)) {
+        Some(held) => status.conditions.set(held, now),
+        None => status.conditions.remove(REMOVALS_HELD),
     }
 
     let not_ready = Condition::new(READY, false);

@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 use fleet_crds::{Cluster, Key};
 use jiff::Timestamp;
 
-use crate::agent_standing::grace;
+use crate::agent_standing::{grace, interval};
+use crate::history::Heartbeats;
+
+/// A heartbeat may be this late without anything being wrong.
+const LEEWAY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Liveness {
-    /// When each cluster's latest heartbeat arrived. None for one that is offline.
-    heard: BTreeMap<Key, Option<Instant>>,
+    /// None for a cluster that is offline.
+    heard: BTreeMap<Key, Option<Heartbeats>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -32,10 +36,17 @@ impl Liveness {
             Some(_) => true,
             None => !new.status.is_offline() || wall_clock.duration_since(last_seen.0).unsigned_abs() < grace(agent),
         };
-        self.heard.insert(Key::of(new), heard.then_some(now));
+        let key = Key::of(new);
+        let out_of_touch = match self.heartbeats(&key) {
+            Some(earlier) if now > earlier.overdue_at => earlier.out_of_touch + (now - earlier.latest),
+            Some(earlier) => earlier.out_of_touch,
+            None => Duration::ZERO,
+        };
+        let heartbeats = Heartbeats { latest: now, overdue_at: now + interval(agent) + LEEWAY, out_of_touch };
+        self.heard.insert(key, heard.then_some(heartbeats));
     }
 
-    pub fn last_heard(&self, cluster: &Key) -> Option<Instant> {
+    pub fn heartbeats(&self, cluster: &Key) -> Option<Heartbeats> {
         *self.heard.get(cluster)?
     }
 
@@ -49,8 +60,9 @@ impl Liveness {
         if cluster.status.agent.has_lost_api_server() {
             return Contact::Offline;
         }
+        let latest = entry.map(|heartbeats| heartbeats.latest);
         let silence =
-            entry.map(|heard| now.saturating_duration_since(outage.map_or(heard, |outage| outage.max(heard))));
+            latest.map(|heard| now.saturating_duration_since(outage.map_or(heard, |outage| outage.max(heard))));
         match silence.and_then(|silence| grace(&cluster.status.agent).checked_sub(silence)) {
             Some(left) => Contact::Online(left),
             None => {
@@ -97,6 +109,18 @@ mod tests {
         assert_eq!(contact(500, 600), Contact::Online(seconds(140)));
         assert_eq!(contact(500, 800), Contact::Offline);
         assert_eq!(contact(900, 901), Contact::Offline);
+    }
+
+    #[test]
+    fn the_time_before_a_late_heartbeat_counts_as_out_of_touch() {
+        let mut liveness = Liveness::default();
+        let start = Instant::now();
+        let out_of_touch = [0, 61, 200, 260].map(|second| {
+            let beat = cluster(second, "");
+            liveness.observe(None, &beat, start + seconds(second.unsigned_abs()), Timestamp::UNIX_EPOCH);
+            liveness.heartbeats(&Key::of(&beat)).unwrap().out_of_touch.as_secs()
+        });
+        assert_eq!(out_of_touch, [0, 0, 139, 139]);
     }
 
     #[test]

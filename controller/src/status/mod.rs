@@ -6,9 +6,10 @@ mod events;
 mod liveness;
 mod pacer;
 pub mod patch;
+mod removals;
 mod resources;
 mod size;
-mod source;
+pub mod source;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ use self::pacer::Pacer;
 use crate::brake::{Braked, Review};
 use crate::history::Evidence;
 use crate::hub::Hub;
-use crate::ledger::{Ledger, Subject, Urgency};
+use crate::ledger::{Ledger, OpenRemoval, Subject, Urgency};
 use crate::roster::Roster;
 use crate::sync_report::{SourceKey, SourceKind};
 
@@ -45,6 +46,8 @@ pub struct RollUp {
     ledger: Mutex<Ledger>,
     pacer: Mutex<Pacer>,
     liveness: Mutex<Liveness>,
+    /// When the hub last failed to take a GitRepo's status. Agents' reports were then likely to fail too.
+    last_failed_write: Mutex<Option<Instant>>,
     /// Apart from the rest, so that a GitRepo's Ready never queues behind a thousand Clusters.
     sources: Queue<Subject>,
     others: Queue<Subject>,
@@ -56,6 +59,7 @@ impl RollUp {
             ledger: Mutex::default(),
             pacer: Mutex::default(),
             liveness: Mutex::default(),
+            last_failed_write: Mutex::default(),
             sources: Queue::new("status"),
             others: Queue::new("status"),
             hub,
@@ -110,6 +114,11 @@ impl RollUp {
         hub.history.deliveries.on_change(move |source| roll_up.touch(Subject::Source(source.clone()), Urgency::Now));
         let roll_up = this();
         hub.brake.follow_orders(move |source| roll_up.touch(Subject::Source(source), Urgency::Paced));
+        let roll_up = this();
+        hub.brake.orders.subscribe(move |change| {
+            let [old, new] = [&change.old, &change.new].map(|order| order.as_deref().and_then(OpenRemoval::of));
+            roll_up.ledger(|ledger| ledger.replace_removal(old, new));
+        });
         let roll_up = this();
         hub.cluster_conditions.on_change(move |cluster| roll_up.touch(Subject::Cluster(cluster.clone()), Urgency::Now));
     }
@@ -184,7 +193,12 @@ impl RollUp {
         };
         status.common.deletion_brake = review.record.clone();
         let own = |field: &str| !matches!(field, "webhookCommit" | "lastWebhookTime");
-        let wrote = patch::write(&hub.client, cache, &git_repo, (stored, &status), own).await?;
+        let wrote = patch::write(&hub.client, cache, &git_repo, (stored, &status), own).await;
+        let wrote = wrote.inspect_err(|error| {
+            if patch::is_outage(error) {
+                *self.last_failed_write.lock() = Some(Instant::now());
+            }
+        })?;
         let commit = format!("commit {:.12}", status.commit);
         let readiness = events::of_readiness(&stored.common.conditions, &status.common.conditions, &commit);
         self.publish(&*git_repo, [events::of_version(&stored.commit, &status.commit, "Commit"), readiness]);
@@ -204,8 +218,9 @@ impl RollUp {
         let report = report.as_deref().filter(|report| Some(&report.uid) == git_repo.metadata.uid.as_ref());
         let mut status = source::of_git_repo(git_repo, report, holds, ledger, now())?;
         let is_passed_on = source::is_passed_on(git_repo, report, holds, ledger);
-        let heard = &|cluster: &Key| self.liveness.lock().last_heard(cluster);
-        let evidence = Evidence { key, git_repo, report, ledger, is_passed_on, heard };
+        let heard = &|cluster: &Key| self.liveness.lock().heartbeats(cluster);
+        let hub_outage = self.hub.clusters.last_failure().max(*self.last_failed_write.lock());
+        let evidence = Evidence { key, git_repo, report, ledger, is_passed_on, heard, hub_outage };
         let again = self.hub.history.continue_in(&mut status, &evidence, now());
         Some((status, again))
     }

@@ -40,6 +40,14 @@ pub async fn write<K: Kind, S: Serialize>(
     Ok(true)
 }
 
+/// Whether a write failed because the hub is away or throttles, and not because of what was written.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => status.code == 429 || status.code >= 500,
+        _ => true,
+    }
+}
+
 fn null_the_removed(old: &Value, new: &mut Value) {
     let (Value::Object(old), Value::Object(new)) = (old, new) else { return };
     for (key, old) in old {

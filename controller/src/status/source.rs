@@ -10,8 +10,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 
 use super::summary::{self, Naming};
-use super::{bundle, resources, size};
-use crate::ledger::{Ledger, SourceBook};
+use super::{bundle, removals, resources, size};
+use crate::ledger::{Ledger, SourceBook, Subject};
 use crate::sync_report::{SourceKey, SourceKind, SyncReport};
 
 const LISTED_PROBLEMS: usize = 20;
@@ -76,7 +76,8 @@ pub fn is_passed_on(git_repo: &GitRepo, report: Option<&SyncReport>, holds: &[He
     let is_read = |report: &SyncReport| !report.in_progress && report.rejection.is_none() && report.problems.is_empty();
     source.current_report().is_some_and(is_read)
         && holds.is_empty()
-        && !source.has_dropped_bundles()
+        && !source.has_dropped_bundles(ledger)
+        && !source.awaits_removals(ledger)
         && ledger.sources.get(&source.key).is_none_or(|book| book.holding_objects.is_empty())
         && source.bundles().all(|(bundle, generation)| {
             progress(ledger, &bundle, generation) == Progress::Done
@@ -140,7 +141,7 @@ impl<'a> Source<'a> {
         let book = ledger.sources.get(&self.key).unwrap_or(&empty);
         let progress = self.bundles().map(|(bundle, generation)| progress(ledger, &bundle, generation)).max();
         let progress = progress.unwrap_or(Progress::Done);
-        if self.would_only_guess(progress, book) {
+        if self.would_only_guess(progress, ledger, book) {
             return None;
         }
         let bundle_problems = self.bundles().filter_map(|(bundle, _)| {
@@ -162,7 +163,7 @@ impl<'a> Source<'a> {
             summary,
             ..SourceStatus::default()
         };
-        let ready = self.ready(&problems, progress, book, &status);
+        let ready = self.ready(&problems, progress, ledger, book, &status);
         let stalled =
             problems.iter().any(|problem| !is_a_wait(problem)) || has_given_up(book) || self.rollback.is_some();
         status.display = display(&status, &ready, stalled);
@@ -178,14 +179,15 @@ impl<'a> Source<'a> {
     }
 
     /// After a restart, or while a pass is due, the stored status is the better one unless something is known to be wrong.
-    fn would_only_guess(&self, progress: Progress, book: &SourceBook) -> bool {
+    fn would_only_guess(&self, progress: Progress, ledger: &Ledger, book: &SourceBook) -> bool {
         let describes_the_same =
             self.stored.observed_generation == self.generation() && self.version() == self.stored_version;
         let was_ready = self.stored.conditions.is_true(READY);
         match self.report {
             _ if !describes_the_same || self.metadata.deletion_timestamp.is_some() => false,
+            _ if was_ready && self.awaits_removals(ledger) => false,
             None => !was_ready || book.tally.all_ready(),
-            Some(_) if was_ready && (!self.holds.is_empty() || self.has_dropped_bundles()) => false,
+            Some(_) if was_ready && (!self.holds.is_empty() || self.has_dropped_bundles(ledger)) => false,
             Some(_) if self.is_being_read() || self.faults().next().is_some() => false,
             Some(_) => match progress {
                 Progress::NotBegun => !was_ready || book.tally.all_ready(),
@@ -195,7 +197,14 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn ready(&self, problems: &[Problem], progress: Progress, book: &SourceBook, status: &SourceStatus) -> Condition {
+    fn ready(
+        &self,
+        problems: &[Problem],
+        progress: Progress,
+        ledger: &Ledger,
+        book: &SourceBook,
+        status: &SourceStatus,
+    ) -> Condition {
         let mut causes: Vec<(&str, String)> = Vec::new();
         if self.metadata.deletion_timestamp.is_some() {
             causes.push((reason::PROGRESSING, "removing its bundles".into()));
@@ -223,9 +232,12 @@ impl<'a> Source<'a> {
             causes.push((reason, summary::ready_message(&status.summary, place)));
         } else if causes.is_empty() && progress != Progress::Done {
             causes.push((reason::PROGRESSING, format!("passing {} on to its clusters", self.version_in_words())));
-        } else if causes.is_empty() && (!book.holding_objects.is_empty() || self.has_dropped_bundles()) {
+        } else if causes.is_empty() && (!book.holding_objects.is_empty() || self.has_dropped_bundles(ledger)) {
             causes.push((reason::PROGRESSING, "removing what is no longer wanted, as far as no pause holds it".into()));
         }
+        // A hold has said already what its orders wait for.
+        let unfinished = removals::unfinished(ledger, &Subject::Source(self.key.clone()));
+        causes.extend(unfinished.filter(|(reason, _)| self.holds.is_empty() || *reason == reason::REMOVAL_FAILED));
         match causes.first() {
             Some((reason, _)) => {
                 let messages: Vec<_> = causes.iter().map(|(_, message)| message.as_str()).collect();
@@ -246,8 +258,17 @@ impl<'a> Source<'a> {
         )
     }
 
-    fn has_dropped_bundles(&self) -> bool {
-        self.report.and_then(|report| report.dropped.as_ref()).is_some_and(|dropped| !dropped.bundles.is_empty())
+    /// Bundles that have left git, and whose removal is not ordered yet.
+    fn has_dropped_bundles(&self, ledger: &Ledger) -> bool {
+        let Some(report) = self.report else { return false };
+        let deployed = ledger.sources.get(&self.key).into_iter().flat_map(|book| book.bundles.keys());
+        let mut deleted = deployed.filter(|bundle| !report.bundles.contains_key(&*bundle.name));
+        report.dropped.as_ref().is_some_and(|dropped| !dropped.bundles.is_empty())
+            || deleted.any(|bundle| ledger.awaits_retirement(bundle))
+    }
+
+    fn awaits_removals(&self, ledger: &Ledger) -> bool {
+        ledger.awaited_removals(&Subject::Source(self.key.clone())).next().is_some()
     }
 
     fn conditions(&self, ready: Condition, stalled: bool) -> [Condition; 5] {

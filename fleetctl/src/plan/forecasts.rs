@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_bundle::brake::{self, Due, Footprint, Limits, Nature, Situation};
+use fleet_bundle::brake::{self, Due, Excess, Footprint, Limits, Nature, Situation};
 use fleet_bundle::rollout;
 use fleet_crds::Key;
 use fleet_explain::words::counted;
@@ -32,17 +32,28 @@ pub fn brake(source: &Source, forecasts: &[Forecast<'_>]) -> Option<Remark> {
         let nature = if !heirs.is_empty() && leaving.lives_on_in(&heirs) { Nature::Move } else { Nature::Removal };
         let mark = format!("{} {}", versions.key, shift.site.key);
         clusters.insert(mark.clone(), &shift.site.key);
-        due.push(Due { mark, nature });
+        due.push(Due { mark, bundle: versions.key.name.to_string(), nature });
     }
     let before = source.deployments.unwrap_or_else(|| own.iter().map(|forecast| forecast.targeted_before as i64).sum());
     let present = before + shifts().filter(|(_, shift)| !shift.had_it).count() as i64;
-    let record = fleet_crds::BrakeRecord { size: before, ..source.record.clone() };
-    let situation = Situation { due, present, is_complete: true, ..Situation::default() };
+    let mut record = fleet_crds::BrakeRecord { size: before, ..source.record.clone() };
+    let mut present_by_bundle = BTreeMap::new();
+    for forecast in &own {
+        let name = forecast.versions.key.name.to_string();
+        let added = forecast.shifts.iter().filter(|shift| !shift.had_it).count();
+        record.bundles.entry(name.clone()).or_default().size = forecast.targeted_before as i64;
+        present_by_bundle.insert(name, (forecast.targeted_before + added) as i64);
+    }
+    let situation = Situation { due, present, present_by_bundle, is_complete: true, ..Situation::default() };
     let judgement = brake::judge(&limits, &record, &situation, Timestamp::now());
-    let (count, size) = (counted(judgement.held.len(), "deployment"), judgement.excess?.size);
+    let count = counted(judgement.held.len(), "deployment");
+    let extent = match judgement.excess? {
+        Excess { bundle: None, size, .. } => format!("{count} of {size}"),
+        Excess { bundle: Some(bundle), size, .. } => format!("{count}, with too many of the {size} of {bundle},"),
+    };
     let clusters: BTreeSet<&Key> = judgement.held.iter().filter_map(|mark| clusters.get(mark).copied()).collect();
     Some(Remark {
-        message: format!("{}: the removal of {count} of {size} waits for `fleetctl approve`", source.name),
+        message: format!("{}: the removal of {extent} waits for `fleetctl approve`", source.name),
         clusters: clusters.into_iter().cloned().collect(),
     })
 }

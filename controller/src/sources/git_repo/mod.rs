@@ -3,7 +3,7 @@
 mod access;
 mod folders;
 mod keepsake;
-mod pruning;
+pub mod pruning;
 mod retention;
 mod rollback;
 mod written;

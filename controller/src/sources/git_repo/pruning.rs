@@ -16,7 +16,7 @@ pub struct Pruning {
     pub removals: Vec<Arc<Bundle>>,
     /// For the deletion brake, which clears them or says that it holds them.
     pub dropped: Option<Dropped>,
-    pub hold: Option<Fault>,
+    pub(super) hold: Option<Fault>,
 }
 
 /// Only a read without any problem may prune: what seems gone could have moved to where the problem is. If paths are

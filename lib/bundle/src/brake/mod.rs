@@ -4,7 +4,7 @@ mod moves;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_crds::{BrakeRecord, DeletionBrake, HeldRemoval, RecentRemoval};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -14,12 +14,17 @@ pub use self::moves::Footprint;
 
 /// With more entries than this, the oldest are counted as one, so that the status stays small.
 const RECENT_ENTRIES: usize = 40;
+const RECENT_ENTRIES_OF_A_BUNDLE: usize = 4;
+/// A source with this many deployments is not emptied without approval.
+const FEWEST_NOT_TO_EMPTY: i64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub max_deployments: i64,
     pub max_percent: i64,
     pub window_minutes: i64,
+    /// Whether a source may lose all its deployments, as long as those are few.
+    pub allow_emptying: bool,
 }
 
 /// A deployment that is no longer wanted, and has not been cleared to go.
@@ -27,6 +32,8 @@ pub struct Limits {
 pub struct Due {
     /// Tells it from all others, also from a later one of its name.
     pub mark: String,
+    /// The name of its Bundle.
+    pub bundle: String,
     pub nature: Nature,
 }
 
@@ -44,6 +51,8 @@ pub struct Situation {
     pub due: Vec<Due>,
     /// The source's deployments, with those that are due and those that this change adds, without the cleared ones.
     pub present: i64,
+    /// The same by the Bundles' names.
+    pub present_by_bundle: BTreeMap<String, i64>,
     /// Nothing else can be due: the source was read, and each of its Bundles targeted.
     pub is_complete: bool,
     /// No change is under way, so `present` is what a later one starts from.
@@ -65,8 +74,10 @@ pub struct Judgement {
     pub excess: Option<Excess>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Excess {
+    /// The bundle that is counted, if the source as a whole is within the limits.
+    pub bundle: Option<String>,
     /// How many went shortly before, and count too.
     pub earlier: i64,
     /// How many there were before those.
@@ -79,6 +90,7 @@ impl Limits {
             max_deployments: if settings.disabled { i64::MAX } else { settings.max_deployments.unwrap_or(20) },
             max_percent: settings.max_percent.unwrap_or(50),
             window_minutes: settings.window_minutes.unwrap_or(10).clamp(0, 1440),
+            allow_emptying: settings.disabled || settings.max_percent >= Some(100),
         }
     }
 
@@ -88,29 +100,83 @@ impl Limits {
 
     /// Whether removing even all that is present would be within the limits.
     pub fn allow_anything(&self, record: &BrakeRecord, present: i64, now: Timestamp) -> bool {
-        self.recent(record, now).fold(present, |sum, entry| sum.saturating_add(entry.count)) <= self.max_deployments
+        self.are_too_few(total(&self.within_window(&record.recent, clock(record, now)), present))
     }
 
-    /// Time stands still during a hold, or waiting would release it.
-    fn recent<'a>(
-        &self,
-        record: &'a BrakeRecord,
-        now: Timestamp,
-    ) -> impl DoubleEndedIterator<Item = &'a RecentRemoval> + use<'a> {
-        let now = record.held_since.as_ref().map_or(now, |since| since.0);
+    /// Whether no removal from a source of this size can be held.
+    fn are_too_few(&self, size: i64) -> bool {
+        size <= self.max_deployments && (self.allow_emptying || size < FEWEST_NOT_TO_EMPTY)
+    }
+
+    fn within_window(&self, recent: &[RecentRemoval], now: Timestamp) -> Vec<RecentRemoval> {
         let window = SignedDuration::from_mins(self.window_minutes);
-        let counts = move |time: &Time| !window.is_zero() && now.duration_since(time.0) < window;
-        record.recent.iter().filter(move |entry| entry.time.as_ref().is_some_and(counts))
+        let counts = |time: &Time| !window.is_zero() && now.duration_since(time.0) < window;
+        recent.iter().filter(|entry| entry.time.as_ref().is_some_and(counts)).cloned().collect()
+    }
+
+    fn excess_of_source(&self, count: &Count) -> Option<Excess> {
+        let takes_the_rest = !self.allow_emptying && count.weight >= count.size;
+        count.spans().find(|span| {
+            let removed = count.weight.saturating_add(span.earlier);
+            let empties = takes_the_rest && span.size >= FEWEST_NOT_TO_EMPTY && removed >= span.size;
+            empties || self.are_exceeded(removed, span.size)
+        })
+    }
+
+    fn excess_of_bundle(&self, name: &str, count: &Count) -> Option<Excess> {
+        if count.weight == 0 {
+            return None;
+        }
+        let span =
+            count.spans().find(|span| self.are_exceeded(count.weight.saturating_add(span.earlier), span.size))?;
+        Some(Excess { bundle: Some(name.to_owned()), ..span })
+    }
+}
+
+/// What one change means for the source, or for one of its bundles.
+struct Count {
+    present: i64,
+    /// How many there were before the change. What it adds does not make up for what it removes.
+    size: i64,
+    /// How many go, moves included.
+    due: i64,
+    removed: i64,
+    /// What half a revert or an outage leaves of a held set must not slip through as a small removal.
+    weight: i64,
+    /// Those within the window.
+    recent: Vec<RecentRemoval>,
+}
+
+impl Count {
+    fn new(due: &[&Due], present: i64, recorded_size: i64, most_held: i64, recent: Vec<RecentRemoval>) -> Self {
+        let removed = due.iter().filter(|each| each.nature == Nature::Removal).count() as i64;
+        let size = if recorded_size > 0 { recorded_size.min(present) } else { present };
+        Self { present, size, due: due.len() as i64, removed, weight: removed.max(most_held), recent }
     }
 
     /// The limits apply to this removal alone, and to it together with all since each recent one.
-    fn excess(&self, record: &BrakeRecord, removed: i64, size: i64, now: Timestamp) -> Option<Excess> {
-        let with_earlier = self.recent(record, now).rev().scan(0_i64, |earlier, entry| {
+    fn spans(&self) -> impl Iterator<Item = Excess> {
+        let with_earlier = self.recent.iter().rev().scan(0_i64, |earlier, entry| {
             *earlier = earlier.saturating_add(entry.count);
-            Some(Excess { earlier: *earlier, size: entry.size })
+            Some(Excess { bundle: None, earlier: *earlier, size: entry.size })
         });
-        let mut spans = std::iter::once(Excess { earlier: 0, size }).chain(with_earlier);
-        spans.find(|span| self.are_exceeded(removed.saturating_add(span.earlier), span.size))
+        std::iter::once(Excess { bundle: None, earlier: 0, size: self.size }).chain(with_earlier)
+    }
+
+    /// The recent removals with this one, in at most so many entries.
+    fn recent_afterwards(&self, now: Timestamp, most_entries: usize) -> Vec<RecentRemoval> {
+        let mut recent = self.recent.clone();
+        if self.removed > 0 {
+            recent.push(RecentRemoval { time: Some(Time(now)), count: self.removed, size: self.size });
+        }
+        if recent.len() > most_entries {
+            let oldest = recent.remove(0);
+            if let Some(next) = recent.first_mut() {
+                next.count = next.count.saturating_add(oldest.count);
+                next.size = oldest.size;
+            }
+        }
+        recent
     }
 }
 
@@ -120,51 +186,103 @@ pub fn judge(limits: &Limits, record: &BrakeRecord, situation: &Situation, now: 
     let mut record = record.clone();
     if *is_complete && !held_before.is_empty() && due.iter().all(|each| !held_before.contains(&each.mark)) {
         // After a revert, what the held change added is due in its turn, and is judged among all that there is.
-        (record.held_since, record.most_held, record.size) = (None, 0, 0);
+        end_hold(&mut record);
+        record.size = 0;
+        record.bundles.values_mut().for_each(|bundle| bundle.size = 0);
     }
-    // What a change adds does not make up for what it removes.
-    let size = if record.size > 0 { record.size.min(*present) } else { *present };
-    let removed = due.iter().filter(|each| each.nature == Nature::Removal).count() as i64;
-    let is_harmless = limits.allow_anything(&record, *present, now);
-    // What half a revert or an outage leaves of a held set must not slip through as a small removal.
-    let weight = removed.max(record.most_held);
-    let excess = limits.excess(&record, weight, size, now).filter(|_| removed > 0);
+    let since = clock(&record, now);
+    let recent = limits.within_window(&record.recent, since);
+    let source = Count::new(&Vec::from_iter(due), *present, record.size, record.most_held, recent);
+    let bundles = count_bundles(limits, &record, situation, since);
+    let excess = if source.removed > 0 {
+        let of_a_bundle = || bundles.iter().find_map(|(name, count)| limits.excess_of_bundle(name, count));
+        limits.excess_of_source(&source).or_else(of_a_bundle)
+    } else {
+        None
+    };
 
     let is_held = |each: &&Due| each.nature == Nature::Doubtful || (each.nature == Nature::Removal && excess.is_some());
     let mut held: BTreeSet<_> = due.iter().filter(is_held).map(|each| each.mark.clone()).collect();
-    let since = record.held_since.as_ref().map_or(now, |since| since.0);
     let id = HeldRemoval::id_of(&since.to_string(), held.iter().map(String::as_str));
     let is_approved = !held.is_empty() && situation.approved.contains(&id);
     if is_approved {
         held.clear();
         record.recent.clear();
-    } else if excess.is_none() && removed > 0 && !is_harmless {
-        record.recent = limits.recent(&record, now).cloned().collect();
-        remember(&mut record.recent, RecentRemoval { time: Some(Time(now)), count: removed, size });
+        record.bundles.values_mut().for_each(|bundle| bundle.recent.clear());
+    } else if excess.is_none() && source.removed > 0 && !limits.are_too_few(total(&source.recent, *present)) {
+        record.recent = source.recent_afterwards(now, RECENT_ENTRIES);
+        for (name, count) in &bundles {
+            let bundle = record.bundles.entry(name.clone()).or_default();
+            bundle.recent = count.recent_afterwards(now, RECENT_ENTRIES_OF_A_BUNDLE);
+        }
     }
     record.cleared.extend(due.iter().map(|each| &each.mark).filter(|mark| !held.contains(*mark)).cloned());
 
     if !held.is_empty() {
-        (record.held_since, record.size) = (Some(Time(since)), size);
-        record.most_held = if excess.is_some() { weight } else { 0 };
+        let most_held = |count: &Count| if excess.is_some() { count.weight } else { 0 };
+        record.held_since = Some(Time(since));
+        record.size = source.size;
+        record.most_held = most_held(&source);
+        for (name, count) in &bundles {
+            let bundle = record.bundles.entry(name.clone()).or_default();
+            bundle.size = count.size;
+            bundle.most_held = most_held(count);
+        }
     } else if *is_complete || is_approved {
-        (record.held_since, record.most_held) = (None, 0);
+        end_hold(&mut record);
     }
     if record.held_since.is_none() && *is_complete && situation.is_calm {
-        record.size = present - due.len() as i64;
+        record.size = source.present - source.due;
+        for (name, count) in &bundles {
+            record.bundles.entry(name.clone()).or_default().size = count.present - count.due;
+        }
     }
-    if record.size <= limits.max_deployments {
-        record.size = 0;
-    }
+    forget_what_cannot_matter(limits, &mut record);
     Judgement { record, excess: excess.filter(|_| !held.is_empty()), held, id }
 }
 
-fn remember(recent: &mut Vec<RecentRemoval>, entry: RecentRemoval) {
-    recent.push(entry);
-    if recent.len() > RECENT_ENTRIES {
-        let oldest = recent.remove(0);
-        if let Some(next) = recent.first_mut() {
-            (next.count, next.size) = (next.count.saturating_add(oldest.count), oldest.size);
-        }
+/// For the bundles that are large enough to be held, or were so lately.
+fn count_bundles(
+    limits: &Limits,
+    record: &BrakeRecord,
+    situation: &Situation,
+    now: Timestamp,
+) -> BTreeMap<String, Count> {
+    let mut due = BTreeMap::<&str, Vec<&Due>>::new();
+    for each in &situation.due {
+        due.entry(&each.bundle).or_default().push(each);
     }
+    let large = situation.present_by_bundle.iter().filter(|(_, present)| **present > limits.max_deployments);
+    let count = |name: &String| {
+        let recorded = record.bundles.get(name).cloned().unwrap_or_default();
+        let due = due.get(name.as_str()).map(Vec::as_slice).unwrap_or_default();
+        let present = situation.present_by_bundle.get(name).copied().unwrap_or_default();
+        let recent = limits.within_window(&recorded.recent, now);
+        (name.clone(), Count::new(due, present, recorded.size, recorded.most_held, recent))
+    };
+    large.map(|(name, _)| name).chain(record.bundles.keys()).map(count).collect()
+}
+
+fn end_hold(record: &mut BrakeRecord) {
+    record.held_since = None;
+    record.most_held = 0;
+    record.bundles.values_mut().for_each(|bundle| bundle.most_held = 0);
+}
+
+fn forget_what_cannot_matter(limits: &Limits, record: &mut BrakeRecord) {
+    if limits.are_too_few(record.size) {
+        record.size = 0;
+    }
+    record
+        .bundles
+        .retain(|_, bundle| bundle.size > limits.max_deployments || bundle.most_held > 0 || !bundle.recent.is_empty());
+}
+
+/// Time stands still during a hold, or waiting would release it.
+fn clock(record: &BrakeRecord, now: Timestamp) -> Timestamp {
+    record.held_since.as_ref().map_or(now, |since| since.0)
+}
+
+fn total(recent: &[RecentRemoval], present: i64) -> i64 {
+    recent.iter().fold(present, |sum, entry| sum.saturating_add(entry.count))
 }

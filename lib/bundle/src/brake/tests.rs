@@ -10,6 +10,8 @@ struct Source {
     limits: Limits,
     last: Judgement,
     present: i64,
+    /// How many of the first deployments are of the bundle `add-on`, and how many it has now. The rest have one each.
+    add_on: (i64, i64),
     approved: Vec<String>,
     is_complete: bool,
     minute: i64,
@@ -19,7 +21,14 @@ impl Source {
     fn new(present: i64, settings: Value) -> Self {
         let last = Judgement { record: <_>::default(), held: <_>::default(), id: String::new(), excess: None };
         let limits = Limits::of(&serde_json::from_value(settings).unwrap());
-        let mut source = Self { limits, last, present, approved: Vec::new(), is_complete: true, minute: 0 };
+        let mut source =
+            Self { limits, last, present, add_on: (0, 0), approved: Vec::new(), is_complete: true, minute: 0 };
+        source.holds(0..0);
+        source
+    }
+
+    fn with_add_on(present: i64, clusters: i64) -> Self {
+        let mut source = Self { add_on: (clusters, clusters), ..Self::new(present, json!({})) };
         source.holds(0..0);
         source
     }
@@ -31,11 +40,14 @@ impl Source {
 
     fn holds_of(&mut self, due: &[(Range<i64>, Nature)]) -> usize {
         let each = |(numbers, nature): &(Range<i64>, Nature)| {
-            numbers.clone().map(|number| Due { mark: number.to_string(), nature: *nature }).collect::<Vec<_>>()
+            let bundle = |number: i64| if number < self.add_on.0 { "add-on".into() } else { number.to_string() };
+            let due = |number: i64| Due { mark: number.to_string(), bundle: bundle(number), nature: *nature };
+            numbers.clone().map(due).collect::<Vec<_>>()
         };
         let situation = Situation {
             due: due.iter().flat_map(each).collect(),
             present: self.present,
+            present_by_bundle: [("add-on".into(), self.add_on.1)].into(),
             is_complete: self.is_complete,
             is_calm: self.is_complete,
             held_before: self.last.held.clone(),
@@ -46,6 +58,7 @@ impl Source {
         let cleared = std::mem::take(&mut self.last.record.cleared);
         assert_eq!(cleared.len() + self.last.held.len(), situation.due.len());
         self.present -= cleared.len() as i64;
+        self.add_on.1 -= cleared.iter().filter(|mark| mark.parse::<i64>().unwrap() < self.add_on.0).count() as i64;
         self.last.held.len()
     }
 
@@ -56,7 +69,13 @@ impl Source {
 }
 
 #[rstest]
-#[case::twenty_of_twenty(20, 20, json!({}), false)]
+#[case::twenty_of_twenty_one(21, 20, json!({}), false)]
+#[case::both_of_two(2, 2, json!({}), false)]
+#[case::two_of_three(3, 2, json!({}), false)]
+#[case::all_of_three(3, 3, json!({}), true)]
+#[case::all_of_few_whatever_the_number(5, 5, json!({"maxDeployments": 100}), true)]
+#[case::all_of_three_at_any_share(3, 3, json!({"maxPercent": 100}), false)]
+#[case::all_of_three_with_the_brake_off(3, 3, json!({"disabled": true}), false)]
 #[case::twenty_one_of_forty_one(41, 21, json!({}), true)]
 #[case::exactly_half(42, 21, json!({}), false)]
 #[case::many_of_very_many(1000, 500, json!({}), false)]
@@ -64,7 +83,12 @@ impl Source {
 #[case::a_higher_number(30, 29, json!({"maxDeployments": 29}), false)]
 #[case::any_share(30, 30, json!({"maxPercent": 100}), false)]
 #[case::every_removal(30, 1, json!({"maxDeployments": 0, "maxPercent": 0}), true)]
-fn both_limits_must_be_passed(#[case] size: i64, #[case] removed: i64, #[case] settings: Value, #[case] held: bool) {
+fn which_removals_pass_the_limits(
+    #[case] size: i64,
+    #[case] removed: i64,
+    #[case] settings: Value,
+    #[case] held: bool,
+) {
     assert_eq!(Source::new(size, settings).holds(0..removed), if held { removed as usize } else { 0 });
 }
 
@@ -76,7 +100,10 @@ fn a_trickle_is_held_and_neither_time_nor_a_restart_releases_it() {
         assert_eq!(source.holds(number..number + 1), 0);
         source.restart();
     }
-    assert_eq!((source.holds(20..21), source.last.excess), (1, Some(Excess { earlier: 20, size: 30 })));
+    assert_eq!(
+        (source.holds(20..21), source.last.excess.clone()),
+        (1, Some(Excess { bundle: None, earlier: 20, size: 30 }))
+    );
     let id = source.last.id.clone();
     source.restart();
     source.minute = 10_000;
@@ -154,16 +181,80 @@ fn an_outage_does_not_release_the_part_of_a_hold_that_stays_in_sight() {
 fn the_rest_of_a_set_stays_held_until_it_is_reverted_too_or_the_limits_allow_it() {
     let mut source = Source::new(30, json!({}));
     assert_eq!([29, 5, 0, 5].map(|count| source.holds(0..count)), [29, 5, 0, 0]);
-    assert_eq!(source.holds(5..30), 25);
+    assert_eq!(source.holds(5..29), 24);
     source.limits.max_deployments = 30;
-    assert_eq!(source.holds(5..30), 0);
+    assert_eq!(source.holds(5..29), 0);
 }
 
 #[test]
-fn a_small_source_leaves_no_record() {
-    let mut source = Source::new(20, json!({}));
-    source.holds(0..5);
+fn a_source_that_cannot_be_held_leaves_no_record() {
+    let mut source = Source::new(2, json!({}));
+    source.holds(0..1);
     assert_eq!(source.last.record, BrakeRecord::default());
+}
+
+#[test]
+fn a_small_source_is_emptied_neither_by_a_swap_nor_by_a_trickle() {
+    let mut swapped = Source::new(3, json!({}));
+    swapped.restart();
+    swapped.present += 4;
+    assert_eq!((swapped.holds(0..3), swapped.holds(3..7)), (3, 0));
+    let mut drained = Source::new(3, json!({}));
+    assert_eq!([0, 1, 2].map(|number| drained.holds(number..number + 1)), [0, 0, 1]);
+}
+
+#[test]
+fn removals_that_add_up_to_a_small_source_pass_while_something_stays() {
+    let mut source = Source::new(3, json!({}));
+    for number in 0..5 {
+        assert_eq!(source.holds(number..number + 1), 0);
+        source.present += 1;
+        source.holds(0..0);
+    }
+}
+
+#[rstest]
+#[case::off_every_cluster(200, 0..200, 200)]
+#[case::off_most(200, 0..101, 101)]
+#[case::off_half(200, 0..100, 0)]
+#[case::off_few(20, 0..20, 0)]
+#[case::with_the_rest_of_the_change(200, 0..205, 205)]
+fn one_bundle_of_a_large_source_is_counted_too(
+    #[case] clusters: i64,
+    #[case] removed: Range<i64>,
+    #[case] held: usize,
+) {
+    assert_eq!(Source::with_add_on(2000, clusters).holds(removed), held);
+}
+
+#[test]
+fn a_bundle_that_moves_to_more_clusters_is_held_for_those_that_it_leaves() {
+    let mut source = Source::with_add_on(2000, 200);
+    source.restart();
+    source.present += 300;
+    source.add_on = (500, 500);
+    assert_eq!(source.holds(0..200), 200);
+    assert_eq!(source.last.excess, Some(Excess { bundle: Some("add-on".into()), earlier: 0, size: 200 }));
+    assert_eq!(source.holds(200..500), 300, "its revert takes it off most of its clusters too");
+}
+
+#[test]
+fn a_trickle_off_one_bundle_is_held_until_it_is_approved() {
+    let mut source = Source::with_add_on(2000, 30);
+    for number in 0..20 {
+        assert_eq!(source.holds(number..number + 1), 0);
+        source.restart();
+    }
+    assert_eq!(source.holds(20..21), 1);
+    source.approved.push(source.last.id.clone());
+    assert_eq!((source.holds(20..21), source.holds(21..22)), (0, 0));
+    assert!(source.last.record.bundles.is_empty());
+}
+
+#[test]
+fn what_was_held_with_a_bundle_stays_held_when_that_part_is_reverted() {
+    let mut source = Source::with_add_on(2000, 200);
+    assert_eq!([0..205, 195..205, 200..205, 0..0, 200..205].map(|removed| source.holds(removed)), [205, 10, 5, 0, 0]);
 }
 
 /// Each file holds ConfigMaps of these names.
