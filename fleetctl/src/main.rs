@@ -4,6 +4,7 @@
 mod output;
 
 mod commands;
+mod confirmation;
 mod exit;
 mod global;
 mod hub;

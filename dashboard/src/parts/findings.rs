@@ -119,6 +119,9 @@ pub fn removals(view: &View<'_>, removals: &[Removal]) -> Markup {
                                 span.muted { @if let Some(since) = removal.since { (view.ago(since)) } }
                             }
                             p.muted { (brief(&removal.reason, 300)) "; " (brief(&removal.waiting_for, 600)) }
+                            @if let Some(command) = &removal.approve_with {
+                                p.muted { "To delete what is held: " code { (command) } }
+                            }
                         }
                     }
                 }

@@ -1,40 +1,38 @@
 //! `fleetctl approve`
 
-use std::io::IsTerminal;
-
 use anyhow::{Result, bail};
 use fleet_crds::HeldRemoval;
-use fleet_explain::Kind;
 use fleet_explain::words::number;
 
-use crate::exit::Exit;
+use crate::confirmation;
 use crate::global::Global;
 use crate::output::clean;
 
-/// Let the removals go ahead that the deletion brake holds for a GitRepo or HelmOp
+/// Let the removals go ahead that the deletion brake holds
 ///
-/// It approves exactly what is held now. Whatever is held later needs an approval of its own.
+/// It approves exactly what is held now. Whatever is held later needs an approval of its own. It also works for
+/// a GitRepo, HelmOp or Bundle that has been deleted. Without a terminal it needs --id or --yes.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fleetctl approve shop
-  fleetctl approve helmop/cache --id 3f9c2a7be410")]
+  fleetctl approve helmop/cache --id 3f9c2a7be410
+  fleetctl approve cluster/edge-7 --yes")]
 pub struct Args {
-    /// NAME or KIND/NAME, where KIND is gitrepo or helmop
+    /// NAME or KIND/NAME, where KIND is gitrepo, helmop, bundle or cluster
     name: String,
 
-    /// Approve only the set with this ID, as `fleetctl why` shows it, and fail if that has changed
+    /// Approve only the set with this ID, as this command or `fleetctl why` shows it, and fail if that has changed
     #[arg(long, value_name = "ID")]
     id: Vec<String>,
 
-    /// Do not ask on a terminal
+    /// Approve whatever is held now, without asking
     #[arg(short, long)]
     yes: bool,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
-    let kinds = [Kind::GitRepo, Kind::HelmOp];
-    let source = fleet_access::resolve(&client, global.scope().as_deref(), &kinds, &args.name).await?;
+    let source = fleet_access::resolve_holder(&client, global.scope().as_deref(), &args.name).await?;
     let mut holds = fleet_access::held_removals(&client, &source).await?;
     let is_named = !args.id.is_empty();
     if holds.is_empty() && !is_named {
@@ -42,20 +40,17 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
     }
     holds.retain(|hold| !is_named || args.id.contains(&hold.id));
     holds.iter().for_each(show);
-    if !args.yes && !is_named && std::io::stdin().is_terminal() {
-        note!("This cannot be undone. Go on? [y/N]");
-        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Err(Exit::Failed.into());
-        }
-    }
     let ids = if is_named { args.id } else { holds.into_iter().map(|hold| hold.id).collect() };
+    if !args.yes && !is_named {
+        let refusal = format!("nothing is approved; confirm with --id {}, or with --yes", ids.join(" --id "));
+        confirmation::ask("This cannot be undone. Go on?", &refusal)?;
+    }
     fleet_access::approve(&client, &source, &ids).await?;
     say!("Approved {} of {}", clean(ids.join(", ")), clean(source.to_string()));
     Ok(())
 }
 
-fn show(hold: &HeldRemoval) {
+pub fn show(hold: &HeldRemoval) {
     say!("{}", clean(hold.message.clone()));
     for item in &hold.items {
         say!("  {}", clean(item.clone()));

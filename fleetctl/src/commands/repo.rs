@@ -1,17 +1,18 @@
 //! `fleetctl repo add` and `fleetctl repo remove`
 
-use std::io::IsTerminal;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use fleet_access::{Live, Scope};
-use fleet_crds::{GitRepo, GitRepoSpec, Key};
-use fleet_explain::words::{counted, without_credentials};
+use fleet_crds::{BundleDeployment, GitRepo, GitRepoSpec, HeldRemoval, Key, ObjectReference, labels};
+use fleet_explain::words::{counted, number, without_credentials};
 use fleet_explain::{Kind, Subject};
-use kube::Api;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::{Api, Client};
 
-use crate::exit::Exit;
+use crate::confirmation;
 use crate::global::Global;
+use crate::hub::list;
 use crate::output::{Format, clean};
 use crate::targets::{Targets, namespace_of_clusters};
 use crate::waiting::{Goal, Limits, until_reached};
@@ -81,6 +82,8 @@ struct Add {
 }
 
 /// Delete a GitRepo, which uninstalls what it deployed
+///
+/// Bound claims, PersistentVolumes and the Namespaces that hold them stay until `fleetctl approve` releases them.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fleetctl repo remove shop
@@ -155,22 +158,25 @@ async fn add(args: Add, global: &Global) -> Result<()> {
 async fn remove(args: Remove, global: &Global) -> Result<()> {
     let client = global.client().await?;
     let subject = fleet_access::resolve(&client, global.scope().as_deref(), &[Kind::GitRepo], &args.name).await?;
-    let api = Api::<GitRepo>::namespaced(client, &subject.key.namespace);
+    let api = Api::<GitRepo>::namespaced(client.clone(), &subject.key.namespace);
     let git_repo = api.get(&subject.key.name).await.with_context(|| format!("cannot read {subject}"))?;
     let clusters = counted(usize::try_from(git_repo.status.common.desired_ready_clusters).unwrap_or(0), "cluster");
     let effect = match git_repo.spec.keep_resources {
         true => format!("leaves what it deployed on {clusters} (keepResources)"),
         false => format!("uninstalls what it deployed from {clusters}"),
     };
+    let volumes = if git_repo.spec.keep_resources { BTreeSet::new() } else { volumes(&client, &git_repo).await };
+    let is_protected = git_repo.spec.deletion_brake.clone().unwrap_or_default().protects_objects();
+    show_volumes(&volumes, is_protected);
+    let holds = &git_repo.status.common.held_removals;
+    let held_objects = holds.iter().find(|hold| hold.kind == HeldRemoval::OBJECTS);
+    if let Some(hold) = held_objects {
+        say!("Of what awaits approval already, only data stays held:");
+        super::approve::show(hold);
+    }
     if !args.yes {
-        if !std::io::stdin().is_terminal() {
-            bail!("removing {subject} {effect}; confirm with --yes");
-        }
-        note!("Removing {} {effect}. Go on? [y/N]", clean(subject.to_string()));
-        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Err(Exit::Failed.into());
-        }
+        let question = format!("Removing {} {effect}. Go on?", clean(subject.to_string()));
+        confirmation::ask(&question, &format!("removing {subject} {effect}; confirm with --yes"))?;
     }
     let same = Preconditions { uid: git_repo.metadata.uid, resource_version: None };
     api.delete(&subject.key.name, &DeleteParams::default().preconditions(same))
@@ -178,5 +184,49 @@ async fn remove(args: Remove, global: &Global) -> Result<()> {
         .with_context(|| format!("cannot delete {subject}"))?;
     say!("{} is being removed, which {effect}", clean(subject.to_string()));
     note!("`fleetctl status` lists the removals that are still open.");
+    if is_protected && (!volumes.is_empty() || held_objects.is_some()) {
+        note!("To delete the data too, run `{}`.", clean(subject.command("approve")));
+    }
     Ok(())
+}
+
+/// The claims and PersistentVolumes that it has deployed, each with its cluster.
+async fn volumes(client: &Client, git_repo: &GitRepo) -> BTreeSet<String> {
+    let is_volume = |object: &ObjectReference| matches!(&*object.kind, "PersistentVolumeClaim" | "PersistentVolume");
+    let named = |object: &ObjectReference| {
+        let slash = if object.namespace.is_empty() { "" } else { "/" };
+        format!("{} {}{slash}{}", object.kind, object.namespace, object.name)
+    };
+    let key = Key::of(git_repo);
+    let own = format!("{}={},{}={}", labels::BUNDLE_NAMESPACE, key.namespace, labels::REPO_NAME, key.name);
+    let Ok(deployments) = list::<BundleDeployment>(client, None, &own).await else {
+        // A user of one namespace cannot read them. The GitRepo's own list is cut short in a large fleet.
+        let objects = git_repo.status.common.resources.iter().map(|resource| &resource.object);
+        return objects.filter(|object| is_volume(object)).map(named).collect();
+    };
+    let mut volumes = BTreeSet::new();
+    for deployment in deployments.iter().filter(|deployment| !deployment.spec.options.keep_resources) {
+        let cluster = deployment.cluster().unwrap_or_default();
+        let objects = deployment.status.resources.iter().map(|resource| &resource.object);
+        volumes
+            .extend(objects.filter(|object| is_volume(object)).map(|object| format!("{} on {cluster}", named(object))));
+    }
+    volumes
+}
+
+fn show_volumes(volumes: &BTreeSet<String>, is_protected: bool) {
+    if volumes.is_empty() {
+        return;
+    }
+    if is_protected {
+        say!("These stay until their deletion is approved, except a claim that is not bound:");
+    } else {
+        say!("These are deleted with their data, since its deletionBrake protects no objects:");
+    }
+    for volume in volumes.iter().take(HeldRemoval::LISTED) {
+        say!("  {}", clean(volume));
+    }
+    if volumes.len() > HeldRemoval::LISTED {
+        say!("  and {} more", number(volumes.len() - HeldRemoval::LISTED));
+    }
 }

@@ -7,6 +7,7 @@ pub mod standings;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fleet_access::Live;
@@ -37,6 +38,8 @@ pub fn removals(removals: &[Removal], shown: usize, now: Timestamp) -> Vec<Strin
     }
     let mut lines = table.lines();
     lines.extend(left_out(removals.len().saturating_sub(shown), ""));
+    let commands: BTreeSet<_> = removals.iter().filter_map(|removal| removal.approve_with.as_ref()).collect();
+    lines.extend(commands.into_iter().take(shown).map(|command| format!("To delete what is held: {}", clean(command))));
     lines
 }
 

@@ -8,7 +8,7 @@ mod load;
 mod names;
 
 pub use actions::{Action, act};
-pub use approvals::{approve, held_removals};
+pub use approvals::{approve, held_removals, resolve_holder};
 pub use errors::describe;
 pub use live::{Live, Lost, Scope};
 pub use load::{Depth, load, load_about};

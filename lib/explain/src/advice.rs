@@ -124,7 +124,9 @@ pub(crate) fn held(snapshot: &Snapshot, reason: &str, bundle: &Key, cluster: Opt
         ),
         reason::REMOVAL_HELD => say("A removal is held back", "Nothing is deleted until that cause is gone."),
         reason::AWAITING_APPROVAL => Finding {
-            command: snapshot.source_of(bundle).map(|source| source.command("approve")),
+            command: Some(
+                snapshot.source_of(bundle).unwrap_or_else(|| Subject::new(Kind::Bundle, bundle)).command("approve"),
+            ),
             ..say("The deletion brake keeps a bundle in place", "Target the cluster again, or approve the removal.")
         },
         reason::OFFLINE => offline(None),

@@ -36,6 +36,9 @@ pub struct Removal {
     pub cluster: Subject,
     pub reason: String,
     pub waiting_for: String,
+    /// The command that approves what the agent holds. It works though the source is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approve_with: Option<String>,
     pub since: Option<Timestamp>,
 }
 
@@ -172,7 +175,13 @@ impl Snapshot {
             "" => "the agent is yet to act",
             message => message,
         };
+        let owner = [Kind::GitRepo, Kind::HelmOp, Kind::Bundle].into_iter().find_map(|kind| {
+            let label = kind.bundle_label().unwrap_or(labels::BUNDLE_NAME);
+            Some(Subject { kind, key: labels::key(order, labels::BUNDLE_NAMESPACE, label)? })
+        });
+        let is_held = !order.status.held_removals.is_empty();
         Some(Removal {
+            approve_with: if is_held { owner.map(|owner| owner.command("approve")) } else { None },
             bundle: key.name.to_string(),
             cluster: Subject { kind: Kind::Cluster, key: cluster },
             reason: order.spec.reason.clone(),

@@ -97,6 +97,22 @@ impl Snapshot {
                     reason::ERROR => {
                         Finding::new(Verdict::Failed, "The hub reports an error", "Mend what the message names.")
                     }
+                    reason::REMOVING => Finding::new(
+                        Verdict::Progressing,
+                        "What was dropped is still being uninstalled",
+                        "If this lasts, see to what the agent waits for on that cluster.",
+                    ),
+                    reason::REMOVAL_FAILED => Finding::new(
+                        Verdict::Failed,
+                        "What was dropped cannot be uninstalled",
+                        "Mend what the message names on that cluster, or put the bundle back into git.",
+                    ),
+                    reason::AWAITING_APPROVAL if subject.kind == Kind::Bundle => Finding::new(
+                        Verdict::Waiting,
+                        "The deletion of objects awaits approval",
+                        "If it is a slip, apply the Bundle as it was. If it is meant, approve it.",
+                    )
+                    .running(subject.command("approve")),
                     other => match other.parse::<BundleState>() {
                         Ok(_) => Finding::new(
                             Verdict::Progressing,

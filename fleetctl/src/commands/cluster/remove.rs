@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fleet_crds::{BundleDeployment, BundleRemoval, Cluster, Key, capability, labels, names};
+use fleet_crds::{BundleDeployment, BundleRemoval, Cluster, HeldRemoval, Key, capability, labels, names};
+use fleet_explain::{Kind, Subject};
 use fleet_install::{AGENT, objects};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::wait;
+use crate::commands::approve;
 use crate::global::Global;
 use crate::hub::{find, list};
 use crate::output::clean;
@@ -24,7 +26,7 @@ pub struct Args {
     /// The name of the Cluster
     name: String,
 
-    /// First have the agent uninstall every bundle, and wait until it has
+    /// First have the agent uninstall every bundle, and wait until it has. Data stays until `fleetctl approve`
     #[arg(long)]
     uninstall: bool,
 
@@ -76,6 +78,15 @@ async fn uninstall(client: &Client, cluster: &Cluster, timeout: Duration) -> Res
             .map(ResourceExt::name_any)
             .filter(|name| !name.starts_with(names::AGENT_BUNDLE_PREFIX))
             .collect();
+        if left.is_empty() && !orders.is_empty() && orders.iter().all(awaits_approval) {
+            let subject = Subject::new(Kind::Cluster, &key);
+            fleet_access::held_removals(client, &subject).await?.iter().for_each(approve::show);
+            bail!(
+                "{key} stays, because it has data whose deletion awaits approval; run `{}` and then this again, or \
+                 leave out --uninstall to keep the data",
+                subject.command("approve")
+            );
+        }
         left.extend(orders.iter().map(|order| {
             let cause = order.status.conditions.0.iter().find(|condition| !condition.message.is_empty());
             cause.map_or_else(|| order.name_any(), |cause| format!("{} ({})", order.name_any(), cause.message))
@@ -87,4 +98,8 @@ async fn uninstall(client: &Client, cluster: &Cluster, timeout: Duration) -> Res
             .then(|| format!("{} to uninstall: {}{offline}", left.len(), left[..left.len().min(5)].join(", "))))
     })
     .await
+}
+
+fn awaits_approval(order: &BundleRemoval) -> bool {
+    order.status.held_removals.iter().any(|hold| HeldRemoval::approved_on(&order.metadata).all(|id| id != hold.id))
 }
