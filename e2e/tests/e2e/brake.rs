@@ -65,7 +65,7 @@ fn a_commit_that_drops_most_deployments_waits_for_approval_but_a_move_does_not()
     until_held(|| app.gitrepo(), 24);
     let refused = app.fleetctl(&["approve", "app", "--id", &smaller]);
     assert!(refused.stderr.contains("it has changed or ended"), "{}", refused.stderr);
-    let approved = app.fleetctl(&["approve", "app"]);
+    let approved = app.fleetctl(&["approve", "app", "--yes"]);
     assert!(
         approved.stdout.contains("24 deployments of 27") && approved.stdout.contains("app-later on brake-commit/a")
     );
@@ -173,7 +173,7 @@ pub fn holds_and_the_window_survive_a_restart(world: &World) {
     assert!(exists("c") && app.one.get("Namespace", "braked-space")["status"]["phase"] == "Active");
 
     world.controller().kill();
-    app.fleetctl(&["approve", "braked"]).ok();
+    app.fleetctl(&["approve", "braked", "--yes"]).ok();
     world.controller().start().unwrap();
     until("both go", || !exists("c") && app.one.get("Namespace", "braked-space")["status"]["phase"] != "Active");
 }

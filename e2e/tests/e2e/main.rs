@@ -22,6 +22,7 @@ mod outages;
 mod plan;
 mod readiness;
 mod registration;
+mod removals;
 mod rendering;
 mod repositories;
 mod rollback;

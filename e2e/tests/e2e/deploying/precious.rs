@@ -100,7 +100,7 @@ fn a_dropped_or_relocated_bundle_keeps_its_data_until_approved_or_the_git_repo_g
     until_held(&app, &["Namespace precious-x"]);
     app.commit(folder("db", &home("precious-elsewhere"), config_map("db", "1")));
     until_held(&app, &["PersistentVolumeClaim precious-drop/data (bound)", "Namespace precious-x"]);
-    app.fleetctl(&["approve", &app.name]).ok();
+    app.fleetctl(&["approve", &app.name, "--yes"]).ok();
     until("both go", || {
         !is_intact(&app, "Namespace", "precious-x") && !is_intact(&app, "PersistentVolumeClaim", "data")
     });
