@@ -47,6 +47,8 @@ pub enum Topic {
     Dependency,
     Hook,
     Hub,
+    /// Another bundle has yet to leave a Namespace or definition that is to go.
+    Neighbour,
     OffSchedule,
     Ownership,
     Paused,

@@ -22,6 +22,7 @@ pub struct ProtectedObject {
     pub reference: ObjectRef,
     pub uid: String,
     pub protection: Protection,
+    pub has_finalizers: bool,
 }
 
 pub enum Approval {

@@ -163,7 +163,17 @@ async fn of_definition(agent: &Agent, definition: &Value) -> std::result::Result
     let group = text(definition, "/spec/group");
     let version = text(version, "/name");
     let path = format!("{}/{}", api::root(group, version), api::escape(text(definition, "/spec/names/plural")));
-    list(agent, path, format!("{group}/{version}"), text(definition, "/spec/names/kind").to_owned()).await
+    let kind = text(definition, "/spec/names/kind");
+    let mut contents = list(agent, path, format!("{group}/{version}"), kind.to_owned()).await?;
+    if !contents.objects.is_empty() {
+        // The garbage collector would delete the claims that its resources own, in whatever namespace.
+        let claims = list(agent, "/api/v1/persistentvolumeclaims".into(), "v1".into(), CLAIM.into()).await?;
+        let is_of_kind = |owner: &Value| owner["kind"] == kind && object::group(text(owner, "/apiVersion")) == group;
+        let is_owned = |claim: &Value| object::items(claim, "/metadata/ownerReferences").iter().any(is_of_kind);
+        contents.objects.extend(claims.objects.into_iter().filter(|claim| is_bound_claim(claim) && is_owned(claim)));
+        contents.is_complete &= claims.is_complete;
+    }
+    Ok(contents)
 }
 
 async fn of_owner(agent: &Agent, owner: &Value) -> std::result::Result<Contents, api::Error> {
@@ -181,7 +191,11 @@ async fn list(
 ) -> std::result::Result<Contents, api::Error> {
     let accepted = if kind == CLAIM { "application/json" } else { ONLY_METADATA };
     let request = http::Request::get(format!("{path}?limit={LIST_LIMIT}")).header(http::header::ACCEPT, accepted);
-    let list: Value = api::send(&agent.client, request, Vec::new()).await?;
+    let list: Value = match api::send(&agent.client, request, Vec::new()).await {
+        // The kind has been deleted since it was discovered.
+        Err(error) if error.is_not_found() => Value::Null,
+        answer => answer?,
+    };
     let mut objects = object::items(&list, "/items").to_vec();
     for item in &mut objects {
         object::set(item, &["apiVersion"], api_version.as_str());

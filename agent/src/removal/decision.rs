@@ -27,6 +27,8 @@ pub enum LeaveReason {
     /// A Namespace or definition that a bundle or a Helm release still needs.
     InUse,
     SystemNamespace,
+    /// It is terminating, and nothing can use it meanwhile.
+    Inert,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +71,12 @@ pub fn decide(request: &Request, live: &Value, contents: &Contents, neighbours: 
         return Decision::Leave(reason);
     }
     if object::is_terminating(live) {
+        // Other objects work until their finalizers end. But no pod can start with a claim that is being deleted, so
+        // one that has no volume yet is as good as gone.
+        let is_inert = reference.is("", "PersistentVolumeClaim") && !is_bound_claim(live);
+        if is_inert && request.cause == Cause::Prune {
+            return Decision::Leave(LeaveReason::Inert);
+        }
         return Decision::Wait(WaitReason::Terminating);
     }
     // The bundle that wants it may drop it again before it has applied it. Until then it stays on record here.
@@ -261,6 +269,21 @@ mod tests {
         let expected = if keeps_it { Policy::Foreign } else { Policy::Strict };
         let namespace = own("v1", "Namespace", json!({}));
         assert_eq!(held_from(&namespace, &Contents::complete(vec![inside])), Some(expected));
+    }
+
+    #[rstest]
+    #[case("ConfigMap", json!({}), true)]
+    #[case("PersistentVolumeClaim", bound(), true)]
+    #[case("PersistentVolumeClaim", json!({}), false)]
+    fn a_terminating_object_is_awaited_while_it_can_be_in_use(
+        #[case] kind: &str,
+        #[case] fields: Value,
+        #[case] expected: bool,
+    ) {
+        let mut live = own("v1", kind, fields);
+        live["metadata"]["deletionTimestamp"] = "now".into();
+        let request = Request::housekeeping("shop", release(), Cause::Prune);
+        assert_eq!(decide(&request, &live, &Contents::default(), &Neighbours::default()).is_pending(), expected);
     }
 
     #[test]

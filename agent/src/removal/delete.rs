@@ -12,7 +12,7 @@ use super::request::{Cause, Request};
 use crate::api::Dependents;
 use crate::halt::{Halt, Result, Topic};
 use crate::manifest::{DEFINITION, Item};
-use crate::object::{ObjectRef, text};
+use crate::object::{self, ObjectRef, text};
 use crate::pass::{PARALLEL_REQUESTS, Pass};
 use crate::siblings::{self, Source};
 
@@ -74,8 +74,14 @@ async fn go_through(pass: &Pass<'_>, request: &Request, items: &[Item], mode: Mo
             match outcome? {
                 Some((live, Decision::Wait(reason))) => remaining.waiting.push((ObjectRef::of(&live), reason)),
                 Some((live, Decision::NeedsApproval(protection))) => {
+                    let has_finalizers = !object::items(&live, "/metadata/finalizers").is_empty();
                     let uid = text(&live, "/metadata/uid").to_owned();
-                    remaining.protected.push(ProtectedObject { reference: ObjectRef::of(&live), uid, protection });
+                    remaining.protected.push(ProtectedObject {
+                        reference: ObjectRef::of(&live),
+                        uid,
+                        protection,
+                        has_finalizers,
+                    });
                 }
                 Some((_, Decision::Delete | Decision::Leave(_))) | None => {}
             }

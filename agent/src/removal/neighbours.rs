@@ -237,16 +237,17 @@ fn last_attempt(agent: &Agent, deployment: &BundleDeployment) -> LastAttempt {
 /// The other open orders, but for those that may be waiting for this bundle to go first.
 fn leaving(agent: &Agent, bundle: &str) -> Vec<Arc<BundleRemoval>> {
     let has_dependencies = agent.order(bundle).is_some_and(|own| !own.spec.depends_on.is_empty());
-    let waits_for_dependants = |name: &str| {
+    let may_wait_for_it = |name: &str| {
         let conclusions = agent.conclusions.lock();
-        let halt = conclusions.get(name).and_then(|last| last.outcome.as_ref().err());
-        halt.is_some_and(|halt| halt.topic == Topic::Dependency)
+        match conclusions.get(name).and_then(|last| last.outcome.as_ref().err()).map(|halt| halt.topic) {
+            Some(Topic::Dependency) => has_dependencies,
+            // Of two that live in each other's Namespace, one must stop waiting.
+            Some(Topic::Neighbour) => name < bundle,
+            _ => false,
+        }
     };
     let mut orders = agent.orders();
-    orders.retain(|order| {
-        let name = order.name_any();
-        name != bundle && !(has_dependencies && waits_for_dependants(&name))
-    });
+    orders.retain(|order| order.name_any() != bundle && !may_wait_for_it(&order.name_any()));
     orders
 }
 

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::approval::{self, Approval, ProtectedObject};
-use super::decision::WaitReason;
+use super::decision::{Protection, WaitReason};
 use super::neighbours::Neighbours;
 use super::request::{Cause, Request};
 use super::{delete, waiting};
@@ -127,11 +127,20 @@ impl Uninstall<'_> {
             }
             Approval::Awaited(hold) => {
                 approval::follow(pass, protected).await?;
-                // What a Namespace or definition holds is not watched.
-                let has_container = protected.iter().any(|each| each.reference.is_container());
-                Err(approval::halt(hold).retry(if has_container { Retry::SlowBackoff } else { Retry::WhenWoken }))
+                Err(approval::halt(hold).retry(next_look(protected)))
             }
         }
+    }
+}
+
+/// What a Namespace or definition holds is not watched.
+fn next_look(protected: &[ProtectedObject]) -> Retry {
+    if protected.iter().any(|each| each.protection == Protection::ContentsUnknown) {
+        Retry::Backoff
+    } else if protected.iter().any(|each| each.reference.is_container()) {
+        Retry::SlowBackoff
+    } else {
+        Retry::WhenWoken
     }
 }
 
@@ -212,11 +221,16 @@ async fn take_down(
         items.iter().cloned().partition(|item| item.reference.is("", "Namespace"));
     let (built_in, custom): (Vec<Item>, Vec<Item>) =
         others.into_iter().partition(|item| ObjectReference::is_kubernetes_group(item.reference.group()));
-    let mut protected = Vec::new();
+    let mut protected: Vec<ProtectedObject> = Vec::new();
     let mut waiting_objects = Vec::new();
 
     run_hooks(pass, plan, release, "pre-delete", items).await?;
     for wave in [custom, built_in] {
+        // A held custom resource could never finish without its controller.
+        if protected.iter().any(|each| each.has_finalizers) {
+            let all = plan.all_protected(pass, items).await?;
+            plan.until_approved(pass, &all).await?;
+        }
         let remaining = delete::delete_all(pass, request, &wave).await?;
         let (handovers, others): (Vec<_>, Vec<_>) = remaining.waiting.into_iter().partition(is_handover);
         waiting::until_all_gone(pass, request, &others).await?;

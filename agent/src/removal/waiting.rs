@@ -61,7 +61,7 @@ pub fn halt(request: &Request, reference: &ObjectRef, reason: &WaitReason) -> Ha
         }
         WaitReason::Leaving { bundle } => {
             let message = format!("waiting for the bundle {bundle} to leave {reference}");
-            Halt::waiting(Topic::Deletion, message).retry(Retry::Backoff)
+            Halt::waiting(Topic::Neighbour, message).retry(Retry::Backoff)
         }
         WaitReason::Terminating => {
             Halt::waiting(Topic::Deletion, format!("waiting for {reference} to be deleted")).retry(Retry::Backoff)

@@ -176,3 +176,52 @@ fn the_owner_of_a_bound_claim_is_held() {
     app.repo.remove(&["db.yaml"]);
     until_held(&app, &["Database precious-owner/main (owns PersistentVolumeClaim main-1)"]);
 }
+
+#[test]
+fn a_held_resource_keeps_its_definition_and_its_operator() {
+    let app = world().app("precious-operator");
+    make_volume(&app, "precious-operator");
+    let finalizers = json!({"metadata": {"finalizers": ["example.test/backup"]}});
+    let manifests = definition("Store", "operator.example.test")
+        + &object("operator.example.test/v1", "Store", "main", finalizers)
+        + &deployment("operator", "operator:1");
+    app.deploy(options(&app, "deleteCRDResources: true") + files! {"all.yaml" => manifests}, unconfined());
+    app.until_ready();
+    let uid = app.one.uid("Store", "main");
+    let owner = json!({"apiVersion": "operator.example.test/v1", "kind": "Store", "name": "main", "uid": uid});
+    app.one.apply(with(claim("main-1", Some("precious-operator")), json!({"metadata": {"ownerReferences": [owner]}})));
+
+    app.delete();
+    let held = || order(&app, &app.name)["status"]["heldRemovals"][0]["items"].clone();
+    let all = [
+        "CustomResourceDefinition stores.operator.example.test (has resources)",
+        "Store precious-operator/main (owns PersistentVolumeClaim main-1)",
+    ];
+    until_eq("what is held", held, json!(all));
+    app.fleetctl(&["approve", &app.name, "--yes"]).ok();
+    until_order_says(&app, &app.name, "finalizers: example.test/backup");
+    assert!(app.one.exists("Deployment", "operator"));
+    app.one.patch("Store", "main", json!({"metadata": {"finalizers": null}}));
+    until("the order is done", || order(&app, &app.name).is_null());
+}
+
+#[test]
+fn bundles_that_live_in_each_others_namespace_can_be_removed() {
+    let app = world().app("precious-cross");
+    let bundle = |name: &str, home: &str| {
+        let namespace = object("v1", "Namespace", &format!("precious-cross-{name}"), json!({}));
+        folder(name, &format!("defaultNamespace: precious-cross-{home}\nhelm: {{takeOwnership: true}}"), namespace)
+    };
+    app.deploy(bundle("a", "b") + bundle("b", "a"), unconfined());
+    app.until_ready();
+    app.delete();
+    app.until_gone();
+    let is_done = |name| order(&app, name).is_null();
+    // There is nothing to ask if the first has finished before the second is ordered to go.
+    let is_held = || order(&app, "precious-cross-b")["status"]["heldRemovals"].is_array();
+    until("the second stops waiting", || is_held() || is_done("precious-cross-b"));
+    if is_held() {
+        app.fleetctl(&["approve", &app.name, "--yes"]).ok();
+    }
+    until("both orders are done", || is_done("precious-cross-a") && is_done("precious-cross-b"));
+}
