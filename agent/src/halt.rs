@@ -57,6 +57,8 @@ pub enum Topic {
     Render,
     /// As `Change`, while that depends on another bundle's rollout.
     Rollout,
+    /// A deletion waits to hear what another bundle wants.
+    Unrendered,
     Unsupported,
     Values,
 }

@@ -27,7 +27,7 @@ use crate::api::Api;
 use crate::connection::HubConnection;
 use crate::deployment::Deployment;
 use crate::fleets_hub::{self, PrunedReport};
-use crate::halt::{Halt, Result, Retry, Severity};
+use crate::halt::{Halt, Result, Retry, Severity, Topic};
 use crate::hub::Hub;
 use crate::monitor::Monitor;
 use crate::pass::{Memory, Pass, Settled};
@@ -348,7 +348,8 @@ impl Workers {
         let conclusion = self.agent.conclusions.lock().get(&order.name_any()).cloned();
         let Some(Conclusion { about: None, outcome: Err(halt), .. }) = conclusion else { return Ok(()) };
         let mut status = order.status.clone();
-        if halt.severity != Severity::Interrupted {
+        // Neither of these says that a hold is over, and a person may be about to approve it.
+        if halt.severity != Severity::Interrupted && halt.topic != Topic::Unrendered {
             status.held_removals = Vec::from_iter(halt.hold.as_deref().cloned());
         }
         status

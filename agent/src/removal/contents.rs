@@ -131,7 +131,12 @@ pub async fn read(agent: &Agent, live: &Value) -> Result<Contents> {
 }
 
 async fn of_namespace(agent: &Agent, name: &str) -> std::result::Result<Contents, api::Error> {
-    let discovery = api::in_time(Discovery::new(agent.client.clone()).run()).await?;
+    let discover = || api::in_time(Discovery::new(agent.client.clone()).run());
+    let discovery = match discover().await {
+        // An API group was deleted while they were being read.
+        Err(error) if error.is_not_found() => discover().await?,
+        discovered => discovered?,
+    };
     let mut lists = Vec::new();
     for (resource, capabilities) in discovery.groups().flat_map(|group| group.resources_by_stability()) {
         let is_stored = [verbs::LIST, verbs::DELETE].iter().all(|verb| capabilities.supports_operation(verb));

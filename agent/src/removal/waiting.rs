@@ -52,7 +52,7 @@ pub fn halt(request: &Request, reference: &ObjectRef, reason: &WaitReason) -> Ha
             Halt::waiting(if *state == State::Rollout { Topic::Rollout } else { Topic::Change }, message)
         }
         WaitReason::Unrendered { bundle, .. } => Halt::waiting(
-            Topic::Deletion,
+            Topic::Unrendered,
             format!("nothing is deleted until the bundle {bundle} renders, as objects may be moving there"),
         ),
         WaitReason::Handover { bundle } => {

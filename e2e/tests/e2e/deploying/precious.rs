@@ -217,11 +217,9 @@ fn bundles_that_live_in_each_others_namespace_can_be_removed() {
     app.delete();
     app.until_gone();
     let is_done = |name| order(&app, name).is_null();
-    // There is nothing to ask if the first has finished before the second is ordered to go.
-    let is_held = || order(&app, "precious-cross-b")["status"]["heldRemovals"].is_array();
-    until("the second stops waiting", || is_held() || is_done("precious-cross-b"));
-    if is_held() {
-        app.fleetctl(&["approve", &app.name, "--yes"]).ok();
-    }
-    until("both orders are done", || is_done("precious-cross-a") && is_done("precious-cross-b"));
+    until("both orders are done", || {
+        // This fails while nothing is held, as when the first has finished before the second is ordered to go.
+        app.fleetctl(&["approve", &app.name, "--yes"]);
+        is_done("precious-cross-a") && is_done("precious-cross-b")
+    });
 }
