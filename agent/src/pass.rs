@@ -52,7 +52,7 @@ pub struct Memory {
     pub last_seen: Option<Arc<BundleDeployment>>,
     /// Since when this agent has known of the removal order.
     pub ordered_since: Option<Instant>,
-    /// The UIDs of the objects that have been approved, by the UID of the removal order.
+    /// The UIDs of the objects that have been approved, by the UID of the removal order or the name of the revision.
     pub approved: HashMap<String, BTreeSet<String>>,
     /// Asks for another pass once another bundle no longer wants what it has yet to take over.
     pub handovers: Vec<StillBlocked>,

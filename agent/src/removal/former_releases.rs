@@ -66,6 +66,7 @@ async fn retire(
         copies::remove(pass, &newest.namespace, &[]).await?;
     }
     let remaining = delete::delete_all(pass, &request, &items).await?;
-    let unfinished = prune::finish(pass, request, remaining, &newest.revision_name()).await?;
+    let revision_name = newest.revision_name();
+    let unfinished = prune::finish(pass, request, remaining, &revision_name, &revision_name).await?;
     Ok((!unfinished.objects.is_empty()).then_some(unfinished))
 }

@@ -94,7 +94,7 @@ pub async fn review(pass: &mut Pass<'_>, deployment: &BundleDeployment, mut sett
     siblings::until_quiet_unless_marked(pass, &request.asker).await;
     let remaining = delete::delete_all(pass, &request, &items).await?;
     let occasion = occasion(&remaining.protected);
-    let unfinished = finish(pass, request, remaining, &occasion).await?;
+    let unfinished = finish(pass, request, remaining, &settled.revision_name, &occasion).await?;
     if unfinished.objects.len() < settled.held.len() {
         let identities: HashSet<_> = unfinished.objects.iter().map(ObjectRef::identity).collect();
         settled.held.retain(|each| identities.contains(&each.reference().identity()));
@@ -122,10 +122,15 @@ pub async fn finish(
     pass: &mut Pass<'_>,
     mut request: Request,
     mut remaining: Remaining,
+    revision_name: &str,
     occasion: &str,
 ) -> Result<Unfinished> {
+    // Some of an approved set may have to wait, and what is left of it then has another ID.
     if let Approval::Given(uids) = approval::check(&request, occasion, &remaining.protected) {
-        request.approved.extend(uids);
+        pass.memory.approved.entry(revision_name.to_owned()).or_default().extend(uids);
+    }
+    request.approved = pass.memory.approved.get(revision_name).cloned().unwrap_or_default();
+    if remaining.protected.iter().any(|each| request.approved.contains(&each.uid)) {
         let items: Vec<_> = remaining.protected.iter().map(|each| Item::named(each.reference.clone())).collect();
         let after_approval = delete::delete_all(pass, &request, &items).await?;
         remaining.waiting.extend(after_approval.waiting);
@@ -146,7 +151,10 @@ pub async fn finish(
         pass.follow(reference).await?;
         pass.memory.handovers.push(waiting::while_upheld(&request, handovers));
     }
-    let halt = halt.map(|halt| Halt { only_pruning_left: true, hold: hold.clone().map(Box::new), ..halt });
+    // An object that waits for another bundle may belong to the hold too, so the one in status stands meanwhile.
+    let is_whole_set = others.iter().all(|(_, reason)| *reason == WaitReason::Terminating);
+    let reported = if is_whole_set { hold.clone().map(Box::new) } else { None };
+    let halt = halt.map(|halt| Halt { only_pruning_left: true, hold: reported, ..halt });
     Ok(Unfinished { objects: remaining.references().cloned().collect(), hold, halt })
 }
 
