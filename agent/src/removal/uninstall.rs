@@ -102,11 +102,15 @@ impl Uninstall<'_> {
 
     /// All that will need an approval, before any of it is touched.
     async fn all_protected(&self, pass: &Pass<'_>, items: &[Item]) -> Result<Vec<ProtectedObject>> {
-        let mut protected = delete::dry_run(pass, &self.request, items).await?.protected;
+        let remaining = delete::dry_run(pass, &self.request, items).await?;
+        waiting::check_all_rendered(&self.request, &remaining.waiting)?;
+        let mut protected = remaining.protected;
         if let Some((request, namespace)) = self.namespace_to_delete()
             && protected.iter().all(|each| each.reference != namespace.reference)
         {
-            protected.extend(delete::dry_run(pass, &request, &[namespace]).await?.protected);
+            let remaining = delete::dry_run(pass, &request, &[namespace]).await?;
+            waiting::check_all_rendered(&request, &remaining.waiting)?;
+            protected.extend(remaining.protected);
         }
         Ok(protected)
     }
@@ -245,6 +249,7 @@ async fn take_down(
     protected.extend(remaining.protected);
     // A Namespace may take the release's records with it, so its end is not waited for.
     waiting_objects.extend(remaining.waiting.into_iter().filter(|(_, reason)| *reason != WaitReason::Terminating));
+    waiting::check_all_rendered(request, &waiting_objects)?;
     plan.until_approved(pass, &protected).await?;
 
     // The next owner of the release waits for this uninstall, and finds the objects under its own name.

@@ -30,6 +30,14 @@ pub fn first_uncertain(pass: &Pass<'_>, request: &Request, items: &[Item]) -> Op
     due.find_map(|item| Some((item.reference.clone(), neighbours.uncertainty(request, &item.reference)?)))
 }
 
+/// Halts while an object waits for another bundle to render. It may yet belong to a hold, which must be whole.
+pub fn check_all_rendered(request: &Request, waiting: &[(ObjectRef, WaitReason)]) -> Result {
+    match waiting.iter().find(|(_, reason)| matches!(reason, WaitReason::Unrendered { .. })) {
+        Some((reference, reason)) => Err(halt(request, reference, reason)),
+        None => Ok(()),
+    }
+}
+
 /// Halts for the first of these objects that is not gone by now.
 pub async fn until_all_gone(pass: &mut Pass<'_>, request: &Request, waiting: &[(ObjectRef, WaitReason)]) -> Result {
     for (reference, reason) in waiting {
