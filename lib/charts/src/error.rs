@@ -23,8 +23,6 @@ pub enum Error {
     NoVersion { chart: String, range: String, newest: String },
     #[error("the address names the tag {tag:?}, but the version is {version:?}; keep one of the two")]
     TagMismatch { tag: String, version: String },
-    #[error("the server's answer is compressed with gzip, and damaged")]
-    BadCompression,
     #[error("{server} {fault}")]
     Registry { server: String, fault: &'static str },
     #[error("the download is not a tar, tar.gz or zip archive, or is damaged: {0}")]
@@ -39,6 +37,20 @@ pub enum Error {
     BadChecksum,
     #[error("the download's checksum is {actual}, not {expected}")]
     Checksum { expected: String, actual: String },
+}
+
+impl From<fleet_oci::Error> for Error {
+    fn from(error: fleet_oci::Error) -> Self {
+        match error {
+            fleet_oci::Error::Transfer(error) => Self::Transfer(error),
+            fleet_oci::Error::BadAddress(address) => Self::BadAddress(address),
+            fleet_oci::Error::Registry { server, fault } => Self::Registry { server, fault },
+            fleet_oci::Error::TooManyTags { server } => {
+                Self::Registry { server, fault: "lists too many tags: name an exact version" }
+            }
+            fleet_oci::Error::Checksum { expected, actual } => Self::Checksum { expected, actual },
+        }
+    }
 }
 
 impl Error {

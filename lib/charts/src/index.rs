@@ -6,11 +6,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use fleet_http::{Http, Request, redact};
+use fleet_http::{Http, Request, compression, redact};
 use libyaml_safer::{EventData, Parser};
 use url::Url;
 
-use crate::{Access, Error, compression, select_version};
+use crate::{Access, Error, select_version};
 
 const MAX_DOWNLOAD_SIZE: u64 = 250 << 20;
 const MAX_KEPT_SIZE: usize = 30 << 20;
@@ -91,7 +91,7 @@ struct Body<R> {
 
 impl<R: Read> Read for Body<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect_err(|error| self.failure = Some(compression::failure(error)))
+        self.inner.read(buffer).inspect_err(|error| self.failure = Some(compression::failure(error).into()))
     }
 }
 

@@ -2,10 +2,8 @@
 //!
 //! Every call blocks: keep them off async tasks.
 
-mod access;
 mod archive;
 mod cache;
-mod compression;
 mod error;
 mod index;
 mod kept;
@@ -18,14 +16,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fleet_gocompat::version::Constraint;
-use fleet_http::{Authorization, Http, Request, may_share_credential};
+use fleet_http::{Authorization, Http, Request, compression, may_share_credential};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-pub use access::{Access, SecretError};
 pub use archive::{Unpacked, unpack};
 use cache::Cache;
 pub use error::Error;
+pub use fleet_oci::{Access, SecretError};
 pub use index::Index;
 use index::Release;
 pub use kept::KeptChart;
@@ -189,7 +187,7 @@ impl Charts {
         // GitHub's API answers with a description of the file unless it is asked for its content.
         let headers = &[("accept", "application/gzip, application/octet-stream, */*;q=0.1")];
         let bytes = self.http.send(Request { headers, ..request })?.success()?.bytes(MAX_ARCHIVE_SIZE)?;
-        compression::without_second_gzip(bytes)
+        Ok(compression::without_second_gzip(bytes, MAX_ARCHIVE_SIZE)?)
     }
 }
 

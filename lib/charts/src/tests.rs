@@ -158,12 +158,12 @@ fn a_bucket_may_compress_and_label_as_it_likes(
 fn compressed_text_is_refused_if_it_is_cut_short_or_too_large() {
     let read = |bytes: &[u8], limit| {
         let text = compression::text(bytes, limit).and_then(std::io::read_to_string);
-        text.map_err(|error| compression::failure(&error))
+        text.map_err(|error| Error::from(compression::failure(&error)))
     };
     let compressed = gzip(&[b' '; 1000]);
     assert_eq!(read(&compressed, 1000).unwrap().len(), 1000);
     assert_eq!(read(&compressed, 999), Err(fleet_http::Error::TooLarge { bytes: 999 }.into()));
-    assert_eq!(read(&compressed[..compressed.len() - 4], 1000), Err(Error::BadCompression));
+    assert_eq!(read(&compressed[..compressed.len() - 4], 1000), Err(fleet_http::Error::BadCompression.into()));
 }
 
 #[rstest]

@@ -32,6 +32,8 @@ pub enum Error {
     RedirectLoop { url: String },
     #[error("the download is larger than the limit of {} MiB", bytes >> 20)]
     TooLarge { bytes: u64 },
+    #[error("the server's answer is compressed with gzip, and damaged")]
+    BadCompression,
     #[error("the download took longer than the limit of {seconds}s")]
     TooSlow { seconds: u64 },
     #[error("{setting} is not a proxy's address: write http://host:port, with special characters percent-encoded")]

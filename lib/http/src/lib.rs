@@ -4,6 +4,7 @@
 //! never appears in an error. `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` are honoured.
 
 mod causes;
+pub mod compression;
 mod error;
 mod limits;
 mod proxy;

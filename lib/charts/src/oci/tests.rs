@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use fleet_http::testing::{Received, serve, serve_requests};
+use fleet_oci::digest_of as digest;
 use parking_lot::Mutex;
 use rstest::rstest;
 use serde_json::json;
@@ -19,10 +20,6 @@ struct Canned {
     bodies: Arc<Mutex<HashMap<String, Vec<u8>>>>,
     /// Such as `GET manifests`.
     requests: Arc<Mutex<Vec<String>>>,
-}
-
-fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 impl Canned {
@@ -230,13 +227,5 @@ fn a_listed_registry_never_gets_the_credential_over_less(
 ) {
     let charts = Charts::default();
     let registry = Registry::listed_by(&index, &charts, "example.com/web", &Access { plain_http, ..with_password() });
-    assert_eq!(registry.unwrap().connection.access.authorization.is_some(), is_shared);
-}
-
-#[rstest]
-#[case(r#"</first>; rel="prev", </third>; rel="next""#, Some("/third"))]
-#[case("</second>", Some("/second"))]
-#[case(r#"</first>; rel="prev""#, None)]
-fn only_the_next_page_is_followed(#[case] line: &str, #[case] expected: Option<&str>) {
-    assert_eq!(next_page(line), expected);
+    assert_eq!(registry.unwrap().repository.access().authorization.is_some(), is_shared);
 }

@@ -1,44 +1,58 @@
 //! Requests to one repository of a registry, which meet its challenges.
 
-use std::io::Read;
-
-use fleet_http::{Authorization, Http, Request, Response, server_of};
+use fleet_http::{Authorization, Http, Request, Response, compression, server_of};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::challenge::Challenge;
-use crate::{Access, Error, compression};
+use crate::challenge::Challenge;
+use crate::{Access, Address, Error};
 
 const MAX_JSON_SIZE: u64 = 4 << 20;
 
-pub(super) struct Connection<'a> {
+/// One repository of a registry.
+pub struct Repository<'a> {
     http: &'a Http,
-    /// `/v2/<name>/` on the registry.
-    pub base: Url,
-    pub name: String,
-    pub access: Access,
+    base: Url,
+    name: String,
+    access: Access,
     /// What the last challenge asked for.
     authorization: Option<Authorization>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Get,
     Head,
 }
 
-impl<'a> Connection<'a> {
-    pub fn new(http: &'a Http, base: Url, name: &str, access: Access) -> Self {
-        Self { http, base, name: name.to_owned(), access, authorization: None }
+impl<'a> Repository<'a> {
+    /// A credential in the address goes before that of `access`.
+    pub fn new(http: &'a Http, address: &Address, access: &Access) -> Self {
+        let authorization = address.authorization.clone().or_else(|| access.authorization.clone());
+        let access = Access { authorization, ..access.clone() };
+        Self { http, base: address.base.clone(), name: address.name.clone(), access, authorization: None }
     }
 
-    pub fn url(&self, path: &str) -> Result<Url, Error> {
-        self.base.join(path).map_err(|_| Error::bad_address(path))
+    /// `/v2/<name>/` on the registry.
+    pub fn base(&self) -> &Url {
+        &self.base
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub(crate) fn url(&self, path: &str) -> Result<Url, Error> {
+        self.base.join(path).map_err(|_| Error::BadAddress(path.to_owned()))
     }
 
     /// Each request may meet one challenge, since a token expires, and may cover only the request that it was for.
-    pub fn send(&mut self, method: Method, url: &Url, accept: &str) -> Result<Response, Error> {
+    pub(crate) fn send(&mut self, method: Method, url: &Url, accept: &str) -> Result<Response, Error> {
         let response = self.send_once(method, url, accept)?;
         // A server that we were redirected to has no say in where the credential goes.
         if response.status() != 401 || response.url().origin() != self.base.origin() {
@@ -55,10 +69,11 @@ impl<'a> Connection<'a> {
         self.send_once(method, url, accept)
     }
 
-    pub fn json<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
+    pub(crate) fn json<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
         serde_json::from_slice(&text(response)?).map_err(|_| self.fault("does not answer as an OCI registry"))
     }
 
+    /// An error that names the registry, followed by these words.
     pub fn fault(&self, fault: &'static str) -> Error {
         Error::Registry { server: server_of(&self.base), fault }
     }
@@ -90,10 +105,7 @@ impl<'a> Connection<'a> {
 }
 
 /// The body of an answer that should be JSON.
-pub(super) fn text(response: Response) -> Result<Vec<u8>, Error> {
+pub(crate) fn text(response: Response) -> Result<Vec<u8>, Error> {
     let body = response.success()?.bytes(MAX_JSON_SIZE)?;
-    let mut text = Vec::new();
-    let read = compression::text(body.as_slice(), MAX_JSON_SIZE).and_then(|mut plain| plain.read_to_end(&mut text));
-    read.map_err(|error| compression::failure(&error))?;
-    Ok(text)
+    Ok(compression::plain(&body, MAX_JSON_SIZE)?)
 }

@@ -1,10 +1,10 @@
-//! The credential and TLS settings for a chart's server.
+//! The credential and TLS settings for a registry or a chart's server.
 
 use std::collections::BTreeMap;
 
 use fleet_http::{Authorization, Tls};
 
-/// How to access a chart's server.
+/// How to access a registry or a chart's server.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Access {
     pub authorization: Option<Authorization>,
