@@ -84,6 +84,8 @@ api_type! {
         pub commit: String,
         /// The partition of a promotion.
         pub partition: String,
+        /// The first ten clusters that a rollback was limited to, as `NAMESPACE/NAME`.
+        pub clusters: Vec<String>,
         /// The IDs of the removals that were approved, or the commit that a whole GitRepo returned to.
         pub ids: Vec<String>,
         /// The generation of the spec at that time.

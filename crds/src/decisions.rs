@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::shortened;
 use crate::labels::annotation::DECISIONS;
-use crate::{ActionKind, ActionRequest, Bundle, Key};
+use crate::{ActionKind, ActionRequest, Bundle, BundleVersion, Key};
 
 const ROLLBACKS: usize = 20;
 /// The versions of this many rollbacks are retained, so that later ones can be compared with them.
@@ -111,6 +111,15 @@ impl Decisions {
 
     pub fn promote(&mut self, partition: &str, version: &str, action: &str) {
         self.put_first(partition, Promotion { version: version.into(), action: action.into(), ..Promotion::default() });
+    }
+
+    /// The return of a whole GitRepo also reaches the partitions that were promoted past it, if they had that version.
+    /// `listed` is the Bundle's list from before the return.
+    pub fn follows_return(&self, partition: &str, restored: &BundleVersion, listed: &[BundleVersion]) -> bool {
+        let Some(promoted) = self.promoted_to(partition) else { return false };
+        let mut newer = listed.iter().take_while(|version| version.id != restored.id);
+        let is_ahead = newer.any(|version| version.id == promoted.version);
+        is_ahead && (self.was_promoted_to(partition, &restored.id) || !restored.needs_approval)
     }
 
     /// Gives a partition an earlier version again, for as long as a whole commit is rolled back.

@@ -37,6 +37,7 @@ mod version;
 pub mod carried;
 pub mod cause;
 pub mod change;
+pub mod commit_snapshot;
 pub mod condition;
 pub mod definitions;
 pub mod duration;

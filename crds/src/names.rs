@@ -60,6 +60,11 @@ pub fn content_name(sha256sum: &str) -> String {
     format!("s-{sha256sum:.61}")
 }
 
+/// A digest for which [`content_name`] gives this name. The digits that the name leaves out are zeros.
+pub fn digest_behind(content_name: &str) -> String {
+    format!("{:0<64}", content_name.trim_start_matches("s-"))
+}
+
 /// The name of one part of a Content. It depends on the data, as two writers may compress the same files differently.
 pub fn content_part(content: &str, data: &[u8]) -> String {
     format!("{content}.{:.16}", sha256(data))
@@ -73,6 +78,11 @@ pub fn whole_of(part: &str) -> Option<&str> {
 /// The Content that a deployment ID refers to; empty for a HelmOp.
 pub fn content_of(deployment_id: &str) -> &str {
     deployment_id.split_once(':').map_or(deployment_id, |(content, _)| content)
+}
+
+/// The digest of the options, which is the rest of a deployment ID.
+pub fn options_of(deployment_id: &str) -> &str {
+    deployment_id.split_once(':').map_or("", |(_, options)| options)
 }
 
 /// What marks the objects of one BundleDeployment as its own.

@@ -279,6 +279,13 @@ api_type! {
     }
 }
 
+impl HelmOptions {
+    /// The folder among a bundle's files that holds this chart, if it is downloaded.
+    pub fn download_folder(&self) -> String {
+        format!(".chart/{}", crate::names::sha256(format!("{}:{}:{}", self.chart, self.repo, self.version)))
+    }
+}
+
 impl BundleDeploymentOptions {
     /// Whether variables are replaced in the objects.
     pub fn substitutes(&self) -> bool {

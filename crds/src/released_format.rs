@@ -1,7 +1,7 @@
 //! The custom resources that a release stored open whole.
 
 #[path = "../../fixtures/load.rs"]
-mod fixtures;
+pub mod fixtures;
 
 use kube::ResourceExt;
 use serde::Serialize;

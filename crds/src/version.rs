@@ -19,6 +19,8 @@ api_type! {
         pub chart_version: String,
         /// When the hub first had it.
         pub created_at: Option<Time>,
+        /// It has been the newest before, and a later commit or a rollback brought it back.
+        pub came_back: bool,
         /// A partition required approval at that time.
         pub needs_approval: bool,
         /// The hub can still deploy it.

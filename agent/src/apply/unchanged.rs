@@ -59,16 +59,12 @@ fn may_stand_for(release: &Release, deployment: &BundleDeployment, inputs: &Inpu
         release.is_trusted && release.state() == State::Deployed && !compat::releases::is_from_fleet(release);
     let has_same_options = match &progress.digests {
         Some(digests) => digests.options == options_digest(&deployment.spec.options),
-        None => options_part(&progress.deployment_id) == options_part(&deployment.spec.deployment_id),
+        None => names::options_of(&progress.deployment_id) == names::options_of(&deployment.spec.deployment_id),
     };
     is_sound
         && !hooks::are_tests_due(deployment, release)
         && has_same_options
         && inputs.digest_under(&progress.deployment_id, deployment) == progress.inputs
-}
-
-fn options_part(deployment_id: &str) -> &str {
-    &deployment_id[names::content_of(deployment_id).len()..]
 }
 
 /// Of all options but those that only the render or the monitor reads. So one that is added later counts.

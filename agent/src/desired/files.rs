@@ -69,7 +69,7 @@ async fn download_chart(
 ) -> Result<Files> {
     let access = repository_access(context, deployment, options).await?;
     let helm = deployment.helm();
-    let folder = format!(".chart/{}", names::sha256(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)));
+    let folder = helm.download_folder();
     let reference = Reference { repo: helm.repo.clone(), chart: helm.chart.clone(), version: helm.version.clone() };
     let cached_chart = context.cache.chart.clone();
     let generation = deployment.spec.options.force_sync_generation;
@@ -99,13 +99,7 @@ async fn repository_access(
         let data = secret.data.unwrap_or_default().into_iter().map(|(key, value)| (key, value.0)).collect();
         access = Access::from_secret(&data).map_err(|error| chart_error(format!("the Secret {name}: {error}")))?;
     }
-    if options.helm_op_insecure_skip_tls_verify {
-        access.tls.insecure = true;
-    }
-    if !options.helm_op_ca_bundle.0.is_empty() {
-        access.tls.ca_bundle.push(b'\n');
-        access.tls.ca_bundle.extend(&options.helm_op_ca_bundle.0);
-    }
+    access.tls.extend(options.helm_op_insecure_skip_tls_verify, &options.helm_op_ca_bundle.0);
     Ok(access)
 }
 

@@ -1125,6 +1125,11 @@ spec:
                     action:
                       description: Promote, Rollback, CancelRollback, Approve, Pause, Resume or ForceUpdate.
                       type: string
+                    clusters:
+                      description: The first ten clusters that a rollback was limited to, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
                     commit:
                       description: The commit that made the first of them.
                       type: string
@@ -1217,6 +1222,9 @@ spec:
                     author:
                       description: That commit's author.
                       type: string
+                    cameBack:
+                      description: It has been the newest before, and a later commit or a rollback brought it back.
+                      type: boolean
                     chartVersion:
                       description: The chart's version, where `helm.version` names one.
                       type: string

@@ -1183,6 +1183,11 @@ spec:
                     action:
                       description: Promote, Rollback, CancelRollback, Approve, Pause, Resume or ForceUpdate.
                       type: string
+                    clusters:
+                      description: The first ten clusters that a rollback was limited to, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
                     commit:
                       description: The commit that made the first of them.
                       type: string

@@ -129,6 +129,7 @@ pub fn record_of(
         versions: all().take(NAMED).map(|(bundle, id)| short(&format!("{bundle}@{id}"))).collect(),
         commit: first_version.map(|version| version.commit).unwrap_or_default(),
         partition: short(&request.partition),
+        clusters: request.clusters.iter().take(NAMED).map(short).collect(),
         ids: ids.iter().take(NAMED).map(short).collect(),
         generation,
         time: Some(Time(now)),

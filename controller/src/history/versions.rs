@@ -90,6 +90,7 @@ pub fn add(
     if let Some(before) = before.filter(|_| origin.is_return_to(&commit)) {
         new = BundleVersion { needs_approval: new.needs_approval, retained: true, ..before.clone() };
     }
+    new.came_back = before.is_some();
     let is_same_commit = before.is_some_and(|before| !new.commit.is_empty() && before.commit == new.commit);
     new.needs_approval &= before.is_none_or(|before| before.needs_approval);
 
@@ -120,13 +121,9 @@ pub fn withdraw_idle_promotions(bundle: &mut Bundle) {
     }
 }
 
-/// The return of a whole GitRepo also reaches the partitions that were promoted past it, if they had that version.
 fn take_gates_back(decisions: &mut Decisions, restored: &BundleVersion, earlier: &[BundleVersion], rolled_back: &str) {
-    let newer: Vec<_> = earlier.iter().take_while(|version| version.id != restored.id).collect();
     for partition in Vec::from_iter(decisions.promotions.keys().cloned()) {
-        let promoted = decisions.promoted_to(&partition);
-        let is_ahead = promoted.is_some_and(|promoted| newer.iter().any(|version| version.id == promoted.version));
-        if is_ahead && (decisions.was_promoted_to(&partition, &restored.id) || !restored.needs_approval) {
+        if decisions.follows_return(&partition, restored, earlier) {
             decisions.take_gate_back(&partition, &restored.id, rolled_back);
         }
     }
@@ -163,6 +160,7 @@ fn describe(bundle: &Bundle, digest: String, earlier: &[BundleVersion], git_repo
         author: entry.author,
         chart_version: shortened(chart_version, 50),
         created_at: entry.started_at,
+        came_back: known.is_some(),
         needs_approval: Stages::of(&bundle.spec).has_gates(),
         retained: true,
         partitions: Vec::new(),
@@ -256,6 +254,8 @@ mod tests {
         scenario.read("b", files("attempt"));
         scenario.read("c", files("bad"));
         assert_eq!((scenario.decisions().rollbacks, scenario.promoted()), (Vec::new(), None));
+        let versions = scenario.bundle.unwrap().recorded_versions();
+        assert_eq!(Vec::from_iter(versions.iter().map(|version| version.came_back)), [true, true, false]);
     }
 
     #[test]

@@ -145,7 +145,11 @@ fn group_row(view: &View<'_>, bundle: &Key, group: &Group) -> Markup {
             td.state {
                 @if let Some(reason) = deployed.behind {
                     span class={ "badge " (Verdict::Waiting.word()) } {
-                        @match reason { Reason::AwaitingPromotion => { "Awaits promotion" } Reason::RolledBack => { "Rolled back" } }
+                        @match reason {
+                            Reason::AwaitingPromotion => { "Awaits promotion" }
+                            Reason::RolledBack => { "Rolled back" }
+                            Reason::BeingRemoved => { "Being removed" }
+                        }
                     }
                     " "
                 }

@@ -103,6 +103,11 @@ fn a_rollback_takes_only_what_went_bad_and_never_goes_further_unasked() {
         3,
         "stuck",
     );
+    for place in [&["taken-back", "--partition=All"][..], &["bundle/taken-back-web"]] {
+        assert_fails(app.fleetctl(&[&["wait", "--give-up-after=1s"], place].concat()), 3, "stuck");
+    }
+    app.fleetctl(&["wait", "bundle/taken-back-other", "--commit", &bad]).ok();
+    assert_eq!(values(&app, "other"), ["2", "2"]);
 
     assert!(app.fleetctl(&["rollback", "taken-back", "--dry-run"]).ok().contains("image: web:2"));
     assert_eq!(app.bundle("taken-back-web")["metadata"]["annotations"]["fleet.cattle.io/decisions"], Value::Null);
@@ -113,6 +118,9 @@ fn a_rollback_takes_only_what_went_bad_and_never_goes_further_unasked() {
     }
     assert_fails(app.fleetctl(&["wait", "taken-back", "--cluster=one", "--commit", &bad]), 3, "is rolled back");
     assert!(app.fleetctl(&["history", "bundle/taken-back-web"]).ok().contains("it crashes"));
+    let why = app.fleetctl(&["why", "taken-back"]).stdout;
+    assert!(why.contains("taken-back-web") && !why.contains(&format!("commit {bad:.7} is rolled back")), "{why}");
+    app.fleetctl(&["why", "bundle/taken-back-other"]).ok();
 
     let first = app.bundle("taken-back-web")["status"]["history"][2]["id"].take();
     app.fleetctl(&["rollback", "bundle/taken-back-web", "--to", first.as_str().unwrap(), "--cluster=two", "--wait"])
@@ -135,16 +143,66 @@ fn one_cluster_goes_back_and_a_commit_that_adds_a_bundle_goes_back_whole() {
         assert_eq!(values(&app, "web"), ["1", "2"]);
     }
     app.fleetctl(&["rollback", "one-back", "--cancel", "--wait"]).ok();
+    let rollbacks_on = |cluster| {
+        let actions = json_of(&app.hub, &["history", cluster])["actions"].take();
+        actions.as_array().unwrap().iter().filter(|action| action["on"]["name"] == "one-back").count()
+    };
+    assert_eq!([rollbacks_on("cluster/one"), rollbacks_on("cluster/two")], [1, 0]);
     assert_eq!(values(&app, "web"), ["2", "2"]);
 
     app.until_ready();
     let before = app.repo.head();
-    app.commit(good("added", 1));
+    app.commit(good("added", 1) + good("web", 3));
     app.until_ready();
-    app.fleetctl(&["rollback", "one-back", "--wait", "--reason=too early"]).ok();
+    for flags in [&["--dry-run"][..], &["--wait", "--reason=too early"]] {
+        let shown = app.fleetctl(&[&["rollback", "one-back"], flags].concat()).ok();
+        assert!(shown.contains("delete ConfigMap one-back/added") && shown.contains("image: web:2"), "{shown}");
+        assert!(!shown.contains("other") && !shown.contains("hunter"), "{shown}");
+    }
     assert!(!app.one.exists("ConfigMap", "added"));
     let action = || json_of(&app.hub, &["history", "one-back"])["actions"][0].take();
     until_eq("the record", || json!([action()["reason"], action()["ids"]]), json!(["too early", [before]]));
+}
+
+#[test]
+fn a_folder_that_is_renamed_behind_a_gate_shows_what_still_runs_and_what_changes() {
+    let app = deployed("renamed-gated");
+    add_gate(&app, "one");
+    app.repo.git(&["mv", "web", "store"]);
+    app.commit(files! {"store/more.yaml" => config_map("more", "1")});
+    app.until_says(&["awaits promotion"]);
+
+    let old_row = || {
+        let rows = json_of(&app.hub, &["versions", "renamed-gated"])["bundles"].take();
+        let row = rows.as_array().unwrap().iter().find(|row| row["name"] == "renamed-gated-web").cloned();
+        let groups = row.unwrap_or_default()["groups"].take();
+        json!([groups[0]["name"], groups[0]["images"], groups[0]["behind"], groups[1]])
+    };
+    until_eq("the row of the old bundle", old_row, json!(["prod", ["web:1"], "BeingRemoved", null]));
+    for subject in ["renamed-gated", "bundle/renamed-gated-store"] {
+        let shown = app.fleetctl(&["promote", subject, "--to=prod", "--force", "--dry-run"]).ok();
+        assert!(shown.contains("create ConfigMap renamed-gated/more"), "{shown}");
+        assert!(shown.contains("0 to delete, 3 to change, 1 to create"), "{shown}");
+    }
+}
+
+#[test]
+fn the_return_of_a_whole_commit_shows_nothing_for_a_partition_that_stays() {
+    let app = deployed("gated-return");
+    add_gate(&app, "one");
+    let first = app.repo.head();
+    let second = app.commit(good("web", 2));
+    app.fleetctl(&["wait", "gated-return", "--partition=dev", "--commit", &second]).ok();
+    let changed = || {
+        let shown = app.fleetctl(&["rollback", "gated-return", "--to", &first, "--dry-run"]).ok();
+        assert!(shown.contains("image: web:1"), "{shown}");
+        shown.contains("two")
+    };
+    assert!(!changed());
+    app.fleetctl(&["promote", "gated-return", "--to=prod", "--yes", "--wait"]).ok();
+    assert!(changed());
+    app.fleetctl(&["rollback", "gated-return", "--to", &first, "--wait"]).ok();
+    assert_eq!(values(&app, "web"), ["1", "1"]);
 }
 
 #[test]

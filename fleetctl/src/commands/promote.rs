@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "PARTITION")]
     to: String,
 
-    /// A version from `fleetctl history bundle/NAME`, by its ID or its commit [default: the newest]
+    /// A version from `fleetctl history bundle/NAME`, by its ID, commit or chart version [default: the newest]
     #[arg(long, value_name = "ID")]
     version: Option<String>,
 
@@ -61,8 +61,7 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
-    let kinds = [Kind::GitRepo, Kind::HelmOp, Kind::Bundle];
-    let subject = selection::one(&client, global, &kinds, &args.name).await?;
+    let subject = selection::one(&client, global, &Kind::WITH_VERSIONS, &args.name).await?;
     promote(&client, &subject, args).await
 }
 

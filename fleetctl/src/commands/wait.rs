@@ -9,7 +9,7 @@ use crate::output::Format;
 use crate::selection;
 use crate::waiting::{Conclusion, Extent, Goal, Limits, parse_commit, wait_and_print};
 
-/// Wait until a GitRepo or HelmOp is Ready on every cluster, in a partition or on one cluster, or say why it is not
+/// Wait until a GitRepo, HelmOp or bundle is Ready on every cluster, in a partition or on one cluster, or say why it is not
 ///
 /// Exits with 0 once it is Ready, with 3 if it is stuck, replaced by a newer commit or matches no cluster, and with 4
 /// when the timeout passes.
@@ -19,7 +19,7 @@ use crate::waiting::{Conclusion, Extent, Goal, Limits, parse_commit, wait_and_pr
   fleetctl wait shop --partition dev --commit \"$(git rev-parse HEAD)\"
   fleetctl wait helmop/ingress --timeout 30m -o json")]
 pub struct Args {
-    /// NAME, gitrepo/NAME or helmop/NAME
+    /// NAME, gitrepo/NAME, helmop/NAME or bundle/NAME
     #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
     name: Vec<String>,
 
@@ -57,7 +57,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
 
 async fn wait(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
-    let subject = selection::one(&client, global, &[Kind::GitRepo, Kind::HelmOp], &args.name).await?;
+    let subject = selection::one(&client, global, &Kind::WITH_VERSIONS, &args.name).await?;
     if subject.kind == Kind::HelmOp && args.commit.is_some() {
         bail!("{subject} follows a chart and has no commits; leave out --commit");
     }
@@ -68,6 +68,8 @@ async fn wait(args: Args, global: &Global) -> Result<()> {
         let found = selection::cluster_of(&client, &subject, cluster).await;
         goal =
             goal.within(Extent::Cluster(found.context("cannot follow that cluster (--partition needs no Cluster)")?));
+    } else if subject.kind == Kind::Bundle {
+        goal = goal.within(Extent::EveryPartition);
     }
     wait_and_print(&client, goal, args.limits, args.output).await
 }

@@ -13,6 +13,7 @@ use fleet_crds::{Bundle, BundleDeployment, BundleDeploymentOptions, Key, Version
 use kube::ResourceExt;
 
 use super::clusters::PlannedCluster;
+use super::helm_op_chart::ChartAccess;
 use super::inventory::Inventory;
 use super::report::Findings;
 use super::restrictions::Restrictions;
@@ -27,6 +28,8 @@ pub struct Version {
     pub options: BundleDeploymentOptions,
     /// Where its files are at hand. Otherwise they are in the Content that its ID names.
     pub files_in: Option<Arc<Bundle>>,
+    /// Only for a HelmOp, which has no files of its own.
+    pub chart_access: Option<ChartAccess>,
     /// The Secret with its values, if `options` lacks them.
     pub values_in: Option<Key>,
     /// Its values come from a Secret of the hub, not from the checkout.
@@ -138,7 +141,8 @@ fn changes_of<'a>(
     planned
 }
 
-/// What it changes to give these clusters the new side of a bundle, whatever gates or rollbacks stand.
+/// What it changes to give these clusters the new side of a bundle, whatever gates or rollbacks stand. If there is no
+/// new side, that is its removal.
 pub fn on_clusters<'a>(
     source: &'a PlannedSource,
     versions: &'a PlannedBundle,
@@ -151,7 +155,7 @@ pub fn on_clusters<'a>(
     let mut comparer = Comparer::new(source, versions, &rules, inventory, Some(stored));
     let changes = clusters.filter_map(|cluster| comparer.change_on(cluster, findings));
     // Where an earlier version leaves a cluster out, the hub leaves that cluster as it is.
-    changes.filter(|change| !change.is_removal()).collect()
+    changes.filter(|change| !change.is_removal() || versions.new.is_none()).collect()
 }
 
 /// Compares the old and the new state of one Bundle, a cluster at a time.
@@ -306,6 +310,7 @@ fn deployed(
         id: id.clone(),
         options: spec.options.clone(),
         files_in: None,
+        chart_access: ChartAccess::of(deployment, &spec.helm_chart_options),
         values_in: (!spec.values_hash.is_empty()).then(|| Key::of(deployment)),
         has_stored_values: !spec.values_hash.is_empty(),
         has_random_values: false,
@@ -357,6 +362,7 @@ impl<'a> Resolver<'a> {
                 id: first.deployment_id,
                 options: first.options,
                 files_in: spec.split_content().is_none().then(|| bundle.clone()),
+                chart_access: ChartAccess::of(&**bundle, &spec.helm_op_options),
                 values_in: None,
                 has_stored_values: !spec.values_hash.is_empty(),
             };

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! `live` corrects the comparison of objects, on the clusters whose context is given.
-//! `requests` feeds the same steps with two versions from the hub, for a promotion or rollback.
+//! `requests` feeds the same steps with two versions from the hub, for a promotion or rollback, and `whole_commit` with
+//! the copy of a commit that the hub retains.
 
 mod changes;
 mod chart_inputs;
@@ -15,6 +16,7 @@ mod clusters;
 mod dependencies;
 mod discovery_server;
 mod forecasts;
+mod helm_op_chart;
 mod impact;
 mod inventory;
 mod live;
@@ -26,6 +28,7 @@ mod requests;
 mod restrictions;
 mod sources;
 mod stored;
+mod whole_commit;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -44,6 +47,7 @@ use self::objects::RenderedChange;
 use self::report::{Change, Effect, Findings, Group, Report};
 pub use self::requests::{of_moves, of_request};
 use self::stored::DeployedState;
+pub use self::whole_commit::ReturnComparison;
 use crate::repository::revisions::Location;
 
 /// What to compare with what.

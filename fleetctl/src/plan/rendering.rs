@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fleet_charts::Charts;
 use fleet_crds::names;
 use fleet_render::{Files, Request};
 use futures::{StreamExt, stream};
@@ -16,7 +17,7 @@ use super::discovery_server::DiscoveryServer;
 use super::masking::{Mask, MaskInputs};
 use super::objects::{RenderedChange, Rendering};
 use super::report::Findings;
-use super::stored;
+use super::{helm_op_chart, stored};
 use crate::repository::preview::{CONCURRENCY, files_of, programs_for};
 
 /// From this many renders on, the user is told what takes so long.
@@ -42,7 +43,9 @@ struct Job<'a> {
 struct Jobs<'a> {
     all: Vec<Job<'a>>,
     positions: HashMap<(*const Version, Option<usize>, u32), usize>,
-    files_by_content: HashMap<&'a str, Result<Arc<BundleFiles>, String>>,
+    /// By the name of the Content, or for a HelmOp by that of its chart's folder.
+    files_by_origin: HashMap<String, Result<Arc<BundleFiles>, String>>,
+    charts: Charts,
     inputs_of_values: HashMap<*const Version, ChartInputs>,
 }
 
@@ -93,7 +96,19 @@ fn rendered_change(
 ) -> Option<RenderedChange> {
     let cluster = [&change.cluster.key];
     let bundle = change.new.as_ref().or(change.old.as_ref())?.bundle.clone();
-    let outcome_at = |position: Option<usize>| position.map(|position| outcomes[position].clone()).transpose();
+    let mut both_sides = [positions.new, positions.old].into_iter().flatten();
+    let download_failure = both_sides.find_map(|position| jobs[position].download_failure());
+    if let Some(cause) = download_failure {
+        findings
+            .unknown
+            .add(format!("{bundle}: the objects of its chart, which cannot be downloaded: {cause}"), cluster);
+    }
+    // One side alone would look as if all objects were created or deleted.
+    let outcome_of = |position: usize| match download_failure {
+        Some(_) => Ok(Arc::new(Rendering::of(jobs[position].version))),
+        None => outcomes[position].clone(),
+    };
+    let outcome_at = |position: Option<usize>| position.map(outcome_of).transpose();
     let new = match outcome_at(positions.new) {
         Ok(rendering) => rendering,
         Err(cause) => {
@@ -135,12 +150,16 @@ impl<'a> Jobs<'a> {
         is_new: bool,
         hub: Option<&Client>,
     ) -> usize {
-        let content = names::content_of(&version.id);
-        let bundle_files = match self.files_by_content.get(content) {
+        let origin = match (&version.chart_access, &version.options.helm) {
+            (Some(_), Some(helm)) => helm.download_folder(),
+            _ => names::content_of(&version.id).to_owned(),
+        };
+        let bundle_files = match self.files_by_origin.get(&origin) {
             Some(known) => known.clone(),
             None => {
-                let read = bundle_files(version, hub).await.map_err(|error| fleet_client::describe(&error));
-                self.files_by_content.entry(content).or_insert(read).clone()
+                let read = bundle_files(version, &self.charts, hub).await;
+                let read = read.map_err(|error| fleet_client::describe(&error));
+                self.files_by_origin.entry(origin).or_insert(read).clone()
             }
         };
         // A chart may run its values as templates.
@@ -163,12 +182,9 @@ impl<'a> Jobs<'a> {
 
 impl Job<'_> {
     async fn run(&self, discovery_server: &DiscoveryServer, hub: Option<&Client>) -> Result<Rendering> {
-        let Version { bundle, id, options, values_in, .. } = &**self.version;
+        let Version { bundle, options, values_in, .. } = &**self.version;
         let mut rendering = Rendering::of(self.version);
         let files = &self.bundle_files.as_ref().map_err(|cause| anyhow::anyhow!("{cause}"))?.files;
-        if names::content_of(id).is_empty() {
-            return Ok(rendering);
-        }
         let mut options = options.clone();
         if let Some((secret, client)) = values_in.as_ref().zip(hub) {
             options.helm.get_or_insert_default().values = stored::values_of(client, secret).await?;
@@ -201,6 +217,11 @@ impl Job<'_> {
         Ok(rendering)
     }
 
+    /// Why a HelmOp's chart is not at hand. Its agents may well reach a server that this machine does not.
+    fn download_failure(&self) -> Option<&String> {
+        self.version.chart_access.as_ref().and(self.bundle_files.as_ref().err())
+    }
+
     fn unknowns(&self) -> impl Iterator<Item = &'static str> {
         let version = self.version;
         let inputs = self.inputs;
@@ -214,7 +235,6 @@ impl Job<'_> {
                 self.bundle_files.as_ref().is_ok_and(|it| it.is_encrypted),
                 "its encrypted values, for which placeholders stand",
             ),
-            (names::content_of(&version.id).is_empty(), "the objects of a HelmOp's chart, which its agent downloads"),
             (
                 (inputs.reads_capabilities || inputs.reads_revision) && self.cluster.is_none(),
                 "the cluster's version and API list, which no agent has reported; Helm renders a first install with its defaults",
@@ -224,11 +244,14 @@ impl Job<'_> {
     }
 }
 
-async fn bundle_files(version: &Version, hub: Option<&Client>) -> Result<Arc<BundleFiles>> {
-    let files = match (&version.files_in, names::content_of(&version.id)) {
-        (_, "") => Files::new(),
-        (Some(bundle), _) => files_of(&bundle.spec)?,
-        (None, content) => stored::files(hub.context("its files are on the hub")?, content).await?,
+async fn bundle_files(version: &Version, charts: &Charts, hub: Option<&Client>) -> Result<Arc<BundleFiles>> {
+    let files = if let Some(access) = &version.chart_access {
+        let helm = version.options.helm.as_ref().context("it names no chart")?;
+        helm_op_chart::download(charts, helm, access, hub).await?
+    } else if let Some(bundle) = &version.files_in {
+        files_of(&bundle.spec)?
+    } else {
+        stored::files(hub.context("its files are on the hub")?, names::content_of(&version.id)).await?
     };
     let is_chart = fleet_render::may_need_cluster(&files, &version.options)
         || files.keys().any(|name| name.ends_with("Chart.yaml"));

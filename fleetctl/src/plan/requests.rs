@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use fleet_client::releases::load_current;
 use fleet_crds::{ActionRequest, Key};
 use fleet_explain::releases::{Move, Releases};
 use fleet_explain::{Snapshot, Source, Subject};
@@ -18,7 +19,13 @@ use super::{changes, clusters, groups, rendering};
 /// `subject` is a source or a bundle, and has the bundles that the request names. What cannot be shown, as for lack of
 /// rights, is in the report's `unknown`.
 pub async fn of_request(client: &Client, subject: &Subject, request: &ActionRequest) -> Result<Report> {
-    let snapshot = fleet_client::releases::load_current(client, subject).await?;
+    let mut snapshot = load_current(client, subject).await?;
+    let own = Releases::of(&snapshot);
+    let source = own.recipient(subject);
+    // A bundle that is new to a cluster may take the place of another of its source.
+    if source != *subject && own.moves(&subject.key.namespace, request).iter().any(|each| each.from.is_none()) {
+        snapshot = load_current(client, &source).await?;
+    }
     let releases = Releases::of(&snapshot);
     of_moves(client, &releases, subject, &releases.moves(&subject.key.namespace, request)).await
 }
@@ -39,7 +46,18 @@ pub async fn of_moves(client: &Client, releases: &Releases<'_>, subject: &Subjec
         Source::Git(git_repo) => git_repo.spec.deletion_brake.clone().unwrap_or_default(),
         Source::Helm(helm_op) => helm_op.spec.deletion_brake.clone().unwrap_or_default(),
     });
-    let (bundles, clusters_of_each) = versions_of(client, snapshot, source, moves, &mut findings).await;
+    let (mut bundles, mut clusters_of_each) = versions_of(client, snapshot, source, moves, &mut findings).await;
+    // A bundle that has left git goes once its siblings have arrived, and may hand its objects over to them.
+    for leaving in releases.leftovers_of(Some(&releases.recipient(subject))) {
+        let has_it = |cluster: &&Key| snapshot.deployment(leaving.key, cluster).is_some();
+        let holders: BTreeSet<_> = changing.iter().copied().filter(has_it).collect();
+        if !holders.is_empty() {
+            let message = format!("{} has left git, and is removed only after that", leaving.key.name);
+            findings.held.add(message, holders.iter().copied());
+            bundles.push(PlannedBundle { key: leaving.key.clone(), old: None, new: None, is_stuck: false });
+            clusters_of_each.push(holders);
+        }
+    }
     let source = PlannedSource { brake, bundles, ..PlannedSource::default() };
 
     let stored = DeployedState::of_snapshot(snapshot, &changing);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use fleet_bundle::policy::Rules;
 use fleet_bundle::{Problem, ReadBundle, Tree, values};
 use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, Rollback, labels};
@@ -42,14 +43,14 @@ pub struct PlannedBundle {
 }
 
 #[derive(Default)]
-struct TreeBundles {
+pub struct TreeBundles {
     /// `None` for a folder that cannot be read.
-    bundles: BTreeMap<String, Option<Arc<Bundle>>>,
-    problems: Vec<Problem>,
-    warnings: Vec<Problem>,
+    pub bundles: BTreeMap<String, Option<Arc<Bundle>>>,
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
 }
 
-type Bundles = BTreeMap<String, Arc<Bundle>>;
+pub type Bundles = BTreeMap<String, Arc<Bundle>>;
 
 impl PlannedBundle {
     pub fn is_changed(&self) -> bool {
@@ -97,12 +98,8 @@ pub async fn read(
     };
 
     let stored = if request.base.is_none() { hub } else { None };
-    let mut old: Bundles = match stored {
-        Some(client) => {
-            let own = format!("{}={}", labels::REPO_NAME, key.name);
-            let listed: Vec<Bundle> = hub::list(client, Some(&key.namespace), &own).await?;
-            listed.into_iter().map(|bundle| (bundle.name_any(), Arc::new(bundle))).collect()
-        }
+    let old: Bundles = match stored {
+        Some(client) => stored_bundles(client, &key).await?,
         None => {
             let base = read(&request.base, &Bundles::new()).await?;
             let unread = |problem| format!("what cannot be read at the base counts as absent there: {problem}");
@@ -118,10 +115,31 @@ pub async fn read(
     new.warnings.iter().for_each(|warning| findings.warnings.add(warning.to_string(), []));
     new.problems.iter().for_each(|problem| findings.problems.add(problem.to_string(), []));
 
+    let bundles = pair(&key.namespace, old, new, &rules, is_paused, findings);
+    let deployments = stored.is_some().then_some(status.summary.desired_ready);
+    Ok(PlannedSource {
+        name,
+        brake,
+        record: if stored.is_some() { status.deletion_brake } else { BrakeRecord::default() },
+        deployments,
+        is_only_relabeled: false,
+        bundles,
+    })
+}
+
+/// Both sides of each Bundle, as the hub would write and prune them.
+pub fn pair(
+    namespace: &str,
+    mut old: Bundles,
+    new: TreeBundles,
+    rules: &Rules,
+    is_paused: bool,
+    findings: &mut Findings,
+) -> Vec<PlannedBundle> {
     let mut bundles = Vec::new();
     let mut is_faulty = !new.problems.is_empty();
     for (name, mut new) in new.bundles {
-        let key = Key::new(&key.namespace, &name);
+        let key = Key::new(namespace, &name);
         let old = old.remove(&name);
         if let Some(violation) =
             new.as_ref().and_then(|new| rules.check_git_bundle(&new.spec).and(rules.check_bundle(&new.spec)).err())
@@ -151,15 +169,21 @@ pub async fn read(
             is_stuck: is_faulty,
         });
     }
-    let deployments = stored.is_some().then_some(status.summary.desired_ready);
-    Ok(PlannedSource {
-        name,
-        brake,
-        record: if stored.is_some() { status.deletion_brake } else { BrakeRecord::default() },
-        deployments,
-        is_only_relabeled: false,
-        bundles,
-    })
+    bundles
+}
+
+pub async fn stored_bundles(client: &Client, git_repo: &Key) -> Result<Bundles> {
+    let own = format!("{}={}", labels::REPO_NAME, git_repo.name);
+    let listed: Vec<Bundle> = hub::list(client, Some(&git_repo.namespace), &own).await?;
+    Ok(listed.into_iter().map(|bundle| (bundle.name_any(), Arc::new(bundle))).collect())
+}
+
+/// Takes over what the hub leaves as it is when it replaces a Bundle.
+pub fn continue_from(bundle: &mut Bundle, earlier: &Bundle) {
+    fleet_bundle::keep_stored_encoding(bundle, earlier);
+    if let Some(count) = earlier.annotations().get(FORCE_SYNC) {
+        bundle.annotations_mut().insert(FORCE_SYNC.into(), count.clone());
+    }
 }
 
 /// What a GitRepo from a file would deploy in place of the working tree: its revision, or a branch that is new to it.
@@ -210,10 +234,7 @@ fn read_tree(
                 )?;
                 bundle.spec.values_hash.clear();
                 if let Some(earlier) = earlier {
-                    fleet_bundle::keep_stored_encoding(&mut bundle, earlier);
-                    bundle
-                        .annotations_mut()
-                        .extend(earlier.annotations().get(FORCE_SYNC).map(|count| (FORCE_SYNC.into(), count.clone())));
+                    continue_from(&mut bundle, earlier);
                 }
                 reading.warnings.extend(warnings);
                 reading.bundles.insert(folder.bundle_name, Some(bundle.into()));

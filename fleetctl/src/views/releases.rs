@@ -37,7 +37,7 @@ pub fn request(snapshot: &Snapshot, subject: &Subject, request: &ActionRequest, 
                 place += &format!(" ({})", listed(&each.clusters, 0, NAMES_SHOWN));
             }
             let change = match &each.from {
-                None => format!("first install of {}", each.to),
+                None => format!("gets {} as its first version", each.to),
                 Some(from) if versions.contains(from) => format!("from {from} to {}", describe(&each.to)),
                 Some(from) => format!("from {} to {}", describe(from), each.to),
             };

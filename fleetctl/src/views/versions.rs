@@ -100,6 +100,7 @@ fn cells(row: &Row<'_>, bundle: &BundleRow, is_wide: bool) -> [Cell; 7] {
     notes.extend(deployed.behind.map(|reason| match reason {
         Reason::AwaitingPromotion => "awaits promotion".to_owned(),
         Reason::RolledBack => "rolled back".to_owned(),
+        Reason::BeingRemoved => "being removed".to_owned(),
     }));
     [
         first_few(&names, NAMES_SHOWN).into(),

@@ -8,6 +8,18 @@ use fleet_explain::words::counted;
 
 use super::progress::Progress;
 
+pub fn ready_everywhere(bundle: &VersionedBundle<'_>, version: &BundleVersion) -> Progress {
+    let stages = bundle.stages();
+    let partitions = (0..stages.count()).map(|position| stages.name(position));
+    let mut parts: Vec<_> = partitions.map(|partition| ready_in_partition(bundle, version, &partition)).collect();
+    // A cluster may be in no partition.
+    let summary = &bundle.bundle.status.summary;
+    if bundle.is_newest(version) && summary.ready < summary.desired_ready {
+        parts.push(held_progress(bundle, format!("{}/{} are Ready", summary.ready, summary.desired_ready), |_| true));
+    }
+    Progress::worst(parts)
+}
+
 /// As [`in_partition`], and for the newest version also without drift or any change on its way.
 pub fn ready_in_partition(bundle: &VersionedBundle<'_>, version: &BundleVersion, partition: &str) -> Progress {
     let progress = in_partition(bundle, version, partition);

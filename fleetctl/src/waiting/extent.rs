@@ -6,11 +6,13 @@ use fleet_crds::{BundleVersion, Hold, Key, labels};
 use fleet_explain::releases::{Releases, VersionAtCommit, VersionedBundle};
 use fleet_explain::{Kind, Snapshot, Subject};
 
-use super::arrival::{in_partition, on_cluster, ready_in_partition};
+use super::arrival::{in_partition, on_cluster, ready_everywhere, ready_in_partition};
 use super::departure::Departure;
 use super::progress::Progress;
 
 pub enum Extent {
+    /// For a bundle, whose source may be held up by another.
+    EveryPartition,
     Partition(String),
     Cluster(Key),
     /// With the name of each bundle and the ID of its version.
@@ -26,7 +28,7 @@ impl Extent {
     pub fn detail(&self) -> Detail<'_> {
         match self {
             Self::Cluster(cluster) => Detail::Cluster(cluster),
-            Self::Partition(_) => Detail::Clusters,
+            Self::EveryPartition | Self::Partition(_) => Detail::Clusters,
             Self::Promoted { .. } | Self::Moved(_) => Detail::Nothing,
         }
     }
@@ -34,6 +36,7 @@ impl Extent {
     /// Words that follow the subject once it is reached.
     pub fn success(&self) -> String {
         match self {
+            Self::EveryPartition => "is Ready".into(),
             Self::Partition(partition) => format!("is Ready in the partition {partition}"),
             Self::Cluster(cluster) => format!("is Ready on the cluster {}", cluster.name),
             Self::Promoted { partition, .. } => format!("is healthy in the partition {partition}"),
@@ -56,7 +59,7 @@ impl Extent {
                 Self::Partition(name) if bundles.iter().all(|it| it.stages().position(name).is_none()) => {
                     Progress::Missed(format!("it has no partition {name:?}"))
                 }
-                Self::Partition(_) | Self::Cluster(_) => Progress::NoCluster,
+                Self::EveryPartition | Self::Partition(_) | Self::Cluster(_) => Progress::NoCluster,
                 Self::Promoted { .. } | Self::Moved(_) => Progress::Reached,
             };
         }
@@ -69,7 +72,7 @@ impl Extent {
     fn may_include(&self, bundle: &VersionedBundle<'_>) -> bool {
         match self {
             Self::Partition(partition) => bundle.stages().position(partition).is_some(),
-            Self::Cluster(_) => true,
+            Self::EveryPartition | Self::Cluster(_) => true,
             Self::Promoted { versions, .. } => versions.iter().any(|(name, _)| *name == *bundle.key.name),
             Self::Moved(all) => all.iter().any(|each| each.is_of(bundle.key)),
         }
@@ -87,6 +90,8 @@ impl Extent {
             VersionAtCommit::Unknown => Some(Progress::Missed("the hub cannot tell which version is meant".into())),
         };
         match self {
+            Self::EveryPartition if bundle.bundle.status.summary.desired_ready == 0 => None,
+            Self::EveryPartition => with_wanted(&|version| ready_everywhere(bundle, version)),
             Self::Partition(partition) if bundle.size_of(partition) == 0 => None,
             Self::Partition(partition) => with_wanted(&|version| ready_in_partition(bundle, version, partition)),
             Self::Cluster(cluster) if bundle.on(cluster).is_some() => {
@@ -110,18 +115,19 @@ impl Extent {
         }
     }
 
-    /// Whether a bundle of the source has yet to be uninstalled there.
+    /// Whether a bundle of the subject has yet to be uninstalled there.
     fn awaits_removal(&self, releases: &Releases<'_>, subject: &Subject) -> bool {
         let snapshot = releases.snapshot;
-        let Some(source_label) = subject.kind.bundle_label() else { return false };
         let bundles = snapshot.bundles_of(subject);
         let is_within = |cluster: &Key| match self {
+            Self::EveryPartition => true,
             Self::Cluster(wanted) => cluster == wanted,
             Self::Partition(name) => bundles.iter().any(|(_, bundle)| releases.is_in_partition(bundle, cluster, name)),
             Self::Promoted { .. } | Self::Moved(_) => false,
         };
+        let label = subject.kind.bundle_label().unwrap_or(labels::BUNDLE_NAME);
         let own = snapshot.removals.values().map(AsRef::as_ref).filter(|removal| {
-            labels::get(*removal, source_label) == Some(&subject.key.name)
+            labels::get(*removal, label) == Some(&subject.key.name)
                 && labels::get(*removal, labels::BUNDLE_NAMESPACE) == Some(&subject.key.namespace)
         });
         let mut clusters: Vec<_> =

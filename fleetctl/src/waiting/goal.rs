@@ -1,6 +1,7 @@
 //! What a wait is for, and whether a snapshot shows it reached.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use fleet_crds::condition::reason;
 use fleet_crds::{Key, Problem, Rollback, outcome};
@@ -98,7 +99,7 @@ impl Goal {
     }
 
     fn progress_within_extent(&mut self, snapshot: &Snapshot, status: &SubjectStatus) -> Progress {
-        if matches!(self.extent, Some(Extent::Partition(_) | Extent::Cluster(_)))
+        if matches!(self.extent, Some(Extent::EveryPartition | Extent::Partition(_) | Extent::Cluster(_)))
             && let Some(progress) = self.progress_of_reading(snapshot, status)
         {
             return progress;
@@ -109,7 +110,11 @@ impl Goal {
 
     /// `None` once the Bundles hold the versions of the wanted commit, or of the newest.
     fn progress_of_reading(&mut self, snapshot: &Snapshot, status: &SubjectStatus) -> Option<Progress> {
-        let source = snapshot.source(&self.subject)?;
+        let source = snapshot.source(&Releases::of(snapshot).recipient(&self.subject));
+        if self.commit.is_some() && !matches!(source, Some(Source::Git(_))) {
+            return Some(Progress::Missed("it has no commits; leave out --commit".into()));
+        }
+        let source = source?;
         if !source.is_observed() {
             return Some(Progress::Moving("waiting for the controller to act on it".into()));
         }
@@ -134,11 +139,25 @@ impl Goal {
             }
         }
         // A folder that cannot be read leaves its Bundle at an earlier version.
-        let is_unread = |problem: &Problem| problem.bundle.is_empty() && problem.reason != reason::NO_TARGETS;
+        let is_unread = |problem: &Problem| {
+            problem.bundle.is_empty() && problem.reason != reason::NO_TARGETS && self.may_concern(snapshot, problem)
+        };
         if source.status().problems.iter().any(is_unread) {
             return Some(Progress::Stuck(describe(snapshot, status)));
         }
         is_being_read.then(|| Progress::Moving("waiting for the hub to read it".into()))
+    }
+
+    /// A bundle is not held up by what is wrong in another folder.
+    fn may_concern(&self, snapshot: &Snapshot, problem: &Problem) -> bool {
+        if self.subject.kind != Kind::Bundle {
+            return true;
+        }
+        let folder = snapshot.bundles.get(&self.subject.key).and_then(|bundle| fleet_bundle::folder_of(bundle));
+        let Some(folder) = folder else { return true };
+        let folder = Path::new(&folder);
+        let faulty = Path::new(&problem.path);
+        folder.starts_with(faulty) || faulty.starts_with(folder) || [folder, faulty].contains(&Path::new("."))
     }
 
     /// `None` if the source is at the wanted commit, or if any commit will do.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fleet_crds::{BundleDeployment, Key};
+use fleet_crds::{BundleDeployment, Key, labels};
 use fleet_explain::releases::Releases;
 use fleet_explain::{Kind, Snapshot, Subject};
 use kube::Client;
@@ -62,11 +62,13 @@ pub async fn load(
             reader.deployments_on(cluster, &mut snapshot).await?;
             let own = fleet_crds::names::cluster_namespace(&cluster.namespace, &cluster.name);
             snapshot.removals = reader.optional(Some(&own), all()).await?;
+            if subject.is_some_and(|subject| subject.kind == Kind::Cluster) {
+                add_mapped_sources(&reader, cluster, &mut snapshot).await?;
+            }
         }
         Detail::Deployments => {
             let mut deployed = Snapshot::default();
-            let bundles = subject.map(|_| snapshot.bundles.keys().cloned().collect());
-            let deployments = add_deployments(&reader, namespace, bundles, &mut deployed);
+            let deployments = add_deployments(&reader, namespace, subject, &mut deployed);
             tokio::try_join!(deployments, add_clusters(&reader, namespace, all(), &mut snapshot))?;
             snapshot.deployments = deployed.deployments;
             for other in other_namespaces(&snapshot, namespace) {
@@ -115,17 +117,36 @@ async fn add_clusters(
     Ok(())
 }
 
-/// Those of some bundles, or else of all in the namespace.
+/// The sources and Bundles that a BundleNamespaceMapping has led to the cluster.
+async fn add_mapped_sources(reader: &Reader<'_>, cluster: &Key, snapshot: &mut Snapshot) -> Result<()> {
+    let mut namespaces: BTreeSet<_> = snapshot.deployments.keys().map(|bundle| bundle.namespace.clone()).collect();
+    namespaces.remove(&cluster.namespace);
+    for namespace in namespaces {
+        let all = ListParams::default;
+        let (git_repos, helm_ops, bundles) = tokio::try_join!(
+            reader.optional(Some(&namespace), all()),
+            reader.optional(Some(&namespace), all()),
+            reader.optional(Some(&namespace), all()),
+        )?;
+        snapshot.git_repos.extend(git_repos);
+        snapshot.helm_ops.extend(helm_ops);
+        snapshot.bundles.extend(bundles);
+    }
+    Ok(())
+}
+
+/// Those of a source or bundle, also where the Bundle is gone, or else all in the namespace.
 async fn add_deployments(
     reader: &Reader<'_>,
     namespace: Option<&str>,
-    bundles: Option<BTreeSet<Key>>,
+    subject: Option<&Subject>,
     snapshot: &mut Snapshot,
 ) -> Result<()> {
-    if let Some(bundles) = bundles {
-        return reader.deployments_of(bundles, snapshot).await;
+    let mut selector = bundles_in(namespace);
+    if let Some(Subject { kind, key }) = subject {
+        selector += &format!(",{}={}", kind.bundle_label().unwrap_or(labels::BUNDLE_NAME), key.name);
     }
-    let from_cache = ListParams::default().labels(&bundles_in(namespace)).match_any();
+    let from_cache = ListParams::default().labels(&selector).match_any();
     for deployment in reader.optional::<BundleDeployment>(None, from_cache).await?.into_values() {
         snapshot.add_deployment(deployment);
     }

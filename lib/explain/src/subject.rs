@@ -16,6 +16,8 @@ pub enum Kind {
 impl Kind {
     /// In the order in which a bare name is looked up.
     pub const ALL: [Self; 4] = [Self::GitRepo, Self::HelmOp, Self::Bundle, Self::Cluster];
+    /// Those that are deployed, and so can be promoted, rolled back and waited for.
+    pub const WITH_VERSIONS: [Self; 3] = [Self::GitRepo, Self::HelmOp, Self::Bundle];
 
     /// As it is typed in commands and addresses.
     pub fn word(self) -> &'static str {

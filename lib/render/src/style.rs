@@ -1,6 +1,6 @@
 //! Decides whether a bundle is a chart, a kustomization, both or raw YAML.
 
-use fleet_crds::{BundleDeploymentOptions, HelmOptions, names};
+use fleet_crds::{BundleDeploymentOptions, HelmOptions};
 
 use crate::Error;
 use crate::tree::{Tree, join};
@@ -46,8 +46,7 @@ fn chart(tree: &Tree<'_>, helm: Option<&HelmOptions>) -> Result<Option<String>, 
 
 /// An archive keeps its top folder, so Chart.yaml may lie one level down.
 fn downloaded(tree: &Tree<'_>, helm: &HelmOptions) -> Option<String> {
-    let digest = names::sha256(format!("{}:{}:{}", helm.chart, helm.repo, helm.version));
-    let root = join(&tree.folder, &format!(".chart/{digest}"))?;
+    let root = join(&tree.folder, &helm.download_folder())?;
     if tree.file_in(&root, "Chart.yaml").is_some() {
         return Some(root);
     }

@@ -138,9 +138,8 @@ impl<'a> Restrictor<'a> {
 
     /// On the cluster of `newest`.
     fn effect_of(&mut self, version: &str, newest: &Target) -> Option<Effect<'a>> {
-        let options_of = |deployment_id: &str| deployment_id[names::content_of(deployment_id).len()..].to_owned();
         if version == self.versions.newest {
-            let options = options_of(&newest.outcome.as_ref().ok()?.deployment_id);
+            let options = names::options_of(&newest.outcome.as_ref().ok()?.deployment_id).to_owned();
             return Some(Effect { options, files: Vec::new(), depends_on: &self.newest.spec.depends_on });
         }
         if self.versions.can_deploy(version) && !self.earlier.contains_key(version) {
@@ -149,7 +148,7 @@ impl<'a> Restrictor<'a> {
         let earlier = self.earlier.get(version)?.as_ref()?;
         let resolved = self.resolvers.get_mut(version)?.target(&newest.cluster, None)?.outcome.ok()?;
         Some(Effect {
-            options: options_of(&resolved.deployment_id),
+            options: names::options_of(&resolved.deployment_id).to_owned(),
             files: earlier.differences.noticed_with(&resolved.options),
             depends_on: &earlier.prepared.spec.depends_on,
         })

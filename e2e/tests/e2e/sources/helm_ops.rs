@@ -88,3 +88,33 @@ fn an_archive_deploys_by_its_url_alone() {
     assert_eq!(app.one.value("demo"), "1.0.0-default");
     app.hub.delete("HelmOp", &app.name);
 }
+
+#[test]
+fn a_private_charts_promotion_and_rollback_show_its_objects() {
+    let app = world().app("released-chart");
+    let registry = Registry::start();
+    let charts = ChartRepository::new(&app.hub, "released-chart");
+    registry.push(&charts, "1.0.0");
+    registry.push(&charts, "1.1.0");
+    put_secret(&app.hub, "released-chart-login", registry.secret("registry-password"));
+    let helm = json!({"repo": registry.repo(), "version": "1.0.0"});
+    create(&app, json!({"helmSecretName": "released-chart-login", "helm": helm}));
+    until_ready_at(&app, "1.0.0");
+    let strategy = json!({"partitions": [{"name": "prod", "clusterName": "one", "requireApproval": true}]});
+    app.hub.patch("HelmOp", &app.name, json!({"spec": {"rolloutStrategy": strategy, "helm": {"version": "1.1.0"}}}));
+    until_fails(&app, "awaits promotion");
+
+    let shown = app.fleetctl(&["promote", "helmop/released-chart", "--to=prod", "--yes", "--wait"]).ok();
+    assert!(shown.contains("change ConfigMap") && shown.contains("1.1.0-default"), "{shown}");
+    assert_eq!(app.one.value("demo"), "1.1.0-default");
+
+    let shown = app.fleetctl(&["rollback", "helmop/released-chart", "--to=1.0.0", "--wait"]).ok();
+    assert!(shown.contains("change ConfigMap") && shown.contains("1.0.0-default"), "{shown}");
+    assert_eq!(app.one.value("demo"), "1.0.0-default");
+    let why = app.fleetctl(&["why", "helmop/released-chart"]).stdout;
+    assert!(why.contains("rolled back") && !why.contains("commit"), "{why}");
+
+    drop(registry);
+    let shown = app.fleetctl(&["rollback", "helmop/released-chart", "--cancel", "--dry-run"]).ok();
+    assert!(shown.contains("cannot be downloaded") && !shown.contains("ConfigMap"), "{shown}");
+}

@@ -48,8 +48,8 @@ fn takes(command: &str, argument: &str) -> Option<Takes> {
             Takes::Subject(&Kind::ALL)
         }
         ("approve", "name") => Takes::Holder,
-        ("status" | "wait", "name") => Takes::Subject(&[Kind::GitRepo, Kind::HelmOp]),
-        ("promote" | "rollback", "name") => Takes::Subject(&[Kind::GitRepo, Kind::HelmOp, Kind::Bundle]),
+        ("status", "name") => Takes::Subject(&[Kind::GitRepo, Kind::HelmOp]),
+        ("promote" | "rollback" | "wait", "name") => Takes::Subject(&Kind::WITH_VERSIONS),
         ("repo remove", "name") => Takes::Subject(&[Kind::GitRepo]),
         ("plan", "name") => Takes::Name("gitrepo"),
         ("cluster remove", "name") => Takes::Subject(&[Kind::Cluster]),

@@ -4,17 +4,18 @@ mod whole_commit;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fleet_client::{releases, requests};
 use fleet_crds::{ActionKind, ActionRequest, Key};
+use fleet_explain::releases::Releases;
 use fleet_explain::releases::rollback::{self, Proposal};
-use fleet_explain::releases::{Move, Releases};
 use fleet_explain::words::suggestion;
 use fleet_explain::{Kind, Subject};
 use kube::Client;
 
 use crate::global::Global;
 use crate::output::{Tone, clean, paint};
+use crate::plan::report::Report;
 use crate::reason::Reason;
 use crate::waiting::{Departure, Extent, Goal, Limits, wait_for};
 use crate::{plan, selection, views};
@@ -41,9 +42,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     cluster: Vec<String>,
 
-    /// For a bundle or HelmOp, a version's ID or commit. For a GitRepo, the commit that all of it returns to: one from
-    /// `fleetctl history`, or the full hash of any that git has
-    #[arg(long, value_name = "ID_OR_COMMIT", value_parser = crate::waiting::parse_commit)]
+    /// For a bundle or HelmOp, a version's ID, commit or chart version. For a GitRepo, the commit that all of it returns
+    /// to: one from `fleetctl history`, or the full hash of any that git has
+    #[arg(long, value_name = "ID_OR_COMMIT")]
     to: Option<String>,
 
     /// End the rollback, and deploy what was taken back after all
@@ -67,8 +68,7 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {
     let client = global.client().await?;
-    let kinds = [Kind::GitRepo, Kind::HelmOp, Kind::Bundle];
-    let subject = selection::one(&client, global, &kinds, &args.name).await?;
+    let subject = selection::one(&client, global, &Kind::WITH_VERSIONS, &args.name).await?;
     let snapshot = releases::load_current(&client, &subject).await?;
     let releases = Releases::of(&snapshot);
     let git_repo = if subject.kind == Kind::GitRepo { snapshot.git_repos.get(&subject.key) } else { None };
@@ -80,7 +80,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
             goal = Some(send(&client, &releases, &subject, vec![request], &args).await?);
         }
         if let Some(git_repo) = git_repo.filter(|git_repo| whole_commit::in_effect(git_repo).is_some()) {
-            goal = Some(whole_commit::run(&client, git_repo, &args).await?);
+            goal = Some(whole_commit::run(&client, &releases, git_repo, &args).await?);
         }
         goal.with_context(|| format!("{subject} is not rolled back, so there is nothing to cancel"))?
     } else {
@@ -88,7 +88,9 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
         let clusters = clusters.collect::<Result<Vec<_>>>()?;
         match rollback::propose(&releases, &subject, &clusters, args.to.as_deref()).with_context(cannot)? {
             Proposal::Versions(requests) => send(&client, &releases, &subject, requests, &args).await?,
-            Proposal::WholeCommit => whole_commit::run(&client, git_repo.with_context(cannot)?, &args).await?,
+            Proposal::WholeCommit => {
+                whole_commit::run(&client, &releases, git_repo.with_context(cannot)?, &args).await?
+            }
             Proposal::AlreadyDone => {
                 say!("{} is rolled back already; --to goes further back.", clean(subject.to_string()));
                 let bundles = releases.bundles_of(&subject);
@@ -133,7 +135,7 @@ async fn send(
             requests::request(client, &releases.recipient(subject), request).await?;
         }
     }
-    show_diff(client, releases, subject, &all_moves, args.dry_run).await;
+    show_diff(in_time(plan::of_moves(client, releases, subject, &all_moves), args).await);
     if !args.dry_run {
         let outcome = match requests.first().map(|request| request.action) {
             Some(ActionKind::CancelRollback) => "The rollback is cancelled.",
@@ -145,13 +147,16 @@ async fn send(
     Ok(Goal::ready(subject.clone()).within(Extent::Moved(departures)))
 }
 
-async fn show_diff(client: &Client, releases: &Releases<'_>, subject: &Subject, moves: &[Move], has_time: bool) {
-    let diff = plan::of_moves(client, releases, subject, moves);
-    let limit = if has_time { Duration::MAX } else { DIFF_TIME };
-    match tokio::time::timeout(limit, diff).await {
-        Ok(Ok(diff)) => say!("\n{}", views::releases::diff(&diff).join("\n")),
-        Ok(Err(error)) => note!("No diff is shown: {}", clean(fleet_client::describe(&error))),
-        Err(_) => note!("No diff is shown, since it takes more than {DIFF_TIME:?} to make."),
+/// Gives up on a step towards the diff after [`DIFF_TIME`], except in a dry run.
+async fn in_time<T>(step: impl Future<Output = Result<T>>, args: &Args) -> Result<T> {
+    let limit = if args.dry_run { Duration::MAX } else { DIFF_TIME };
+    tokio::time::timeout(limit, step).await.map_err(|_| anyhow!("it takes more than {DIFF_TIME:?} to make"))?
+}
+
+fn show_diff(diff: Result<Report>) {
+    match diff {
+        Ok(diff) => say!("\n{}", views::releases::diff(&diff).join("\n")),
+        Err(error) => note!("No diff is shown: {}", clean(fleet_client::describe(&error))),
     }
 }
 

@@ -2,31 +2,39 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_client::{Live, Scope, requests};
 use fleet_crds::labels::annotation::ROLLBACK;
 use fleet_crds::{ActionKind, ActionRequest, GitRepo, Key, Problem, Rollback};
+use fleet_explain::releases::Releases;
 use fleet_explain::{Kind, Subject};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::Args;
+use super::{Args, in_time, show_diff};
 use crate::output::clean;
+use crate::plan::ReturnComparison;
 use crate::waiting::{Goal, parse_commit};
 
 /// The controller acts on a request within a second, unless it has to fetch the commit.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns what `--wait` waits for.
-pub async fn run(client: &Client, git_repo: &GitRepo, args: &Args) -> Result<Goal> {
+pub async fn run(client: &Client, releases: &Releases<'_>, git_repo: &GitRepo, args: &Args) -> Result<Goal> {
     let subject = Subject::new(Kind::GitRepo, &Key::of(git_repo));
     let (from, to) = choose_commits(git_repo, args.to.as_deref(), args.cancel)
         .with_context(|| format!("cannot roll {subject} back"))?;
     let name = clean(subject.to_string());
     let goal = Goal::ready(subject.clone()).at_commit(Some(&to));
+    // The request replaces the Bundles that are compared, so they are read before it.
+    let comparison = in_time(ReturnComparison::load(client, git_repo, &to), args).await;
+    let comparison =
+        comparison.map_err(|error| anyhow!("{error:#}; `fleetctl plan --ref {to:.7}` in a checkout shows it"));
+    let diff = async { in_time(comparison?.report(client, releases), args).await };
     if args.dry_run {
-        say!("{name} would deploy commit {to:.7}; `fleetctl plan --ref {to:.7}` in a checkout shows the diff.");
+        say!("{name} would deploy commit {to:.7}.");
+        show_diff(diff.await);
         return Ok(goal);
     }
     let scope = Scope { namespace: Some(subject.key.namespace.to_string()), detailed: false };
@@ -42,7 +50,8 @@ pub async fn run(client: &Client, git_repo: &GitRepo, args: &Args) -> Result<Goa
     let api = Api::<GitRepo>::namespaced(client.clone(), &subject.key.namespace);
     let written = api.patch(&subject.key.name, &parameters, &Patch::Merge(patch)).await;
     written.with_context(|| format!("cannot roll {subject} back"))?;
-    let accepted = tokio::time::timeout(ACCEPT_TIMEOUT, until_accepted(&live, &subject, &from, &to)).await;
+    let (accepted, diff) =
+        tokio::join!(tokio::time::timeout(ACCEPT_TIMEOUT, until_accepted(&live, &subject, &from, &to)), diff);
     accepted.with_context(|| {
         format!("the request stands, but the hub has not acted on it; try `{}`", subject.command("why"))
     })??;
@@ -52,6 +61,7 @@ pub async fn run(client: &Client, git_repo: &GitRepo, args: &Args) -> Result<Goa
     } else {
         say!("{name} returns to commit {to:.7} in place of {from:.7}. The next new commit deploys as usual.");
     }
+    show_diff(diff);
     if git_repo.spec.paused {
         note!("It is paused, so no cluster changes until `{}`.", clean(subject.command("resume")));
     }

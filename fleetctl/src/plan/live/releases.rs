@@ -62,6 +62,7 @@ impl StoredRelease {
         let mut options = BundleDeploymentOptions { default_namespace: key.namespace.clone(), ..<_>::default() };
         options.helm.get_or_insert_default().release_name.clone_from(&key.name);
         let version = Version {
+            chart_access: None,
             bundle: bundle.into(),
             id: String::new(),
             options,

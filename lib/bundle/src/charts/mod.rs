@@ -6,7 +6,6 @@ mod lock;
 use std::error::Error;
 
 pub(crate) use dependencies::{DependencyResolver, is_library, local_dependencies};
-use fleet_crds::{HelmOptions, names::sha256};
 
 use crate::Files;
 pub(crate) use crate::collect::METADATA_FILE;
@@ -40,11 +39,6 @@ pub struct ChartRequest<'a> {
 pub struct ChartArchive {
     pub version: String,
     pub bytes: Vec<u8>,
-}
-
-/// The folder among a bundle's resources that holds a downloaded chart.
-pub(crate) fn download_folder(helm: &HelmOptions) -> String {
-    format!(".chart/{}", sha256(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)))
 }
 
 /// Whether `helm.chart` is an address, rather than a folder.

@@ -34,7 +34,7 @@ impl Reader<'_> {
                 None => continue,
             };
             let Some(chart) = self.local_chart(&at, helm)? else {
-                let folder = charts::download_folder(helm);
+                let folder = helm.download_folder();
                 if done.insert(folder.clone()) {
                     let downloaded = self.download(&at, helm, complete)?;
                     files.extend(downloaded.into_iter().map(|(name, bytes)| (path::join(&folder, &name), bytes)));

@@ -3,12 +3,7 @@
 use fleet_crds::{BundleDeploymentOptions, HelmOptions, carried::KUSTOMIZE_DOWNLOADS};
 
 use super::{Reader, kustomization::KUSTOMIZATION_FILES, outside_folder::resource_name, unused};
-use crate::{
-    Files, Problem,
-    charts::{self, METADATA_FILE},
-    fleet_yaml::FleetYaml,
-    options, path, suggest,
-};
+use crate::{Files, Problem, charts::METADATA_FILE, fleet_yaml::FleetYaml, options, path, suggest};
 
 /// The top level, or a customization, with what the clusters that get it would have.
 struct Variant<'a> {
@@ -144,7 +139,7 @@ impl Reader<'_> {
 
     fn has_chart(&self, options: &BundleDeploymentOptions, files: &Files) -> bool {
         let Some(helm) = &options.helm else { return files.contains_key(METADATA_FILE) };
-        let download = charts::download_folder(helm);
+        let download = helm.download_folder();
         self.has(files, &helm.chart, METADATA_FILE) || files.keys().any(|name| name.starts_with(&download))
     }
 

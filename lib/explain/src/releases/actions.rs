@@ -1,6 +1,7 @@
 //! Who did what to a source, bundle or cluster.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use fleet_crds::{ActionKind, ActionRecord, Bundle, Decisions};
 use jiff::Timestamp;
@@ -16,7 +17,8 @@ pub struct Action<'a> {
     pub record: &'a ActionRecord,
 }
 
-/// Newest first. A source's include those on its bundles, and a bundle's those of its source that name it.
+/// Newest first. A source's include those on its bundles, a bundle's those of its source that name it, and a cluster's
+/// the rollbacks that were limited to it.
 pub fn of<'a>(snapshot: &'a Snapshot, subject: &Subject) -> Vec<Action<'a>> {
     let on = |holder: Subject| {
         recorded_on(snapshot, &holder).iter().map(move |record| Action { on: holder.clone(), record })
@@ -33,7 +35,13 @@ pub fn of<'a>(snapshot: &'a Snapshot, subject: &Subject) -> Vec<Action<'a>> {
                 actions.extend(on(source).filter(|action| names(action.record, &subject.key.name, bundle)));
             }
         }
-        Kind::Cluster => {}
+        Kind::Cluster => {
+            let cluster = subject.key.to_string();
+            let standing = standing_rollbacks_on(snapshot, &cluster);
+            let holders = Kind::WITH_VERSIONS.into_iter().flat_map(|kind| snapshot.subjects(kind));
+            let names_it = |record: &ActionRecord| record.clusters.contains(&cluster) || standing.contains(&record.id);
+            actions.extend(holders.flat_map(on).filter(|action| names_it(action.record)));
+        }
     }
     actions.sort_by_key(|action| Reverse((action.record.time.as_ref().map(|time| time.0), &action.record.id)));
     actions
@@ -77,4 +85,11 @@ fn names(record: &ActionRecord, name: &str, bundle: &Bundle) -> bool {
     record.versions.iter().any(|version| version.split_once('@').is_some_and(|(bundle, _)| bundle == name))
         || decisions.promotions.values().flatten().any(|promotion| promotion.action == record.id)
         || decisions.rollbacks.iter().any(|rollback| rollback.action == record.id)
+}
+
+/// The IDs of their actions, whose records list only ten clusters.
+fn standing_rollbacks_on(snapshot: &Snapshot, cluster: &String) -> BTreeSet<String> {
+    let decisions = snapshot.bundles.values().filter_map(|bundle| Decisions::of(bundle).ok());
+    let rollbacks = decisions.flat_map(|decisions| decisions.rollbacks);
+    rollbacks.filter(|rollback| rollback.clusters.contains(cluster)).map(|rollback| rollback.action).collect()
 }

@@ -1,12 +1,15 @@
 //! One Bundle's versions, and where they run.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use fleet_bundle::rollout::{Behind, Choice, Running, Stages, Versions};
 use fleet_bundle::targeting::{self, ClusterAttributes};
 use fleet_crds::labels::annotation::ROLLED_BACK;
 use fleet_crds::{Bundle, BundleDeployment, BundleSummary, BundleVersion, Decisions, GitRepo, Key};
+use jiff::Timestamp;
 
+use super::leftovers;
 use crate::{Kind, Snapshot, Subject};
 
 /// Fewer digits do not name a commit.
@@ -16,6 +19,7 @@ pub const SHORTEST_COMMIT: usize = 7;
 pub struct Releases<'a> {
     pub snapshot: &'a Snapshot,
     clusters: BTreeMap<&'a Key, ClusterAttributes>,
+    leftovers: BTreeMap<Key, Bundle>,
 }
 
 pub struct VersionedBundle<'a> {
@@ -48,7 +52,7 @@ impl<'a> Releases<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
         let groups = || snapshot.groups.values().map(AsRef::as_ref);
         let clusters = snapshot.clusters.iter().map(|(key, cluster)| (key, ClusterAttributes::new(cluster, groups())));
-        Self { snapshot, clusters: clusters.collect() }
+        Self { snapshot, clusters: clusters.collect(), leftovers: leftovers::bundles(snapshot) }
     }
 
     /// Whether the reader may see single clusters and their deployments.
@@ -71,9 +75,16 @@ impl<'a> Releases<'a> {
 
     /// The subject's bundles, less those that are being deleted.
     pub fn bundles_of(&'a self, subject: &Subject) -> Vec<VersionedBundle<'a>> {
-        let all = self.snapshot.bundles_of(subject).into_iter();
-        let staying = all.filter(|(_, bundle)| bundle.metadata.deletion_timestamp.is_none());
-        staying.filter_map(|(key, _)| self.bundle(key)).collect()
+        let all = self.snapshot.bundles_of(subject).into_iter().filter_map(|(key, _)| self.bundle(key));
+        all.filter(|bundle| !bundle.is_being_deleted()).collect()
+    }
+
+    /// The deleted bundles that clusters still run: those of the subject, or else all.
+    pub fn leftovers_of(&'a self, subject: Option<&Subject>) -> Vec<VersionedBundle<'a>> {
+        let all = self.leftovers.iter();
+        all.filter(|(key, bundle)| subject.is_none_or(|subject| leftovers::belongs_to(key, bundle, subject)))
+            .map(|(key, bundle)| VersionedBundle { key, bundle, decisions: Decisions::default(), releases: self })
+            .collect()
     }
 
     /// The object that takes the requests about a subject: a bundle's source if it has one, or else the subject.
@@ -123,25 +134,26 @@ impl<'a> VersionedBundle<'a> {
     where
         'a: 'd,
     {
-        let unknown_cluster = Key::default();
-        let cluster = location.cluster.unwrap_or(&unknown_cluster);
-        Some(self.versions(decisions).choose(cluster, location.position?, &location.running))
+        Some(self.versions(decisions).choose(location.cluster_or_unnamed(), location.position?, &location.running))
     }
 
     /// `None` if the hub gives the location the newest version.
     pub fn obstacle_to_newest(&self, location: &Location<'a>) -> Option<Behind<'_>> {
         let behind = self.choice(&self.decisions, location)?.behind?;
-        let unknown_cluster = Key::default();
-        let cluster = location.cluster.unwrap_or(&unknown_cluster);
-        Some(self.versions(&self.decisions).obstacle_to_newest(cluster, location.position?, behind))
+        Some(self.versions(&self.decisions).obstacle_to_newest(
+            location.cluster_or_unnamed(),
+            location.position?,
+            behind,
+        ))
     }
 
-    /// The version with this ID, or else the newest that a commit with this prefix made.
+    /// The version with this ID, or else the newest that has this chart version or that a commit with this prefix made.
     pub fn find(&self, typed: &str) -> Option<&'a BundleVersion> {
+        let of_chart = self.history().iter().find(|version| !typed.is_empty() && version.chart_version == typed);
         let typed = typed.to_lowercase();
         let is_of_commit =
             |version: &&BundleVersion| typed.len() >= SHORTEST_COMMIT && version.commit.starts_with(&typed);
-        self.bundle.version_in_history(&typed).or_else(|| self.history().iter().find(is_of_commit))
+        self.bundle.version_in_history(&typed).or(of_chart).or_else(|| self.history().iter().find(is_of_commit))
     }
 
     /// The version that was the newest while its GitRepo was at the commit with this prefix.
@@ -159,11 +171,21 @@ impl<'a> VersionedBundle<'a> {
         };
         let later = &status.history[..position];
         let is_later = |version: &&BundleVersion| later.iter().any(|entry| entry.commit == version.commit);
-        // A version that a later commit brings back moves to the head of the list, and leaves no trace where it stood.
-        match history.iter().take_while(is_later).count() {
-            changes @ (0 | 1) => history.get(changes).map_or(VersionAtCommit::Absent, VersionAtCommit::Known),
-            _ => VersionAtCommit::Unknown,
+        let changes = history.iter().take_while(is_later).count();
+        let (since, before) = history.split_at(changes);
+        // A version that comes back moves to the head of the list, and leaves no trace where it stood.
+        if changes > 1 && since.iter().any(|version| version.came_back) {
+            return VersionAtCommit::Unknown;
         }
+        let Some((candidate, older)) = before.split_first() else { return VersionAtCommit::Absent };
+        // After the return of a whole GitRepo, the list is no longer in the order of the commits.
+        let is_out_of_order = older.iter().any(|version| created_at(version) > created_at(candidate));
+        if is_out_of_order { VersionAtCommit::Unknown } else { VersionAtCommit::Known(candidate) }
+    }
+
+    /// Whether it has left its source, and only waits to be uninstalled.
+    pub fn is_being_deleted(&self) -> bool {
+        self.bundle.metadata.deletion_timestamp.is_some() || self.releases.leftovers.contains_key(self.key)
     }
 
     pub fn is_newest(&self, version: &BundleVersion) -> bool {
@@ -224,7 +246,7 @@ impl<'a> VersionedBundle<'a> {
     pub fn on(&self, cluster: &Key) -> Option<Location<'a>> {
         let (cluster, attributes) = self.releases.clusters.get_key_value(cluster)?;
         let deployment = self.releases.snapshot.deployment(self.key, cluster);
-        if deployment.is_none() && !self.targets(cluster, attributes) {
+        if deployment.is_none() && (self.is_being_deleted() || !self.targets(cluster, attributes)) {
             return None;
         }
         let position = self.stages().position_of(attributes);
@@ -300,11 +322,21 @@ impl<'a> VersionedBundle<'a> {
 }
 
 impl Location<'_> {
+    /// No rollback of single clusters names the one that stands in for those which the reader may not see.
+    fn cluster_or_unnamed(&self) -> &Key {
+        static UNNAMED: LazyLock<Key> = LazyLock::new(Key::default);
+        self.cluster.unwrap_or(&UNNAMED)
+    }
+
     /// Whether a rollback gave it the version that it has.
     pub fn has_returned(&self) -> bool {
         let annotations = self.deployment.and_then(|deployment| deployment.metadata.annotations.as_ref());
         annotations.is_some_and(|annotations| annotations.contains_key(ROLLED_BACK))
     }
+}
+
+pub(super) fn created_at(version: &BundleVersion) -> Option<Timestamp> {
+    version.created_at.as_ref().map(|time| time.0)
 }
 
 /// The ID, and what people know the version by.

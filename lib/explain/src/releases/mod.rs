@@ -5,6 +5,7 @@
 
 pub mod actions;
 mod bundle;
+mod leftovers;
 mod moves;
 pub mod promotion;
 pub mod rollback;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use fleet_crds::condition::reason;
 use fleet_crds::{ActionKind, ActionRequest, BundleVersion, GitRepo, Key, VersionRollback};
-use jiff::Timestamp;
 
+use super::bundle::created_at;
 use super::{Refusal, Releases, VersionedBundle, actions};
 use crate::{Kind, Subject};
 
@@ -23,7 +23,7 @@ pub enum Proposal {
     WholeCommit,
 }
 
-/// `clusters` is empty for all. `to` is a version's ID or commit, or for a GitRepo a commit.
+/// `clusters` is empty for all. `to` is a version's ID, commit or chart version, or for a GitRepo a commit.
 pub fn propose(
     releases: &Releases<'_>,
     subject: &Subject,
@@ -346,8 +346,4 @@ impl<'a> Chooser<'a> {
             self.subject.command("history")
         )))
     }
-}
-
-fn created_at(version: &BundleVersion) -> Option<Timestamp> {
-    version.created_at.as_ref().map(|time| time.0)
 }

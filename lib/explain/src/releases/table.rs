@@ -51,6 +51,8 @@ pub struct Deployed {
 pub enum Reason {
     AwaitingPromotion,
     RolledBack,
+    /// The bundle has left its source, as after the renaming of its folder.
+    BeingRemoved,
 }
 
 /// Without a subject, every bundle but those of the agents. With `label`, its values take the place of partitions.
@@ -64,13 +66,14 @@ pub fn rows(
             "you may not list Clusters and BundleDeployments, so their labels cannot group them".into(),
         ));
     }
-    let bundles = match subject {
+    let mut bundles = match subject {
         Some(subject) => releases.bundles_of(subject),
         None => {
             let keys = releases.snapshot.bundles.keys().filter(|key| !key.name.starts_with(names::AGENT_BUNDLE_PREFIX));
             keys.filter_map(|key| releases.bundle(key)).collect()
         }
     };
+    bundles.extend(releases.leftovers_of(subject));
     let cluster = subject.filter(|subject| subject.kind == Kind::Cluster).map(|subject| &subject.key);
     let mut rows = Vec::new();
     for bundle in &bundles {
@@ -78,7 +81,7 @@ pub fn rows(
             Some(cluster) => Vec::from_iter(bundle.on(cluster)),
             None => bundle.locations(),
         };
-        if cluster.is_some() && locations.is_empty() {
+        if locations.is_empty() && (cluster.is_some() || bundle.is_being_deleted()) {
             continue;
         }
         rows.push(BundleRow {
@@ -126,18 +129,24 @@ fn deployed<'a>(bundle: &VersionedBundle<'a>, location: &Location<'a>) -> Deploy
     let version = bundle.bundle.version_in_history(id);
     let status = location.deployment.map(|deployment| &deployment.status);
     let reported_chart = status.map(|status| &status.chart).filter(|chart| !chart.is_empty());
-    let behind = bundle.obstacle_to_newest(location);
     let labelled_commit = || labels::get(location.deployment?, labels::COMMIT);
     Deployed {
         version: id.to_owned(),
         commit: version.map(|version| version.commit.as_str()).or_else(labelled_commit).unwrap_or_default().to_owned(),
         chart: reported_chart.or(version.map(|version| &version.chart_version)).cloned().unwrap_or_default(),
         images: status.map(|status| status.images.clone()).unwrap_or_default(),
-        behind: behind.map(|behind| match behind {
-            Behind::AwaitingPromotion { .. } => Reason::AwaitingPromotion,
-            Behind::RolledBack(_) => Reason::RolledBack,
-        }),
+        behind: reason(bundle, location),
     }
+}
+
+fn reason<'a>(bundle: &VersionedBundle<'a>, location: &Location<'a>) -> Option<Reason> {
+    if bundle.is_being_deleted() {
+        return Some(Reason::BeingRemoved);
+    }
+    bundle.obstacle_to_newest(location).map(|behind| match behind {
+        Behind::AwaitingPromotion { .. } => Reason::AwaitingPromotion,
+        Behind::RolledBack(_) => Reason::RolledBack,
+    })
 }
 
 fn as_text<S: Serializer>(keys: &[Key], serializer: S) -> Result<S::Ok, S::Error> {

@@ -194,6 +194,37 @@ fn a_promotion_of_a_commit_includes_what_earlier_commits_changed() {
     assert_eq!(moves(&snapshot, &[proposal.unwrap().request]), "db prod 1>2, web prod 1>3");
 }
 
+#[rstest]
+#[case::after_two_changes("web 431 4 1", None, '2', Some("1"))]
+#[case::before_it_was_added("web 43 4 3", None, '2', None)]
+#[case::one_change_that_came_back("web 41 4 1", Some(0), '2', Some("1"))]
+#[case::one_of_two_came_back("web 431 4 1", Some(0), '2', Some("unknown"))]
+#[case::after_a_whole_return("web 412 4 1", Some(1), '3', Some("unknown"))]
+fn the_version_at_a_commit_that_did_not_change_the_bundle(
+    #[case] bundle: &str,
+    #[case] came_back: Option<usize>,
+    #[case] number: char,
+    #[case] expected: Option<&str>,
+) {
+    let mut snapshot = fleet(&[bundle], false);
+    if let Some(position) = came_back {
+        Arc::make_mut(snapshot.bundles.get_mut(&key("web")).unwrap()).status.history[position].came_back = true;
+    }
+    let releases = Releases::of(&snapshot);
+    let found = match releases.bundle(&key("web")).unwrap().version_at(&commit(number)) {
+        VersionAtCommit::Known(version) => Some(version.id.as_str()),
+        VersionAtCommit::Absent => None,
+        VersionAtCommit::Unknown => Some("unknown"),
+    };
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn the_newest_version_is_no_target_of_a_rollback() {
+    let refusal = requests(&fleet(&["web 21 2 2"], false), "web", &[], Some("2")).unwrap_err();
+    assert!(refusal.0.contains("is its newest version"), "{refusal}");
+}
+
 #[test]
 fn a_whole_commit_that_would_undo_a_healthy_change_must_be_named() {
     let mut snapshot = fleet(&["web 4 4 4", "db 31 3 3"], false);

@@ -26,6 +26,15 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// Adds the trust that a second place of configuration grants.
+    pub fn extend(&mut self, insecure: bool, ca_bundle: &[u8]) {
+        self.insecure |= insecure;
+        if !ca_bundle.is_empty() {
+            self.ca_bundle.push(b'\n');
+            self.ca_bundle.extend(ca_bundle);
+        }
+    }
+
     pub(crate) fn config(&self) -> Result<ClientConfig, Error> {
         let mut roots: Vec<_> = CertificateDer::pem_slice_iter(&self.ca_bundle)
             .collect::<Result<_, _>>()

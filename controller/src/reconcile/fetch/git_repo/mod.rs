@@ -1,7 +1,6 @@
 //! One sync of a GitRepo: admit it, learn its commit, write its Bundles, prune.
 
 mod access;
-mod commit_snapshot;
 mod folders;
 mod following;
 

@@ -2,13 +2,13 @@
 
 use anyhow::{Context as _, Result};
 use fleet_bundle::content;
+use fleet_crds::commit_snapshot::{self, CommitSnapshot, RetainedBundle};
 use fleet_crds::{Bundle, Key, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 
 use super::GitRepoSync;
-use super::commit_snapshot::{self, CommitSnapshot, RetainedBundle};
 use crate::api::{describe_error, ignore_not_found};
 use crate::history::RetainedCommit;
 use crate::reconcile::fetch::progress::SyncProgress;
@@ -31,7 +31,8 @@ impl GitRepoSync<'_> {
     pub(super) async fn retained(&self, commit: &str) -> Result<CommitSnapshot> {
         let latest = self.latest_copy().filter(|latest| latest.commit == commit).map(|latest| latest.digest);
         let listed = self.git_repo.history_entry(commit).map(|entry| entry.retained.clone());
-        let digest = latest.or(listed).filter(|digest| !digest.is_empty()).context("the hub retains no copy of it")?;
+        let digest =
+            latest.or(listed).filter(|digest| !digest.is_empty()).ok_or(commit_snapshot::Error::NotRetained)?;
         let mut parts = Vec::new();
         while let Some(part) =
             self.secrets().get_opt(&commit_snapshot::part_name(self.git_repo, &digest, parts.len())).await?
@@ -39,10 +40,7 @@ impl GitRepoSync<'_> {
             parts.push(part);
         }
         let commit_snapshot = CommitSnapshot::open(&parts, &digest)?;
-        anyhow::ensure!(
-            commit_snapshot.settings == commit_snapshot::settings(self.git_repo),
-            "the GitRepo's targets, paths, labels or other settings have changed since it was retained"
-        );
+        commit_snapshot.check_settings(self.git_repo)?;
         Ok(commit_snapshot)
     }
 

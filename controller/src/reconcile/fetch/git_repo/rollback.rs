@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Context as _;
+use fleet_crds::commit_snapshot::{CommitSnapshot, RetainedBundle};
 use fleet_crds::condition::reason::{DISALLOWED, READ_FAILED};
 use fleet_crds::{CommitDetails, Rollback};
 use fleet_git::{Reference, Snapshot};
@@ -10,7 +11,6 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::GitRepoSync;
-use super::commit_snapshot::{CommitSnapshot, RetainedBundle};
 use super::folders::PARALLEL_WRITES;
 use super::retention::content_of;
 use crate::api::describe_error;

@@ -5,18 +5,18 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
-use anyhow::{Context as _, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use fleet_crds::labels::{self, annotation, secret_type};
-use fleet_crds::{Bundle, GitRepo, MAX_UNPACKED_BYTES, names};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+use crate::labels::{self, annotation, secret_type};
+use crate::{Bundle, GitRepo, MAX_UNPACKED_BYTES, names};
 
 const PART_BYTES: usize = 768 << 10;
 /// Annotations may take 256 KiB in all.
@@ -40,6 +40,24 @@ pub struct RetainedBundle {
     pub bundle: Bundle,
     pub content: String,
     pub values: BTreeMap<String, ByteString>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the hub retains no copy of it")]
+    NotRetained,
+    #[error("its options and values exceed {} MiB", MAX_UNPACKED_BYTES >> 20)]
+    TooLarge,
+    #[error("it cannot be compressed")]
+    Compression(#[source] std::io::Error),
+    #[error("its Secret is missing or damaged")]
+    Damaged(#[source] std::io::Error),
+    #[error("its Secret has been edited")]
+    Edited,
+    #[error("its Secret cannot be read")]
+    Unreadable(#[source] serde_json::Error),
+    #[error("the GitRepo's targets, paths, labels or other settings have changed since it was retained")]
+    OtherSettings,
 }
 
 /// A digest of what the GitRepo itself has put into its Bundles. A copy that was made under other settings could
@@ -73,17 +91,15 @@ impl CommitSnapshot {
     }
 
     /// Write the first last, so that whoever finds it finds them all.
-    pub fn secrets(&self, git_repo: &GitRepo) -> Result<Vec<Secret>> {
+    pub fn secrets(&self, git_repo: &GitRepo) -> Result<Vec<Secret>, Error> {
         let json = self.json();
-        ensure!(
-            json.len() as u64 <= MAX_UNPACKED_BYTES,
-            "its options and values exceed {} MiB",
-            MAX_UNPACKED_BYTES >> 20
-        );
+        if json.len() as u64 > MAX_UNPACKED_BYTES {
+            return Err(Error::TooLarge);
+        }
         let digest = names::sha256(&json);
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&json)?;
-        let packed = encoder.finish()?;
+        encoder.write_all(&json).map_err(Error::Compression)?;
+        let packed = encoder.finish().map_err(Error::Compression)?;
         let contents = Vec::from_iter(self.bundles.iter().map(|retained| &*retained.content));
         let count = packed.len().div_ceil(PART_BYTES).max(contents.len().div_ceil(CONTENTS_PER_PART));
         let mut data = packed.chunks(PART_BYTES);
@@ -110,16 +126,19 @@ impl CommitSnapshot {
     }
 
     /// The digest comes from the GitRepo's status, so whoever may only write Secrets cannot forge a copy.
-    pub fn open(parts: &[Secret], digest: &str) -> Result<Self> {
+    pub fn open(parts: &[Secret], digest: &str) -> Result<Self, Error> {
         let packed: Vec<u8> =
             parts.iter().filter_map(|part| part.data.as_ref()?.get(DATA)).flat_map(|data| data.0.clone()).collect();
         let mut json = Vec::new();
-        GzDecoder::new(&packed[..])
-            .take(MAX_UNPACKED_BYTES)
-            .read_to_end(&mut json)
-            .context("its Secret is missing or damaged")?;
-        ensure!(names::sha256(&json) == digest, "its Secret has been edited");
-        serde_json::from_slice(&json).context("its Secret cannot be read")
+        GzDecoder::new(&packed[..]).take(MAX_UNPACKED_BYTES).read_to_end(&mut json).map_err(Error::Damaged)?;
+        if names::sha256(&json) != digest {
+            return Err(Error::Edited);
+        }
+        serde_json::from_slice(&json).map_err(Error::Unreadable)
+    }
+
+    pub fn check_settings(&self, git_repo: &GitRepo) -> Result<(), Error> {
+        if self.settings == settings(git_repo) { Ok(()) } else { Err(Error::OtherSettings) }
     }
 
     fn json(&self) -> Vec<u8> {
@@ -129,6 +148,8 @@ impl CommitSnapshot {
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
     fn git_repo() -> GitRepo {
@@ -136,8 +157,12 @@ mod tests {
     }
 
     fn commit_snapshot(count: usize, value_bytes: usize) -> CommitSnapshot {
+        let incompressible = |seed: usize| {
+            let blocks = (0..).flat_map(move |block: usize| Sha256::digest(format!("{seed} {block}")));
+            ByteString(blocks.take(value_bytes).collect())
+        };
         let retained = |number: usize| RetainedBundle {
-            values: [("values.yaml".into(), ByteString((0..value_bytes).map(|_| rand::random()).collect()))].into(),
+            values: [("values.yaml".into(), incompressible(number))].into(),
             content: names::content_name(&names::sha256(number.to_string())),
             ..RetainedBundle::default()
         };
@@ -172,10 +197,11 @@ mod tests {
 
     #[test]
     fn a_copy_in_the_released_format_opens_whole() {
-        use crate::released_format::{fixtures, secret};
+        use crate::released_format::fixtures;
         let git_repo = fixtures::all::<GitRepo>("GitRepo").remove(0);
         let digest = &git_repo.status.history.iter().find(|entry| entry.is_good()).unwrap().retained;
-        let part = secret(&fleet_crds::Key::new("fleet-default", &part_name(&git_repo, digest, 0))).unwrap();
+        let name = part_name(&git_repo, digest, 0);
+        let part = fixtures::all::<Secret>("Secret").into_iter().find(|secret| secret.name_any() == name).unwrap();
         assert_eq!(digest_of(&git_repo, &part), Some(digest.as_str()));
 
         let copy = CommitSnapshot::open(&[part], digest).unwrap();
