@@ -80,7 +80,7 @@ pub async fn claim_objects(
         // One lock covers the check and the grant, so that of two bundles only one gets an object.
         let mut claims = agent.claims.lock();
         if let Some((object, holder)) = claims.conflict(&set_id, &peers, &wanted) {
-            let wait = Wait::ObjectHeldByBundle { object: object.clone(), bundle: holder.name.clone() };
+            let wait = Wait::ObjectHeldByBundle { object: object.clone(), bundle: holder };
             return Err(conflict_error(wait, time_left));
         }
         claims.grant(&name);
@@ -105,7 +105,7 @@ pub fn check_may_repair(
     let set_id = context.agent.set_id(context.name);
     let wanted = [wanted_object(reference, live)];
     if let Some((_, holder)) = context.agent.claims.lock().conflict(&set_id, &peers, &wanted) {
-        let message = format!("{reference} belongs to the bundle {}", holder.name);
+        let message = format!("{reference} belongs to the bundle {holder}");
         return Err(ReconcileError::failed(Reason::Ownership, message));
     }
     match live {

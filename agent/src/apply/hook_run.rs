@@ -16,6 +16,7 @@ use super::retries::time_left;
 use super::{crds, rejection};
 use crate::cluster::api::{self, ApplyOptions, UnknownFields};
 use crate::context::ReconcileContext;
+use crate::context::claims::Peers;
 use crate::error::{Reason, ReconcileError, Result, Retry, Wait};
 use crate::monitor;
 use crate::object::{self, ObjectRef, text};
@@ -262,7 +263,7 @@ fn is_own(context: &ReconcileContext<'_>, release: &Release, live: &Value) -> bo
     // With Argo CD's annotation, it may also be an ordinary object of another release.
     let is_argo_hook = argo::is_hook(live) && ownership::release_of(live).is_none();
     let is_hook = object::annotation(live, helm_hooks::HOOK).is_some() || is_argo_hook;
-    let is_of_other_bundle = context.agent.peers(context.name).iter().any(|peer| peer.set_id == set_id);
+    let is_of_other_bundle = context.agent.peers(context.name).with_set_id(set_id).is_some();
     let is_run_by_other_bundle = is_of_other_bundle && phase(live) == Phase::Running;
     is_shared || (is_hook && !is_run_by_other_bundle)
 }

@@ -55,7 +55,8 @@ pub async fn monitor_objects(
 /// Has the monitor report pruned objects that come back.
 pub async fn monitor_pruned_objects(context: &ReconcileContext<'_>, release: &Release, dropped: Vec<ManifestObject>) {
     let request = DeletionRequest::without_approvals(context.name, release.key(), Cause::Prune);
-    let other_bundles = OtherBundles::observe(context.agent, &request);
+    let references = dropped.iter().map(|object| &object.reference);
+    let other_bundles = OtherBundles::observe_owners(context.agent, &request, references);
     let pending: HashSet<_> = release.progress.outside_manifest().map(|prune| prune.reference().identity()).collect();
     let mut pruned = Vec::new();
     for ManifestObject { reference, body } in dropped {

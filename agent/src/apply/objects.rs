@@ -150,7 +150,7 @@ fn about_to_be_pruned<'a>(
     let mut dropped: Vec<_> = manifests.objects().filter(is_dropped).map(|old| &old.reference).collect();
     if !dropped.is_empty() {
         let request = DeletionRequest::for_deployment(deployment, deployment.release_key(), Cause::Prune);
-        let other_bundles = OtherBundles::observe(context.agent, &request);
+        let other_bundles = OtherBundles::observe_owners(context.agent, &request, dropped.iter().copied());
         dropped.retain(|reference| other_bundles.new_owner(reference).is_none());
     }
     dropped

@@ -12,7 +12,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::DeployedRevision;
-use super::claims::{Claims, Peer};
+use super::claims::{Claims, Peers};
+use super::markers::NewestMarkers;
 use super::siblings::Source;
 use crate::cluster::age_keys::AgeKeyCache;
 use crate::cluster::api::Api;
@@ -44,6 +45,7 @@ pub struct Agent {
     pub present_at_start: HashSet<String>,
     /// By the name of the BundleDeployment.
     pub last_reconciles: Mutex<HashMap<String, LastReconcile>>,
+    pub newest_markers: NewestMarkers,
     pub signals: Arc<Signals>,
 }
 
@@ -114,9 +116,8 @@ impl Agent {
     }
 
     /// All BundleDeployments but the one of this name.
-    pub fn peers(&self, name: &str) -> Vec<Peer> {
-        let others = self.deployments().into_iter().filter(|other| other.name() != name);
-        others.map(|other| Peer { name: other.name().to_owned(), set_id: self.set_id(other.name()) }).collect()
+    pub fn peers<'a>(&'a self, name: &'a str) -> impl Peers {
+        CachedPeers { agent: self, own_name: name }
     }
 
     /// The value of the annotation that says which bundle applied an object.
@@ -202,6 +203,24 @@ impl Agent {
     /// The key of a BundleDeployment or a BundleRemoval in its cache.
     pub fn key(&self, name: &str) -> Key {
         Key::new(&self.hub.namespace, name)
+    }
+}
+
+struct CachedPeers<'a> {
+    agent: &'a Agent,
+    own_name: &'a str,
+}
+
+impl Peers for CachedPeers<'_> {
+    fn set_id_of(&self, name: &str) -> Option<String> {
+        let is_peer = name != self.own_name && self.agent.deployment(name).is_some();
+        is_peer.then(|| self.agent.set_id(name))
+    }
+
+    fn with_set_id(&self, set_id: &str) -> Option<String> {
+        let deployments = self.agent.deployments();
+        let mut others = deployments.iter().map(|other| other.name()).filter(|name| *name != self.own_name);
+        others.find(|name| self.agent.set_id(name) == set_id).map(str::to_owned)
     }
 }
 

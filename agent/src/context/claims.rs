@@ -1,14 +1,18 @@
 //! Which objects each bundle on this cluster wants. This is how an object moves between bundles without being
 //! deleted, and how two bundles that want one object are kept from fighting over it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::object::{Identity, ObjectRef};
 
-/// By the name of the BundleDeployment.
 #[derive(Default)]
-pub struct Claims(HashMap<String, Claim>);
+pub struct Claims {
+    /// By the name of the BundleDeployment.
+    by_bundle: HashMap<String, Claim>,
+    /// The bundles that want each object.
+    by_object: HashMap<Identity, BTreeSet<String>>,
+}
 
 struct Claim {
     desired: Arc<DesiredObjects>,
@@ -26,10 +30,11 @@ pub struct DesiredObjects {
     kinds: HashSet<(String, String)>,
 }
 
-/// Another BundleDeployment that exists now.
-pub struct Peer {
-    pub name: String,
-    pub set_id: String,
+/// The BundleDeployments that exist now, but for the one that asks.
+pub trait Peers {
+    /// The set ID of the peer of this name, if there is one.
+    fn set_id_of(&self, name: &str) -> Option<String>;
+    fn with_set_id(&self, set_id: &str) -> Option<String>;
 }
 
 /// An object that a bundle wants.
@@ -68,51 +73,71 @@ impl Claims {
             kinds: references.clone().map(|each| (each.group().to_owned(), each.kind.clone())).collect(),
             objects: references.map(ObjectRef::identity).collect(),
         };
-        self.0.insert(name.to_owned(), Claim { desired: Arc::new(desired), granted: false });
+        self.withdraw(name);
+        for identity in &desired.objects {
+            self.by_object.entry(identity.clone()).or_default().insert(name.to_owned());
+        }
+        self.by_bundle.insert(name.to_owned(), Claim { desired: Arc::new(desired), granted: false });
     }
 
     /// Records that no other bundle holds any of the objects that this one has registered.
     pub fn grant(&mut self, name: &str) {
-        if let Some(claim) = self.0.get_mut(name) {
+        if let Some(claim) = self.by_bundle.get_mut(name) {
             claim.granted = true;
         }
     }
 
     pub fn withdraw(&mut self, name: &str) {
-        self.0.remove(name);
+        let Some(claim) = self.by_bundle.remove(name) else { return };
+        for identity in &claim.desired.objects {
+            if let Some(bundles) = self.by_object.get_mut(identity) {
+                bundles.remove(name);
+                if bundles.is_empty() {
+                    self.by_object.remove(identity);
+                }
+            }
+        }
     }
 
     pub fn has_registered(&self, name: &str, deployment_id: &str) -> bool {
-        self.0.get(name).is_some_and(|claim| claim.desired.deployment_id == deployment_id)
+        self.by_bundle.get(name).is_some_and(|claim| claim.desired.deployment_id == deployment_id)
     }
 
     pub fn desired(&self, name: &str) -> Option<Arc<DesiredObjects>> {
-        self.0.get(name).map(|claim| claim.desired.clone())
+        self.by_bundle.get(name).map(|claim| claim.desired.clone())
     }
 
-    /// The first of the wanted objects that a peer holds, with that peer.
+    /// The bundles that wanted this object when they last rendered, in the order of their names.
+    pub fn wanting(&self, identity: &Identity) -> impl Iterator<Item = &String> {
+        self.by_object.get(identity).into_iter().flatten()
+    }
+
+    /// The first of the wanted objects that a peer holds, with the name of that peer.
     pub fn conflict<'a>(
         &self,
         own_set_id: &str,
-        peers: &'a [Peer],
+        peers: &impl Peers,
         wanted: &'a [WantedObject],
-    ) -> Option<(&'a ObjectRef, &'a Peer)> {
+    ) -> Option<(&'a ObjectRef, String)> {
+        let mut appliers = HashMap::new();
         for object in wanted.iter().filter(|object| object.live_set_id != own_set_id) {
-            let identity = object.reference.identity();
-            if let Some(holder) = peers.iter().find(|peer| self.holds(peer, &identity, &object.live_set_id)) {
-                return Some((&object.reference, holder));
+            let set_id = &object.live_set_id;
+            let holds_it = |name: &&String| {
+                let is_granted = self.by_bundle.get(*name).is_some_and(|claim| claim.granted);
+                peers.set_id_of(name).is_some_and(|its_set_id| is_granted || its_set_id == *set_id)
+            };
+            if let Some(holder) = self.wanting(&object.reference.identity()).find(holds_it) {
+                return Some((&object.reference, holder.clone()));
+            }
+            // A peer holds what it applied until its manifest is known to lack it.
+            if !set_id.is_empty()
+                && let Some(applier) = appliers.entry(set_id).or_insert_with(|| peers.with_set_id(set_id))
+                && !self.by_bundle.contains_key(applier)
+            {
+                return Some((&object.reference, applier.clone()));
             }
         }
         None
-    }
-
-    fn holds(&self, peer: &Peer, identity: &Identity, live_set_id: &str) -> bool {
-        let has_applied_it = peer.set_id == live_set_id;
-        match self.0.get(&peer.name) {
-            Some(claim) => (has_applied_it || claim.granted) && claim.desired.has(identity),
-            // A peer holds what it applied until its manifest is known to lack it.
-            None => has_applied_it,
-        }
     }
 }
 
@@ -121,6 +146,18 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    struct OnlyFirst;
+
+    impl Peers for OnlyFirst {
+        fn set_id_of(&self, name: &str) -> Option<String> {
+            (name == "first").then(|| "set-first".into())
+        }
+
+        fn with_set_id(&self, set_id: &str) -> Option<String> {
+            (set_id == "set-first").then(|| "first".into())
+        }
+    }
 
     #[rstest]
     #[case::nobody_wants_it("", None, false, false)]
@@ -145,8 +182,7 @@ mod tests {
         if granted {
             claims.grant("first");
         }
-        let peers = [Peer { name: "first".into(), set_id: "set-first".into() }];
         let wanted = [WantedObject { reference: config_map("shared"), live_set_id: live_set_id.to_owned() }];
-        assert_eq!(claims.conflict("set-second", &peers, &wanted).is_some(), yields);
+        assert_eq!(claims.conflict("set-second", &OnlyFirst, &wanted).is_some(), yields);
     }
 }

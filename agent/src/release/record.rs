@@ -197,7 +197,7 @@ impl Release {
     }
 
     pub fn secret(&self) -> ObjectRef {
-        ObjectRef::new("v1", "Secret", &self.namespace, &format!("sh.helm.release.v1.{}.v{}", self.name, self.version))
+        ObjectRef::new("v1", "Secret", &self.namespace, &format!("{}{}", self.key().secret_prefix(), self.version))
     }
 
     /// Whether anything that a resumed operation relies on has changed since the Secret was read or written.

@@ -1,6 +1,6 @@
 //! Reads and writes release Secrets, and knows from a watch of their metadata which releases exist.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -102,12 +102,21 @@ impl Store {
     }
 
     pub fn exists(&self, key: &ReleaseKey) -> bool {
-        self.index.in_namespace(&key.namespace).iter().any(|revision| revision.release == *key)
+        !self.revisions_of(key).is_empty()
+    }
+
+    fn revisions_of(&self, key: &ReleaseKey) -> Vec<Arc<Revision>> {
+        let mut revisions = self.index.with_prefix(&key.namespace, &key.secret_prefix());
+        revisions.retain(|revision| revision.release == *key);
+        revisions
     }
 
     /// The releases of this agent, each with the bundle that its newest revision was made for.
     pub async fn ours(&self) -> Result<Vec<(ReleaseKey, String)>> {
-        let mut revisions = self.index.list();
+        self.ours_among(self.index.list()).await
+    }
+
+    async fn ours_among(&self, mut revisions: Vec<Arc<Revision>>) -> Result<Vec<(ReleaseKey, String)>> {
         revisions.sort_by_key(|revision| revision.version);
         let newest: BTreeMap<_, _> = revisions.iter().map(|revision| (&revision.release, revision)).collect();
         let mut ours = Vec::new();
@@ -121,7 +130,12 @@ impl Store {
     }
 
     pub async fn of_bundle(&self, bundle: &str) -> Result<Vec<ReleaseKey>> {
-        Ok(self.ours().await?.into_iter().filter(|(_, owner)| owner == bundle).map(|(key, _)| key).collect())
+        let all = self.index.list();
+        let may_be_its = all.iter().filter(|each| each.owner.as_ref().is_none_or(|owner| owner.bundle == bundle));
+        let releases: BTreeSet<_> = may_be_its.map(|revision| &revision.release).collect();
+        let revisions = releases.into_iter().flat_map(|key| self.revisions_of(key)).collect();
+        let ours = self.ours_among(revisions).await?;
+        Ok(ours.into_iter().filter(|(_, owner)| owner == bundle).map(|(key, _)| key).collect())
     }
 
     /// A first install costs no request. Should the watch lag, creating revision 1 fails and is tried again.

@@ -143,6 +143,14 @@ impl Decision {
 }
 
 impl WaitReason {
+    /// The other bundle that is waited for.
+    pub fn bundle(&self) -> Option<&str> {
+        match self {
+            Self::Unrendered { bundle, .. } | Self::Handover { bundle } | Self::Leaving { bundle } => Some(bundle),
+            Self::Superseded | Self::ChangeIncomplete { .. } | Self::Terminating => None,
+        }
+    }
+
     pub fn is_handover(&self) -> bool {
         matches!(self, Self::Handover { .. })
     }

@@ -1,5 +1,6 @@
 //! Which objects the other bundles of this cluster want, and how far that is known, at one moment.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_crds::change::{SyncMarker, SyncState};
@@ -12,7 +13,7 @@ use super::request::{Cause, DeletionRequest};
 use crate::compat::HubKind;
 use crate::context::Agent;
 use crate::context::claims::DesiredObjects;
-use crate::context::siblings::Source;
+use crate::context::siblings::{self, Source};
 use crate::deployment::{self, DeploymentExt};
 use crate::error::{ErrorKind, Reason, ReconcileError, Wait};
 use crate::object::{ObjectRef, text};
@@ -129,12 +130,48 @@ impl OtherBundles {
 
     /// Takes a snapshot of the agent's state. It makes no request.
     pub fn observe(agent: &Agent, request: &DeletionRequest) -> Self {
+        Self::observe_among(agent, request, agent.deployments(), leaving(agent, &request.bundle, agent.removals()))
+    }
+
+    /// Sees only what [`Self::incomplete_change`] needs, and the bundles of these names. So it does not grow with the
+    /// number of bundles, and is no ground for a deletion.
+    pub fn observe_only<'a>(agent: &Agent, request: &DeletionRequest, names: impl Iterator<Item = &'a str>) -> Self {
+        let mut names: BTreeSet<&str> = names.collect();
+        names.insert(&request.bundle);
+        let mut deployments: Vec<_> = names.iter().filter_map(|name| agent.deployment(name)).collect();
+        let source = Source::of(&request.requester);
+        let carrier = agent.newest_markers.carrier(&source, || siblings::of_source(agent, &source));
+        deployments.extend(carrier.filter(|carrier| !names.contains(carrier.name())));
+        deployments.sort_by(|one, other| one.name().cmp(other.name()));
+        let removals = names.iter().filter_map(|name| agent.removal(name)).collect();
+        Self::observe_among(agent, request, deployments, leaving(agent, &request.bundle, removals))
+    }
+
+    /// As [`Self::observe_only`], with all that [`Self::new_owner`] needs for these objects.
+    pub fn observe_owners<'a>(
+        agent: &Agent,
+        request: &DeletionRequest,
+        references: impl Iterator<Item = &'a ObjectRef>,
+    ) -> Self {
+        let mut owners = BTreeSet::new();
+        for reference in references {
+            owners.extend(agent.claims.lock().wanting(&reference.identity()).cloned());
+        }
+        Self::observe_only(agent, request, owners.iter().map(String::as_str))
+    }
+
+    fn observe_among(
+        agent: &Agent,
+        request: &DeletionRequest,
+        deployments: Vec<Arc<BundleDeployment>>,
+        leaving: Vec<Arc<BundleRemoval>>,
+    ) -> Self {
         let observe_one = |deployment: Arc<BundleDeployment>| {
             let desired = agent.claims.lock().desired(deployment.name());
             OtherBundle::new(deployment, desired, |deployment| last_attempt(agent, deployment))
         };
-        let all = agent.deployments().into_iter().map(observe_one).collect();
-        let observed = Self::new(request, all, leaving(agent, &request.bundle), agent.hub_kind() == HubKind::FleetRs);
+        let all = deployments.into_iter().map(observe_one).collect();
+        let observed = Self::new(request, all, leaving, agent.hub_kind() == HubKind::FleetRs);
         Self { agent_namespace: agent.namespace.clone(), ..observed }
     }
 
@@ -262,8 +299,8 @@ fn is_about_the_bundle(error: &ReconcileError) -> bool {
     }
 }
 
-/// The other BundleRemovals, but for those that may be waiting for this bundle to go first.
-fn leaving(agent: &Agent, bundle: &str) -> Vec<Arc<BundleRemoval>> {
+/// The other `removals`, but for those that may be waiting for this bundle to go first.
+fn leaving(agent: &Agent, bundle: &str, mut removals: Vec<Arc<BundleRemoval>>) -> Vec<Arc<BundleRemoval>> {
     let has_dependencies = agent.removal(bundle).is_some_and(|own| !own.spec.depends_on.is_empty());
     let may_wait_for_it = |name: &str| {
         let last_reconciles = agent.last_reconciles.lock();
@@ -274,8 +311,10 @@ fn leaving(agent: &Agent, bundle: &str) -> Vec<Arc<BundleRemoval>> {
         }
         has_dependencies && error.is_about_dependencies()
     };
-    let mut removals = agent.removals();
-    removals.retain(|removal| removal.name_any() != bundle && !may_wait_for_it(&removal.name_any()));
+    removals.retain(|removal| {
+        let name = removal.metadata.name.as_deref().unwrap_or_default();
+        name != bundle && !may_wait_for_it(name)
+    });
     removals
 }
 

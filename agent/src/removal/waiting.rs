@@ -16,7 +16,7 @@ pub type WaitingObject = (ObjectRef, WaitReason);
 /// Waits until the cluster has been given all of the commit that calls for the deletion.
 pub async fn require_complete_change(context: &ReconcileContext<'_>, request: &DeletionRequest) -> Result {
     siblings::until_quiet_unless_marked(context, &request.requester).await;
-    match OtherBundles::observe(context.agent, request).incomplete_change() {
+    match OtherBundles::observe_only(context.agent, request, std::iter::empty()).incomplete_change() {
         Some(reason) => Err(error(context, request, &ObjectRef::for_namespace(&request.release.namespace), reason)),
         None => Ok(()),
     }
@@ -97,7 +97,8 @@ pub fn blocked_by_all(
 ) -> StillBlocked {
     let request = request.clone();
     context.agent.blocked_while(move |agent| {
-        let other_bundles = OtherBundles::observe(agent, &request);
+        let awaited = waiting.iter().filter_map(|(_, reason)| reason.bundle());
+        let other_bundles = OtherBundles::observe_only(agent, &request, awaited);
         waiting.iter().all(|(reference, reason)| other_bundles.still_applies(reason, reference))
     })
 }

@@ -17,7 +17,7 @@ use crate::cluster::api::Api;
 use crate::cluster::watches::Watches;
 use crate::compat::HubKind;
 use crate::context::siblings::Source;
-use crate::context::{Agent, Caches, Signals};
+use crate::context::{Agent, Caches, NewestMarkers, Signals};
 use crate::error::Result;
 use crate::hub::{HubClient, HubConnection};
 use crate::monitor::Monitor;
@@ -66,6 +66,7 @@ impl Workers {
             watches,
             claims: Mutex::default(),
             last_reconciles: Mutex::default(),
+            newest_markers: NewestMarkers::default(),
             signals,
         };
         Self {

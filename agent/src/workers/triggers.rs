@@ -1,6 +1,7 @@
 //! Which change queues which reconcile or report.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fleet_crds::{BundleDeployment, BundleRemoval, labels};
 use fleet_runtime::Change;
@@ -15,6 +16,11 @@ use crate::context::siblings::Source;
 use crate::deployment::DeploymentExt;
 use crate::desired::dependencies;
 use crate::removal::approval;
+
+/// After a round of rechecks, the next waits for this many times as long as that one took.
+const REST_PER_ROUND: u32 = 100;
+const SHORTEST_REST: Duration = Duration::from_millis(10);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 
 impl Workers {
     /// Returns a token that is cancelled when either cluster's etcd is restored from a backup.
@@ -65,6 +71,7 @@ impl Workers {
 
     fn on_deployment_change(&self, change: &Change<BundleDeployment>) {
         let Some(deployment) = change.new.as_ref().or(change.old.as_ref()) else { return };
+        self.agent.newest_markers.on_change(change);
         let old_spec = change.old.as_deref().map(DeploymentExt::spec_version);
         let new_spec = change.new.as_deref().map(DeploymentExt::spec_version);
         if old_spec != new_spec {
@@ -134,6 +141,7 @@ impl Workers {
     pub async fn requeue_unblocked(&self) {
         loop {
             self.agent.signals.recheck.notified().await;
+            let started = Instant::now();
             // The checks take this lock too, so they are copied out before they run.
             let mut blockers = Vec::new();
             for (name, last) in self.agent.last_reconciles.lock().iter() {
@@ -148,6 +156,11 @@ impl Workers {
                     last.blockers.retain(|blocker| !Arc::ptr_eq(blocker, &still_blocked));
                 }
                 self.reconciles.add(name);
+            }
+            // With hundreds that wait, a round for every change would take more time than their work does.
+            let rest = LONGEST_REST.min(started.elapsed() * REST_PER_ROUND);
+            if rest >= SHORTEST_REST {
+                tokio::time::sleep(rest).await;
             }
         }
     }

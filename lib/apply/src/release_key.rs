@@ -13,6 +13,11 @@ impl ReleaseKey {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
+    /// The name of each record's Secret is this and the revision's number.
+    pub fn secret_prefix(&self) -> String {
+        format!("sh.helm.release.v1.{}.v", self.name)
+    }
+
     /// The labels of its records.
     pub fn selector(&self) -> String {
         format!("owner=helm,name={}", self.name)

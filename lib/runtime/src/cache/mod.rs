@@ -140,8 +140,14 @@ where
 
     /// Ordered by name.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
+        self.with_prefix(namespace, "")
+    }
+
+    /// Those of a namespace whose names start with `prefix`, in order.
+    pub fn with_prefix(&self, namespace: &str, prefix: &str) -> Vec<Arc<V>> {
         let entries = self.shared.entries.read();
-        let inside = entries.starting_at(&Key::new(namespace, "")).take_while(|(key, _)| &*key.namespace == namespace);
+        let matches = |key: &Key| &*key.namespace == namespace && key.name.starts_with(prefix);
+        let inside = entries.starting_at(&Key::new(namespace, prefix)).take_while(|(key, _)| matches(key));
         inside.map(|(_, value)| value.clone()).collect()
     }
 
