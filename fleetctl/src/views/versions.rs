@@ -94,7 +94,9 @@ fn cells(row: &Row<'_>, bundle: &BundleRow, is_wide: bool) -> [Cell; 7] {
         _ => number(row.count()),
     };
     let mut notes = Vec::new();
-    if row.unready() > 0 && !deployed.version.is_empty() {
+    if deployed.pending {
+        notes.push("not applied yet".to_owned());
+    } else if row.unready() > 0 && !deployed.version.is_empty() {
         notes.push(format!("{} not ready", number(row.unready())));
     }
     notes.extend(deployed.behind.map(|reason| match reason {

@@ -39,6 +39,8 @@ pub struct Group {
 pub struct Deployed {
     /// Empty if they have been given none.
     pub version: String,
+    /// Their agents have yet to apply it, so they still run what they ran before, if anything.
+    pub pending: bool,
     pub commit: String,
     /// As the agents report it, or else the version that the bundle asks for.
     pub chart: String,
@@ -132,6 +134,7 @@ fn deployed<'a>(bundle: &VersionedBundle<'a>, location: &Location<'a>) -> Deploy
     let labelled_commit = || labels::get(location.deployment?, labels::COMMIT);
     Deployed {
         version: id.to_owned(),
+        pending: location.deployment.is_some_and(|deployment| !deployment.is_applied()),
         commit: version.map(|version| version.commit.as_str()).or_else(labelled_commit).unwrap_or_default().to_owned(),
         chart: reported_chart.or(version.map(|version| &version.chart_version)).cloned().unwrap_or_default(),
         images: status.map(|status| status.images.clone()).unwrap_or_default(),

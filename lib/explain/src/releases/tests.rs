@@ -262,3 +262,13 @@ fn the_table_says_what_runs_and_why_it_is_behind() {
     assert_eq!(of("unready"), json!([1, 0]));
     assert_eq!(of("behind"), json!([null, "AwaitingPromotion"]));
 }
+
+#[test]
+fn a_cluster_that_has_yet_to_apply_its_version_is_a_group_of_its_own() {
+    let mut snapshot = fleet(&["web 1 1 1"], false);
+    let deployment = snapshot.deployments.get_mut(&key("web")).unwrap().get_mut(&key("prod")).unwrap();
+    Arc::make_mut(deployment).status.applied_deployment_id.clear();
+    let rows = table::rows(&Releases::of(&snapshot), None, Some("absent")).unwrap();
+    let groups = rows[0].groups.iter().map(|group| (group.deployed.pending, &*group.clusters[0].name));
+    assert_eq!(Vec::from_iter(groups), [(false, "dev"), (true, "prod")]);
+}
