@@ -3,7 +3,7 @@
 //!
 //! Files that are too large for one object are split into parts, which a head Content lists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,8 @@ use crate::context::Context;
 const COUNT_DELAY: Duration = Duration::from_secs(3);
 /// Counts change in bursts and are only informative, so one is written when it has stood for this long.
 const COUNT_AT_REST: Duration = Duration::from_secs(10);
+/// With this many changes of counts within [`COUNT_AT_REST`], a rollout has better use for the API server.
+const CHANGES_OF_A_BUSY_HUB: usize = 100;
 /// A Content is created before its first deployment, perhaps by another shard.
 const UNUSED_FOR: Duration = Duration::from_secs(20);
 /// Parts without a head are left by a crash if no further one has come for this long.
@@ -37,6 +39,8 @@ pub struct ContentStore {
     /// How many retained commits name each. These are counted apart, or every good commit would
     /// rewrite every count.
     retentions: Mutex<BTreeMap<String, i64>>,
+    /// When counts last changed, oldest first.
+    latest_changes: Mutex<VecDeque<Instant>>,
     queue: Queue<String>,
 }
 
@@ -67,7 +71,14 @@ impl ContentStore {
         let cache = Cache::start_with_view(client, None, watcher::Config::default().page_size(20), view);
         let api = Api::all(client.clone());
         let queue = Queue::new("content");
-        Arc::new(Self { api, cache, usage: Mutex::default(), retentions: Mutex::default(), queue })
+        Arc::new(Self {
+            api,
+            cache,
+            usage: Mutex::default(),
+            retentions: Mutex::default(),
+            latest_changes: Mutex::default(),
+            queue,
+        })
     }
 
     pub async fn ensure(&self, name: &str, resources: &[BundleResource]) -> kube::Result<()> {
@@ -197,7 +208,17 @@ impl ContentStore {
             0 => usage.remove(name),
             references => usage.insert(name.into(), Usage::Used { references, changed: Instant::now() }),
         };
+        let mut latest_changes = self.latest_changes.lock();
+        if latest_changes.len() == CHANGES_OF_A_BUSY_HUB {
+            latest_changes.pop_front();
+        }
+        latest_changes.push_back(Instant::now());
         self.queue.add_after(name.into(), COUNT_DELAY);
+    }
+
+    fn is_busy(&self) -> bool {
+        let latest_changes = self.latest_changes.lock();
+        latest_changes.len() == CHANGES_OF_A_BUSY_HUB && latest_changes[0].elapsed() < COUNT_AT_REST
     }
 
     fn count_retention(&self, name: &str, difference: i64) {
@@ -233,6 +254,9 @@ impl ContentStore {
         if count == 0 && !self.retentions.lock().contains_key(&name) {
             self.delete(&name, &stored).await?;
         } else if count != stored.reference_count {
+            if self.is_busy() {
+                return Ok(Some(COUNT_AT_REST));
+            }
             let patch = Patch::Merge(json!({"status": {"referenceCount": count}}));
             let written = self.api.patch_status(&name, &PatchParams::default(), &patch).await;
             self.cache.remember(written.context("failed to write its count")?);

@@ -6,7 +6,7 @@
 mod agent;
 mod cache;
 pub mod claims;
-mod markers;
+pub mod markers;
 pub mod siblings;
 
 use std::collections::HashMap;
@@ -17,7 +17,6 @@ use serde_json::Value;
 
 pub use self::agent::{Agent, Caches, LastReconcile, Signals};
 pub use self::cache::{DeployedRevision, ReconcileCache, RecordedInputs};
-pub use self::markers::NewestMarkers;
 use crate::cluster::api::{Api, PARALLEL_REQUESTS};
 use crate::cluster::watches::{LastSeen, Subscription};
 use crate::error::{Reason, ReconcileError, Result, Wait};

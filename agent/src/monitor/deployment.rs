@@ -117,25 +117,23 @@ impl MonitoredDeployment {
     }
 
     /// Takes note of a watch event that may concern it. `before` is what the store held until now.
-    pub fn on_watch_event(&mut self, target: &WatchTarget, snapshot: &Snapshot, before: Option<&CachedObject>) {
-        if matches!(target, WatchTarget::Deployed(_)) {
-            let is_complete_job = matches!(&snapshot.item, Some(CachedObject::Deployed(live)) if live.is_complete_job);
-            for object in
-                self.objects.iter_mut().filter(|object| object.key == snapshot.key && object.target == *target)
-            {
-                // A Job can complete and expire between two assessments.
-                object.has_completed = object.expires && is_complete_job;
-                self.is_stale = true;
-            }
-        } else if self.targets.contains(target) {
-            let unready = || self.objects.iter().filter_map(MonitoredObject::unready);
-            let is_relevant = |item: &CachedObject| match item {
-                CachedObject::Pod(pod) => unready().any(|assessment| assessment.owns(pod)),
-                _ => true,
-            };
-            if snapshot.item.as_ref().is_some_and(is_relevant) || before.is_some_and(is_relevant) {
-                self.is_stale = true;
-            }
+    pub fn on_object_event(&mut self, index: usize, target: &WatchTarget, snapshot: &Snapshot) {
+        let Some(object) = self.objects.get_mut(index).filter(|object| object.target == *target) else { return };
+        let is_complete_job = matches!(&snapshot.item, Some(CachedObject::Deployed(live)) if live.is_complete_job);
+        // A Job can complete and expire between two assessments.
+        object.has_completed = object.expires && is_complete_job;
+        self.is_stale = true;
+    }
+
+    /// For a pod, a warning or another object that tells why one of its own is unready.
+    pub fn on_related_event(&mut self, snapshot: &Snapshot, before: Option<&CachedObject>) {
+        let unready = || self.objects.iter().filter_map(MonitoredObject::unready);
+        let is_relevant = |item: &CachedObject| match item {
+            CachedObject::Pod(pod) => unready().any(|assessment| assessment.owns(pod)),
+            _ => true,
+        };
+        if snapshot.item.as_ref().is_some_and(is_relevant) || before.is_some_and(is_relevant) {
+            self.is_stale = true;
         }
     }
 

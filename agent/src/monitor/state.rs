@@ -10,13 +10,18 @@ use super::deployment::MonitoredDeployment;
 use super::drift_check::{CheckId, CheckRequest, Finding};
 use super::object::MonitoredObject;
 use super::store::Store;
-use super::target::{Snapshot, WatchTarget};
+use super::target::{Key, Snapshot, WatchTarget};
 use super::watch::Update;
 use super::{HealthReport, Repair, TrackedObject};
 
 #[derive(Default)]
 pub struct State {
     deployments: BTreeMap<String, MonitoredDeployment>,
+    /// The deployments that have an object of this namespace and name, each with the object's index.
+    by_object: HashMap<Key, BTreeSet<(String, usize)>>,
+    /// The deployments that may be stale. With `deadlines`, it spares each event a look at all the others.
+    touched: BTreeSet<String>,
+    deadlines: BTreeSet<(Instant, String)>,
     stores: Stores,
     watches: HashMap<WatchTarget, Watch>,
     last_epoch: u64,
@@ -64,13 +69,15 @@ impl State {
         }
         self.last_epoch += 1;
         deployment.epoch = self.last_epoch;
-        self.deployments.insert(name.into(), deployment);
+        self.take(name);
+        self.put(name, deployment);
     }
 
     pub fn expect_gone(&mut self, name: &str, objects: &[TrackedObject]) {
-        if let Some(deployment) = self.deployments.get_mut(name) {
+        if let Some(mut deployment) = self.take(name) {
             deployment.objects.extend(objects.iter().map(MonitoredObject::pruned));
             deployment.is_stale = true;
+            self.put(name, deployment);
         }
     }
 
@@ -85,10 +92,11 @@ impl State {
             self.last_epoch += 1;
             deployment.epoch = self.last_epoch;
         }
+        self.touched.insert(name.into());
     }
 
     pub fn forget(&mut self, name: &str) {
-        if self.deployments.remove(name).is_some() {
+        if self.take(name).is_some() {
             self.have_targets_changed = true;
         }
     }
@@ -98,12 +106,14 @@ impl State {
     }
 
     pub fn take_repair(&mut self, name: &str, now: Instant) -> Option<Repair> {
+        self.touched.insert(name.into());
         self.current(name, now)?.take_repair(now)
     }
 
     pub fn repaired(&mut self, name: &str, outcome: Result<(), String>, now: Instant) {
         if let Some(deployment) = self.deployments.get_mut(name) {
             deployment.repaired(&outcome, now);
+            self.touched.insert(name.into());
         }
     }
 
@@ -115,8 +125,9 @@ impl State {
             Update::Listed { version, snapshots } => store.listed(version, snapshots),
             Update::Failed(failure) => store.failure = Some(failure),
         }
-        for deployment in self.deployments.values_mut() {
-            deployment.is_stale |= deployment.targets.contains(target);
+        for (name, deployment) in self.deployments.iter_mut().filter(|(_, each)| each.targets.contains(target)) {
+            deployment.is_stale = true;
+            self.touched.insert(name.clone());
         }
     }
 
@@ -125,8 +136,18 @@ impl State {
         if store.is_ahead_of(&snapshot) {
             return;
         }
-        for deployment in self.deployments.values_mut() {
-            deployment.on_watch_event(target, &snapshot, store.get(&snapshot.key));
+        if matches!(target, WatchTarget::Deployed(_)) {
+            for (name, index) in self.by_object.get(&snapshot.key).into_iter().flatten() {
+                if let Some(deployment) = self.deployments.get_mut(name) {
+                    deployment.on_object_event(*index, target, &snapshot);
+                    self.touched.insert(name.clone());
+                }
+            }
+        } else {
+            for (name, deployment) in self.deployments.iter_mut().filter(|(_, each)| each.targets.contains(target)) {
+                deployment.on_related_event(&snapshot, store.get(&snapshot.key));
+                self.touched.insert(name.clone());
+            }
         }
         if !exists {
             snapshot.item = None;
@@ -142,12 +163,14 @@ impl State {
             let store = self.stores.get_mut(&object.target);
             object.record_check(finding, store, id.stored_version, now);
             deployment.is_stale = true;
+            self.touched.insert(id.deployment.clone());
         }
     }
 
     pub fn advance(&mut self, now: Instant, stop: &CancellationToken) -> Work {
-        let outdated = self.deployments.iter().filter(|(_, deployment)| is_outdated(deployment, now));
-        for name in outdated.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        let overdue = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now);
+        self.touched.extend(overdue.map(|(_, name)| name.clone()));
+        for name in std::mem::take(&mut self.touched) {
             self.current(&name, now);
         }
         let mut work = Work::default();
@@ -164,9 +187,34 @@ impl State {
         for (target, _) in self.watches.extract_if(|_, watch| watch.ends.is_some_and(|end| end <= now)) {
             self.stores.by_target.remove(&target);
         }
-        let deadlines = self.deployments.values().map(|deployment| deployment.deadline);
-        work.next_deadline = deadlines.chain(self.watches.values().map(|watch| watch.ends)).flatten().min();
+        let first_deadline = self.deadlines.first().map(|(deadline, _)| *deadline);
+        work.next_deadline = self.watches.values().filter_map(|watch| watch.ends).chain(first_deadline).min();
         work
+    }
+
+    fn put(&mut self, name: &str, deployment: MonitoredDeployment) {
+        for (index, object) in deployment.objects.iter().enumerate() {
+            self.by_object.entry(object.key.clone()).or_default().insert((name.into(), index));
+        }
+        self.deadlines.extend(deployment.deadline.map(|deadline| (deadline, name.into())));
+        self.touched.insert(name.into());
+        self.deployments.insert(name.into(), deployment);
+    }
+
+    fn take(&mut self, name: &str) -> Option<MonitoredDeployment> {
+        let deployment = self.deployments.remove(name)?;
+        for object in &deployment.objects {
+            if let Some(holders) = self.by_object.get_mut(&object.key) {
+                holders.retain(|(holder, _)| holder != name);
+                if holders.is_empty() {
+                    self.by_object.remove(&object.key);
+                }
+            }
+        }
+        if let Some(deadline) = deployment.deadline {
+            self.deadlines.remove(&(deadline, name.into()));
+        }
+        Some(deployment)
     }
 
     /// The deployment, having caught up with all that is known.
@@ -174,7 +222,11 @@ impl State {
         let deployment = self.deployments.get_mut(name)?;
         if is_outdated(deployment, now) {
             let targets = std::mem::take(&mut deployment.targets);
+            if let Some(deadline) = deployment.deadline {
+                self.deadlines.remove(&(deadline, name.into()));
+            }
             let has_changed = deployment.refresh(&self.stores, now);
+            self.deadlines.extend(deployment.deadline.map(|deadline| (deadline, name.into())));
             *self.refreshed.entry(name.into()).or_default() |= has_changed;
             // A deployment that is new to the monitor may have replaced one that needed other watches.
             if deployment.targets != targets || targets.is_empty() {

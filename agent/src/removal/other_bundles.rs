@@ -114,23 +114,26 @@ impl OtherBundle {
 }
 
 impl OtherBundles {
-    /// `all` includes the bundle that asks, if it exists.
+    /// `all` includes the bundle that asks, if it exists. `carrier` is its sibling with the newest sync marker.
     pub fn new(
         request: &DeletionRequest,
         all: Vec<OtherBundle>,
         leaving: Vec<Arc<BundleRemoval>>,
+        carrier: Option<&BundleDeployment>,
         hub_writes_markers: bool,
     ) -> Self {
-        let incomplete_change = incomplete_change(request, &all, hub_writes_markers);
         let (own, bundles): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|bundle| bundle.deployment.name() == request.bundle);
-        let own = own.into_iter().find_map(|own| own.desired);
+        let own = own.into_iter().next();
+        let cached = own.as_ref().map(|own| &*own.deployment);
+        let incomplete_change = incomplete_change(request, cached, carrier, hub_writes_markers);
+        let own = own.and_then(|own| own.desired);
         Self { agent_namespace: String::new(), incomplete_change, own, bundles, leaving }
     }
 
     /// Takes a snapshot of the agent's state. It makes no request.
     pub fn observe(agent: &Agent, request: &DeletionRequest) -> Self {
-        Self::observe_among(agent, request, agent.deployments(), leaving(agent, &request.bundle, agent.removals()))
+        Self::observe_among(agent, request, || (agent.deployments(), agent.removals()))
     }
 
     /// Sees only what [`Self::incomplete_change`] needs, and the bundles of these names. So it does not grow with the
@@ -138,13 +141,10 @@ impl OtherBundles {
     pub fn observe_only<'a>(agent: &Agent, request: &DeletionRequest, names: impl Iterator<Item = &'a str>) -> Self {
         let mut names: BTreeSet<&str> = names.collect();
         names.insert(&request.bundle);
-        let mut deployments: Vec<_> = names.iter().filter_map(|name| agent.deployment(name)).collect();
-        let source = Source::of(&request.requester);
-        let carrier = agent.newest_markers.carrier(&source, || siblings::of_source(agent, &source));
-        deployments.extend(carrier.filter(|carrier| !names.contains(carrier.name())));
-        deployments.sort_by(|one, other| one.name().cmp(other.name()));
-        let removals = names.iter().filter_map(|name| agent.removal(name)).collect();
-        Self::observe_among(agent, request, deployments, leaving(agent, &request.bundle, removals))
+        Self::observe_among(agent, request, || {
+            let deployments = names.iter().filter_map(|name| agent.deployment(name));
+            (deployments.collect(), names.iter().filter_map(|name| agent.removal(name)).collect())
+        })
     }
 
     /// As [`Self::observe_only`], with all that [`Self::new_owner`] needs for these objects.
@@ -163,15 +163,19 @@ impl OtherBundles {
     fn observe_among(
         agent: &Agent,
         request: &DeletionRequest,
-        deployments: Vec<Arc<BundleDeployment>>,
-        leaving: Vec<Arc<BundleRemoval>>,
+        list: impl FnOnce() -> (Vec<Arc<BundleDeployment>>, Vec<Arc<BundleRemoval>>),
     ) -> Self {
+        // The marker comes first, so that the list has all the writes that it vouches for.
+        let source = Source::of(&request.requester);
+        let carrier = agent.newest_markers.carrier(&source, || siblings::of_source(agent, &source));
+        let (deployments, removals) = list();
         let observe_one = |deployment: Arc<BundleDeployment>| {
             let desired = agent.claims.lock().desired(deployment.name());
             OtherBundle::new(deployment, desired, |deployment| last_attempt(agent, deployment))
         };
         let all = deployments.into_iter().map(observe_one).collect();
-        let observed = Self::new(request, all, leaving, agent.hub_kind() == HubKind::FleetRs);
+        let leaving = leaving(agent, &request.bundle, removals);
+        let observed = Self::new(request, all, leaving, carrier.as_deref(), agent.hub_kind() == HubKind::FleetRs);
         Self { agent_namespace: agent.namespace.clone(), ..observed }
     }
 
@@ -249,12 +253,16 @@ impl OtherBundles {
 }
 
 /// Why the cluster may not have all of the commit that calls for the deletion.
-fn incomplete_change(request: &DeletionRequest, all: &[OtherBundle], hub_writes_markers: bool) -> Option<WaitReason> {
+fn incomplete_change(
+    request: &DeletionRequest,
+    cached: Option<&BundleDeployment>,
+    carrier: Option<&BundleDeployment>,
+    hub_writes_markers: bool,
+) -> Option<WaitReason> {
     if !request.cause.is_final() {
         return None;
     }
     let requester = &request.requester;
-    let cached = all.iter().map(|bundle| &bundle.deployment).find(|deployment| deployment.name() == request.bundle);
     let own_marker = match cached {
         Some(cached) if cached.metadata.uid != requester.uid || cached.metadata.generation != requester.generation => {
             return Some(WaitReason::Superseded);
@@ -265,8 +273,7 @@ fn incomplete_change(request: &DeletionRequest, all: &[OtherBundle], hub_writes_
     if !hub_writes_markers || own_marker.is_none_or(|marker| marker.state == SyncState::Unknown) {
         return None;
     }
-    let source = Source::of(requester);
-    let siblings = all.iter().map(|bundle| &bundle.deployment.metadata).filter(|metadata| source.owns(metadata));
+    let siblings = carrier.into_iter().chain(cached).map(|sibling| &sibling.metadata);
     let newest = SyncMarker::newest(siblings.chain([requester]))?;
     if newest.state == SyncState::Complete {
         return None;
@@ -351,7 +358,7 @@ mod tests {
         };
         let request = DeletionRequest::for_deployment(&deployment("own", "shop"), ReleaseKey::default(), Cause::Prune);
         let other = OtherBundle::new(Arc::new(deployment("other", source)), None, |_| last_attempt);
-        let other_bundles = OtherBundles::new(&request, vec![other], Vec::new(), true);
+        let other_bundles = OtherBundles::new(&request, vec![other], Vec::new(), None, true);
         let reference = ObjectRef::new("v1", kind, if kind == "Namespace" { "" } else { "apps" }, "a");
         assert_eq!(other_bundles.why_undecidable(&request, &reference).is_some(), expected);
     }

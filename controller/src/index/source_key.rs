@@ -22,6 +22,12 @@ impl SourceKey {
     pub fn of_deployment(object: &impl kube::Resource) -> Option<Self> {
         Self::of(object, labels::get(object, labels::BUNDLE_NAMESPACE)?)
     }
+
+    /// Whether [`Self::of_deployment`] gives this source. It allocates nothing.
+    pub fn owns_deployment(&self, object: &impl kube::Resource) -> bool {
+        labels::source_of(object) == Some((self.kind, &self.key.name))
+            && labels::get(object, labels::BUNDLE_NAMESPACE) == Some(&self.key.namespace)
+    }
 }
 
 impl fmt::Display for SourceKey {

@@ -15,6 +15,8 @@ use super::super::request::{Cause, DeletionRequest};
 use super::Fault;
 use super::hub::{Hub, source_of};
 use crate::context::claims::Claims;
+use crate::context::markers;
+use crate::context::siblings::Source;
 use crate::deployment::DeploymentExt;
 use crate::desired::restored_hub;
 use crate::object::ObjectRef;
@@ -186,7 +188,12 @@ impl Agent {
         let contents = seen_inside.iter().map(|each| self.read(each)).collect();
         let all = hub.deployments.values().filter_map(|each| self.other_bundle(each, request)).collect();
         let leaving = hub.removals.values().filter(|removal| removal.name_any() != request.bundle).cloned().collect();
-        let other_bundles = OtherBundles::new(request, all, leaving, self.fault != Some(Fault::IgnoresMarkers));
+        let source = Source::of(&request.requester);
+        let siblings = hub.deployments.values().filter(|each| source.owns(&each.metadata));
+        let carrier =
+            markers::carrier_among(siblings.filter(|each| self.other_bundle(each, request).is_some()).cloned());
+        let other_bundles =
+            OtherBundles::new(request, all, leaving, carrier.as_deref(), self.fault != Some(Fault::IgnoresMarkers));
         let mut request = request.clone();
         // A person who means the commit approves, but does not approve the loss of what belongs to others.
         if self.approves_all || !looks_inside || (object.is_namespace_or_crd() && self.inside(object).is_empty()) {

@@ -25,6 +25,9 @@ use crate::index::source_key::{SourceKey, SourceKind};
 use crate::removal::restores;
 use crate::removal::siblings::{self, PendingWrite, Prerequisite};
 
+/// While a request is open, any change on its cluster may bear on it. Those within this time are looked at together.
+const GATHERING_TIME: Duration = Duration::from_millis(100);
+
 pub struct SyncMarkers {
     /// The clusters whose agents may need a new marker.
     pub queue: Queue<Key>,
@@ -57,10 +60,10 @@ impl SyncMarkers {
     }
 
     pub fn on_deployment(&self, cluster_key: &Key, deployment: Option<&BundleDeployment>) {
-        if deployment.is_some_and(BundleDeployment::requests_sync_marker)
-            || self.requested_at.lock().contains_key(cluster_key)
-        {
+        if deployment.is_some_and(BundleDeployment::requests_sync_marker) {
             self.queue.add(cluster_key.clone());
+        } else if self.requested_at.lock().contains_key(cluster_key) {
+            self.queue.add_after(cluster_key.clone(), GATHERING_TIME);
         }
     }
 
@@ -158,24 +161,21 @@ impl DeploymentReconciler {
                 *oldest = marker.sequence.min(*oldest);
             }
         }
-        let beside = self.deployments.in_namespace(&cluster.hub_namespace);
-        if oldest_removals.is_empty() && !beside.iter().any(|each| each.common.requests_sync_marker()) {
-            self.markers.requested_at.lock().remove(&cluster_key);
-            return Ok(None);
+        let mut deployments = self.deployments.in_namespace(&cluster.hub_namespace);
+        deployments.retain(|each| {
+            each.common.metadata.deletion_timestamp.is_none() && self.context.is_of_this_shard(&*each.common)
+        });
+        let mut requesters = BTreeMap::new();
+        for requester in deployments.iter().filter(|each| each.common.requests_sync_marker()) {
+            requesters.extend(SourceKey::of_deployment(&*requester.common).map(|source| (source, requester)));
         }
-        let mut deployments: Vec<_> = beside.iter().map(|each| Arc::new(each.to_deployment())).collect();
-        deployments.retain(|each| each.metadata.deletion_timestamp.is_none() && self.context.is_of_this_shard(&**each));
-        let requesters: BTreeMap<_, _> = (deployments.iter().filter(|each| each.requests_sync_marker()))
-            .filter_map(|each| Some((SourceKey::of_deployment(&**each)?, each)))
-            .collect();
         if requesters.is_empty() && oldest_removals.is_empty() {
             self.markers.requested_at.lock().remove(&cluster_key);
         }
 
         for source in requesters.keys().chain(oldest_removals.keys()).collect::<BTreeSet<_>>() {
-            let of_source =
-                deployments.iter().filter(|each| SourceKey::of_deployment(&***each).as_ref() == Some(source));
-            let with_markers = of_source.filter_map(|each| Some((SyncMarker::of(&each.metadata)?, each)));
+            let of_source = deployments.iter().filter(|each| source.owns_deployment(&*each.common));
+            let with_markers = of_source.filter_map(|each| Some((each.marker()?, each)));
             let newest = with_markers.max_by_key(|(marker, _)| marker.sequence);
             let overtakes_a_removal = |(marker, _): &(SyncMarker, _)| {
                 marker.state != SyncState::Complete
@@ -191,7 +191,7 @@ impl DeploymentReconciler {
                 self.source_prerequisite(source, &cluster_key, PendingWrite::MarkerRefresh)
             });
             if siblings::needs_new_marker(newest.map(|(marker, _)| marker), prerequisite.as_ref(), requested_at) {
-                self.write_marker(carrier, sequence, prerequisite).await?;
+                self.write_marker(&carrier.to_deployment(), sequence, prerequisite).await?;
             }
         }
         Ok(None)
