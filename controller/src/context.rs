@@ -16,6 +16,7 @@ use kube::runtime::watcher;
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 
+use crate::history::commit_statuses::CommitStatusDeliveries;
 use crate::history::{NotificationDeliveries, RetainedCommit};
 use crate::index::clusters::ClusterIndex;
 use crate::index::deployments::DeploymentIndex;
@@ -66,6 +67,8 @@ pub struct Context {
     pub deletable_bundles: WatchedMap<SourceKey, BTreeSet<String>>,
     /// From `notification` to `source`: the notifications that were delivered.
     pub notification_deliveries: WatchedMap<SourceKey, NotificationDeliveries>,
+    /// From `commit_status` to `source`: the statuses that the git host has accepted.
+    pub commit_status_deliveries: WatchedMap<SourceKey, CommitStatusDeliveries>,
     /// From `cluster` to `status_writer`: conditions to show on a Cluster.
     pub cluster_conditions: WatchedMap<Key, Vec<Condition>>,
 }
@@ -100,7 +103,7 @@ impl Context {
             allowed_removals: WatchedMap::default(),
             deletable_bundles: WatchedMap::default(),
             notification_deliveries: WatchedMap::default(),
-
+            commit_status_deliveries: WatchedMap::default(),
             cluster_conditions: WatchedMap::default(),
             settings: settings::watch(&client, &namespace).await?,
             client,

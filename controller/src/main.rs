@@ -153,6 +153,7 @@ async fn run_reconcilers(process: &Process, arguments: Arguments, metrics: &metr
     tasks.spawn(schedules.run());
     tasks.spawn(action::run(context.clone()));
     tasks.spawn(notification::run(context.clone()));
+    tasks.spawn(reconcile::commit_status::run(context.clone()));
     tasks.spawn(image_scan::run(context.clone()));
 
     if context.is_default_shard() {

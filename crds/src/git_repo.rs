@@ -78,6 +78,8 @@ api_type! {
         pub auto_rollback: Option<AutoRollback>,
         /// Where to send a message when a commit is Ready, fails or is held, and at each promotion and rollback.
         pub notifications: Option<Notifications>,
+        /// Sets a status on each commit at GitHub, GitLab or Gitea, which shows how far the commit has come.
+        pub commit_status: Option<crate::CommitStatusSettings>,
         /// Whether and how changes made in the clusters are undone.
         pub correct_drift: Option<CorrectDrift>,
         /// How often image scans are committed. Unsupported, and reported in status when set.
@@ -172,6 +174,8 @@ api_type! {
         pub pending_notifications: Vec<Notification>,
         /// The ID of the newest entry of `actions` that has been considered for a notification.
         pub last_notified_action: String,
+        /// What `commitStatus` shows at the git host.
+        pub commit_statuses: Option<crate::CommitStatuses>,
         /// Never set: image scans are unsupported.
         pub last_synced_image_scan_time: Option<Time>,
     }

@@ -62,7 +62,8 @@ api_type! {
         /// Regular expressions, of which one must match the whole URL of the repository and of each submodule. Charts
         /// and notifications must then match these too, or the patterns for Helm repositories and notifications.
         pub allowed_repo_patterns: Vec<String>,
-        /// Regular expressions for the whole of the addresses that notifications may be sent to.
+        /// Regular expressions for the whole of the addresses that notifications may be sent to, and commit statuses
+        /// if their Secret names an API of its own.
         pub allowed_notification_patterns: Vec<String>,
     }
 }

@@ -92,6 +92,29 @@ spec:
               clientSecretName:
                 description: The Secret with the repository's credentials. Defaults to `gitcredential`, if that is meant for its host.
                 type: string
+              commitStatus:
+                description: Sets a status on each commit at GitHub, GitLab or Gitea, which shows how far the commit has come.
+                properties:
+                  prefix:
+                    description: The status is named `PREFIX/NAMESPACE/NAME`. Defaults to `fleet`; give each hub its own.
+                    pattern: ^[A-Za-z0-9._-]{0,40}$
+                    type: string
+                  provider:
+                    description: |-
+                      The host's software: `github`, `gitlab`, `gitea` or `forgejo`. It may be left out for github.com, ghe.com,
+                      gitlab.com, gitea.com and codeberg.org.
+                    enum:
+                    - github
+                    - gitlab
+                    - gitea
+                    - forgejo
+                    type: string
+                  secretName:
+                    description: |-
+                      A Secret with a `token`, a `password` or a GitHub App, and perhaps an `api_url`. Defaults to the
+                      repository's credentials.
+                    type: string
+                type: object
               correctDrift:
                 description: Whether and how changes made in the clusters are undone.
                 properties:
@@ -495,6 +518,51 @@ spec:
                   time:
                     description: When it was made.
                     format: date-time
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+              commitStatuses:
+                description: What `commitStatus` shows at the git host.
+                properties:
+                  commits:
+                    description: Newest first.
+                    items:
+                      description: The status of one commit.
+                      properties:
+                        commit:
+                          description: Its full hash.
+                          type: string
+                        description:
+                          description: How far it has come, in words.
+                          type: string
+                        reference:
+                          description: The branch or tag that it was found under. GitLab files statuses by that.
+                          type: string
+                        sent:
+                          description: What the host last accepted.
+                          properties:
+                            count:
+                              description: How many statuses of this commit the host has accepted.
+                              format: int64
+                              type: integer
+                            description:
+                              description: Its description. Empty if a later request may have arrived without being answered.
+                              type: string
+                            pipeline:
+                              description: The GitLab pipeline in which it is pending.
+                              format: int64
+                              type: integer
+                            state:
+                              description: Its state.
+                              type: string
+                          type: object
+                        state:
+                          description: Pending, Success, Failure or Canceled.
+                          type: string
+                      type: object
+                    type: array
+                  destination:
+                    description: A digest of the repository and of the status's name. When it changes, the list starts afresh.
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic

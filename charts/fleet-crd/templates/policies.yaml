@@ -38,7 +38,9 @@ spec:
                   type: string
                 type: array
               allowedNotificationPatterns:
-                description: Regular expressions for the whole of the addresses that notifications may be sent to.
+                description: |-
+                  Regular expressions for the whole of the addresses that notifications may be sent to, and commit statuses
+                  if their Secret names an API of its own.
                 items:
                   type: string
                 type: array

@@ -2,6 +2,7 @@
 
 pub mod events;
 pub mod finalizers;
+pub mod secrets;
 pub mod status_patch;
 
 use std::fmt::Debug;

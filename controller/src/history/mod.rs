@@ -3,7 +3,7 @@
 //! ```text
 //! index ─► snapshot ─┬─► version_health ─► a request to roll back ─► actions ─► the Bundle's decisions
 //!                    └─► commit_health ─► record ─► status.history ─┬─► fetch: retains a good commit, or returns to one
-//!                                                                   └─► notifications
+//!                                                                   └─► notifications, commit_statuses
 //! ```
 //!
 //! `versions` keeps the list of a Bundle's versions. `reconcile::source` stores the rest in the GitRepo, and the others
@@ -11,6 +11,7 @@
 
 pub mod actions;
 pub mod commit_health;
+pub mod commit_statuses;
 pub mod notifications;
 pub mod record;
 pub mod snapshot;

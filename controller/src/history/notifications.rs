@@ -21,13 +21,17 @@ pub struct NotificationDeliveries {
 impl NotificationDeliveries {
     pub fn show_in(&self, git_repo: &GitRepo, status: &mut GitRepoStatus) {
         status.pending_notifications.retain(|each| !self.accepted.contains(&notification_id(git_repo, each)));
-        // Until the source has been read after a restart, the warnings are the stored ones, which are only text.
-        status.common.warnings.retain(|warning| !warning.starts_with(WARNING));
-        if !status.pending_notifications.is_empty()
-            && let Some(failure) = &self.failure
-        {
-            status.common.warnings.push(format!("{WARNING}: {failure}"));
-        }
+        let failure = self.failure.as_deref().filter(|_| !status.pending_notifications.is_empty());
+        set_warning(status, WARNING, failure);
+    }
+}
+
+/// Adds, replaces or removes the warning that begins with `summary`.
+pub(super) fn set_warning(status: &mut GitRepoStatus, summary: &str, cause: Option<&str>) {
+    // Until the source has been read after a restart, the warnings are the stored ones, which are only text.
+    status.common.warnings.retain(|warning| !warning.starts_with(summary));
+    if let Some(cause) = cause {
+        status.common.warnings.push(format!("{summary}: {cause}"));
     }
 }
 

@@ -8,6 +8,7 @@
 //! | `status_writer` | The index | The status of Bundles, Clusters and ClusterGroups |
 //! | `action` | People's requests on sources, Bundles and Clusters | Promotions and rollbacks on Bundles; `status.actions` |
 //! | `notification` | A GitRepo's pending notifications | Requests to their receiver |
+//! | `commit_status` | The commit statuses that a GitRepo's status lists as due | Requests to the git host |
 //! | `cluster` | Clusters, tokens and registrations | Agents, and their credentials |
 //! | `schedule` | Schedules | Their status, and the deployment windows in the index |
 //! | `image_scan` | ImageScans | A status that says that they are not supported |
@@ -16,6 +17,7 @@
 
 pub mod action;
 pub mod cluster;
+pub mod commit_status;
 pub mod deployment;
 pub mod fetch;
 pub mod image_scan;

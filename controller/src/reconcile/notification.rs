@@ -5,15 +5,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use fleet_crds::{GitRepo, Key, Notification, NotificationFormat, outcome};
 use fleet_http::{Authorization, Http, Limits, Request, Tls, server_of};
-use fleet_runtime::{Queue, describe};
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
+use fleet_runtime::Queue;
+use fleet_sources::data_of;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::api::secrets;
 use crate::context::Context;
 use crate::history::notification_id;
 use crate::index::source_key::{SourceKey, SourceKind};
@@ -78,10 +78,8 @@ async fn deliver(context: Arc<Context>, http: Http, key: Key) -> Result<Option<D
 /// No error names more of the address than its host, since a chat's address is its password.
 impl Receiver {
     async fn read(context: &Context, namespace: &str, name: &str) -> Result<Self> {
-        let secret = Api::<Secret>::namespaced(context.client.clone(), namespace).get_opt(name).await;
-        let secret = secret.map_err(|error| anyhow!("cannot read the Secret {name:?}: {}", describe(&error)))?;
-        let data = secret.with_context(|| format!("the Secret {name:?} does not exist"))?.data.unwrap_or_default();
-        let text = |key: &str| Some(fleet_gocompat::text::decode(&data.get(key)?.0).ok()?.trim().to_owned());
+        let data = data_of(&secrets::read(&context.client, &Key::new(namespace, name)).await?);
+        let text = |key: &str| secrets::text(&data, key);
         let url =
             text("url").and_then(|url| Url::parse(&url).ok()).filter(|url| ["http", "https"].contains(&url.scheme()));
         let url =

@@ -27,10 +27,12 @@ pub struct GitHubApp {
     pub api_url: Option<Url>,
 }
 
+/// The installation tokens that are still good. It has no `Debug`, so that they cannot be logged.
 #[derive(Default)]
-pub(crate) struct Tokens(Mutex<HashMap<(GitHubApp, String), (Authorization, Instant)>>);
+pub struct Tokens(Mutex<HashMap<(GitHubApp, String), (String, Instant)>>);
 
 impl Tokens {
+    /// The token as git takes it.
     pub(crate) fn get(
         &self,
         http: &Http,
@@ -38,6 +40,10 @@ impl Tokens {
         repository: &Url,
         tls: &Tls,
     ) -> Result<Authorization, Error> {
+        Ok(Authorization::basic("x-access-token", &self.token(http, app, repository, tls)?))
+    }
+
+    pub fn token(&self, http: &Http, app: &GitHubApp, repository: &Url, tls: &Tls) -> Result<String, Error> {
         let key = (app.clone(), server_of(repository));
         if let Some((token, _)) = self.0.lock().get(&key).filter(|(_, issued)| issued.elapsed() < TOKEN_REUSE) {
             return Ok(token.clone());
@@ -50,12 +56,12 @@ impl Tokens {
     }
 
     /// Drops a token that the server refused, since it may have been revoked.
-    pub(crate) fn forget(&self, app: &GitHubApp) {
+    pub fn forget(&self, app: &GitHubApp) {
         self.0.lock().retain(|(owner, _), _| owner != app);
     }
 }
 
-fn request_token(http: &Http, app: &GitHubApp, repository: &Url, tls: &Tls) -> Result<Authorization, Error> {
+fn request_token(http: &Http, app: &GitHubApp, repository: &Url, tls: &Tls) -> Result<String, Error> {
     let failed = |cause: &str| Error::GitHubApp(cause.to_owned());
     let api = app.api_url.as_ref().map_or_else(|| format!("https://api.{}", server_of(repository)), Url::to_string);
     let url = format!("{}/app/installations/{}/access_tokens", api.trim_end_matches('/'), app.installation_id);
@@ -75,7 +81,7 @@ fn request_token(http: &Http, app: &GitHubApp, repository: &Url, tls: &Tls) -> R
     })?;
     let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
     let token = answer.get("token").and_then(Value::as_str).ok_or_else(|| failed("the API's answer holds no token"))?;
-    Ok(Authorization::basic("x-access-token", token))
+    Ok(token.to_owned())
 }
 
 /// The JSON Web Token by which an App proves who it is.

@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 pub use address::Address;
 pub use commit::Commit;
 pub use error::Error;
-pub use github_app::GitHubApp;
+pub use github_app::{GitHubApp, Tokens as GitHubAppTokens};
 pub use refs::{Reference, Refs, Target};
 pub use snapshot::Snapshot;
 use store::Store;

@@ -55,8 +55,13 @@ pub fn git_access(
         credential = None;
     }
     let known_hosts = secret.and_then(|data| text(data, "known_hosts")).unwrap_or(defaults.known_hosts);
-    let ca_bundle = if spec.ca_bundle.0.is_empty() { defaults.authorities } else { spec.ca_bundle.0.clone() };
-    Ok(Access { credential, tls: Tls { ca_bundle, insecure: spec.insecure_skip_tls_verify }, known_hosts })
+    Ok(Access { credential, tls: git_tls(spec, defaults.authorities), known_hosts })
+}
+
+/// Whom a GitRepo trusts to be its git host.
+pub fn git_tls(spec: &GitRepoSpec, default_authorities: Vec<u8>) -> Tls {
+    let ca_bundle = if spec.ca_bundle.0.is_empty() { default_authorities } else { spec.ca_bundle.0.clone() };
+    Tls { ca_bundle, insecure: spec.insecure_skip_tls_verify }
 }
 
 /// Goes by the keys rather than the Secret's type, which `kubectl create secret generic` makes easy to forget.
@@ -73,7 +78,7 @@ fn credential(data: &SecretData, address: &Address) -> Result<Credential, String
     }
 }
 
-fn github_app(data: &SecretData) -> Result<GitHubApp, String> {
+pub fn github_app(data: &SecretData) -> Result<GitHubApp, String> {
     let required = |key| text(data, key).ok_or(format!("it lacks the key {key}"));
     let app_id = required("github_app_id")?;
     let installation_id = required("github_app_installation_id")?;

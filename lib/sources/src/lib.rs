@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 
 pub use address_pattern::AddressPattern;
 pub use credentials::{ChartCredential, ChartCredentials, SecretData, data_of};
-pub use git_access::{DEFAULT_GIT_SECRET, GitDefaults, check_default_secret, git_access};
+pub use git_access::{DEFAULT_GIT_SECRET, GitDefaults, check_default_secret, git_access, git_tls, github_app};
 use git_chart::GitChart;
 pub use submodules::Submodules;
 pub use tree::GitTree;

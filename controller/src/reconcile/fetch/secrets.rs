@@ -13,12 +13,9 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
 use super::progress::SyncError;
+use crate::api::secrets::{INSTALLATION_AUTHORITIES, INSTALLATION_NAMESPACE};
 use crate::context::Context;
 use crate::index::source_key::SourceKey;
-
-/// Where Rancher keeps the authorities of its installation, as `(Secret, key)` in `cattle-system`.
-const INSTALLATION_AUTHORITIES: [(&str, &str); 2] =
-    [("tls-ca", "cacerts.pem"), ("tls-ca-additional", "ca-additional.pem")];
 
 pub struct Secrets {
     context: Arc<Context>,
@@ -81,7 +78,7 @@ impl Secrets {
     pub async fn default_authorities(&self, reader: &SourceKey) -> Result<Vec<u8>, SyncError> {
         let mut bundles = Vec::new();
         for (name, key) in INSTALLATION_AUTHORITIES {
-            let secret = self.get(reader, &Key::new("cattle-system", name)).await?;
+            let secret = self.get(reader, &Key::new(INSTALLATION_NAMESPACE, name)).await?;
             if let Some(secret) = secret
                 && let Some(bundle) = data_of(&secret).remove(key)
             {

@@ -14,6 +14,7 @@ use super::kind::{DecidedStatus, StatusKind, pending_promotions};
 use crate::api::status_patch::{self, now};
 use crate::context::Context;
 use crate::history::commit_health::CommitHealthTracker;
+use crate::history::commit_statuses::{self, Stage};
 use crate::history::notifications;
 use crate::history::record::{self, Observation};
 use crate::history::snapshot::{HealthSnapshot, SnapshotRequest};
@@ -44,6 +45,7 @@ struct Snapshot {
 struct CommitObservation {
     health: HealthSnapshot,
     observed: Observation,
+    stage: Stage,
 }
 
 impl GitRepos {
@@ -77,7 +79,16 @@ impl GitRepos {
                 is_returning: entry.is_some_and(|entry| entry.returning > 0),
                 bundle_names: is_read_in_full.then(|| report.digest_of_bundle_names()),
             };
-            let commit = CommitObservation { health: HealthSnapshot::take(index, &request), observed };
+            let stage = if report.generation < status.common.observed_generation {
+                Stage::Unconfirmed
+            } else if request.is_propagated {
+                Stage::Propagated
+            } else if status::source::is_targeted(git_repo, report, index) {
+                Stage::Targeted
+            } else {
+                Stage::Fetched
+            };
+            let commit = CommitObservation { health: HealthSnapshot::take(index, &request), observed, stage };
             Some(Snapshot { status, commit: Some(commit) })
         })
     }
@@ -116,6 +127,7 @@ impl StatusKind for GitRepos {
 
         status.common.pending_promotions = pending_promotions(&self.context, key);
 
+        let stage = commit.as_ref().map_or(Stage::Unconfirmed, |commit| commit.stage);
         let mut requeue_after = None;
         let mut requests = Vec::new();
         if let Some(commit) = commit {
@@ -134,6 +146,8 @@ impl StatusKind for GitRepos {
         let retained = retained.as_deref().filter(|retained| Some(&retained.uid) == git_repo.metadata.uid.as_ref());
         record::trim(git_repo, &mut status, retained);
         self.context.notification_deliveries.get(key).unwrap_or_default().show_in(git_repo, &mut status);
+        commit_statuses::advance(git_repo, &mut status, stage);
+        self.context.commit_status_deliveries.get(key).unwrap_or_default().show_in(git_repo, &mut status);
         Some(DecidedStatus { status, requests, requeue_after })
     }
 

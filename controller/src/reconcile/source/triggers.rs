@@ -38,6 +38,7 @@ impl SourceReconciler {
             move |source: &SourceKey| shared.status_queue.add(StatusKey::Source(source.clone()), Urgency::Now);
         context.sync_reports.on_change(enqueue_now.clone());
         context.retained_commits.on_change(enqueue_now.clone());
+        context.commit_status_deliveries.on_change(enqueue_now.clone());
         context.notification_deliveries.on_change(enqueue_now);
 
         let this = self.clone();

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::details::add_details;
-pub use self::ready::is_propagated;
+pub use self::ready::{is_propagated, is_targeted};
 use self::view::{Progress, SourceView, progress};
 use super::bundle;
 use super::summary::{self, Naming};

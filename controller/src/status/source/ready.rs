@@ -117,6 +117,13 @@ impl SourceView<'_> {
     }
 }
 
+/// Whether the commit is read and its Bundles are targeted, so that no cause in the status is the previous commit's.
+pub fn is_targeted(git_repo: &GitRepo, report: &SyncReport, index: &DeploymentIndex) -> bool {
+    let source = SourceView::of_git_repo(git_repo, Some(report), &[]);
+    let is_done = |(bundle, generation): (Key, i64)| progress(index, &bundle, generation) == Progress::Done;
+    !source.is_being_read() && source.bundles().all(is_done)
+}
+
 /// Whether only its deployments can keep a GitRepo's commit from being Ready. A failed poll says nothing about it.
 pub fn is_propagated(
     git_repo: &GitRepo,

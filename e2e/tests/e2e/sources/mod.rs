@@ -2,6 +2,7 @@
 //! its commit is read.
 
 mod charts;
+mod commit_statuses;
 pub mod gate;
 mod git_access;
 mod git_repos;

@@ -47,6 +47,7 @@ pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
             rolls_back || git_repo.spec.notifications.is_some(),
             warning("Fleet has no autoRollback and no notifications", ""),
         ),
+        (git_repo.spec.commit_status.is_some(), warning("Fleet sets no commit statuses", "")),
     ]);
     own.into_iter().chain(source(&git_repo.status.common)).collect()
 }
