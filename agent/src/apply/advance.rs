@@ -176,7 +176,7 @@ async fn prune(
 
     let mut dropped = manifest::difference(previous, objects);
     dropped.retain(|object| !release.progress.has_become_hook(&object.reference));
-    let waits_for_health = dropped.iter().any(|object| argo::has_sync_option(&object.body, argo::PRUNE_LAST));
+    let waits_for_health = dropped.iter().any(|object| argo::has_sync_option(&object.body.head(), argo::PRUNE_LAST));
     if waits_for_health && release.progress.action != Action::Rollback {
         readiness::require_healthy(context, deployment, release, "pruning waits for healthy objects".into())?;
     }

@@ -6,6 +6,7 @@ use fleet_apply::field_managers;
 use fleet_health::drift;
 use serde_json::Value;
 
+use super::write::Update;
 use crate::context::ReconcileContext;
 use crate::error::{Reason, ReconcileError, Result};
 use crate::object::{self, ObjectRef, text};
@@ -27,21 +28,14 @@ impl<'a> Autoscalers<'a> {
     }
 
     /// Those that may scale the object; none if its count is not at stake.
-    pub async fn of(
-        &mut self,
-        context: &ReconcileContext<'_>,
-        wanted: &ManifestObject,
-        live: Option<&Value>,
-        previous: &[&Value],
-        replaces: bool,
-    ) -> Result<&[Value]> {
-        if !live.is_some_and(|live| would_change_count(&wanted.body, live, previous, replaces)) {
+    pub async fn of(&mut self, context: &ReconcileContext<'_>, update: &Update, replaces: bool) -> Result<&[Value]> {
+        if !would_change_count(update, replaces) {
             return Ok(&[]);
         }
-        let namespace = &wanted.reference.namespace;
+        let namespace = text(&update.desired, "/metadata/namespace");
         if !self.by_namespace.contains_key(namespace) {
             let found = self.read(context, namespace).await?;
-            self.by_namespace.insert(namespace.clone(), found);
+            self.by_namespace.insert(namespace.to_owned(), found);
         }
         Ok(self.by_namespace.get(namespace).map_or(&[], Vec::as_slice))
     }
@@ -62,7 +56,7 @@ impl<'a> Autoscalers<'a> {
             !own.iter().any(|wanted| wanted.reference.name == text(live, "/metadata/name"))
                 && !self.is_being_pruned(live)
         });
-        found.extend(own.into_iter().map(|wanted| wanted.body.clone()));
+        found.extend(own.into_iter().map(|wanted| wanted.body.unpack()));
         Ok(found)
     }
 
@@ -77,11 +71,11 @@ impl<'a> Autoscalers<'a> {
     }
 }
 
-fn would_change_count(desired: &Value, live: &Value, previous: &[&Value], replaces: bool) -> bool {
+fn would_change_count(Update { desired, live, previous }: &Update, replaces: bool) -> bool {
     let has_count = |object: &Value| object["spec"]["replicas"].is_number();
     if has_count(desired) {
         return drift::replicas_differ(desired, live);
     }
     // Letting go of the field would reset it to its default.
-    has_count(live) && (replaces || field_managers::owns_replicas(live) || previous.iter().any(|old| has_count(old)))
+    has_count(live) && (replaces || field_managers::owns_replicas(live) || previous.iter().any(has_count))
 }

@@ -70,8 +70,11 @@ pub async fn claim_objects(
         }
     };
 
-    let wanted: Vec<_> =
-        objects.iter().zip(&live).map(|(object, live)| wanted_object(&object.reference, live.object())).collect();
+    let wanted: Vec<_> = objects
+        .iter()
+        .zip(&live)
+        .map(|(object, live)| wanted_object(&object.reference, live.head().as_ref()))
+        .collect();
     let time_left = handover_time_left(context);
     let name = context.name.to_owned();
     let set_id = agent.set_id(context.name);
@@ -88,8 +91,8 @@ pub async fn claim_objects(
     })?;
     context.cache.conflict_since = None;
 
-    for object in live.iter().filter_map(|live| live.object()) {
-        check_not_of_another_release(deployment, object)?;
+    for object in live.iter().filter_map(|live| live.head()) {
+        check_not_of_another_release(deployment, &object)?;
     }
     Ok(live)
 }
@@ -117,7 +120,7 @@ pub fn check_may_repair(
 /// An install without `takeOwnership` fails if an object exists already, unless a bundle made it.
 pub fn check_may_adopt(release: &Release, objects: &[ManifestObject], live: &LiveObjects) -> Result {
     for (ManifestObject { reference, .. }, live) in objects.iter().zip(live) {
-        let Some(live) = live.object() else { continue };
+        let Some(live) = &live.head() else { continue };
         let Some(refusal) = ownership::refusal_to_adopt(live, &release.key()) else { continue };
         // The agent creates the release's namespace itself, to hold copies or an earlier attempt.
         let is_release_namespace = reference.is_namespace() && reference.name == release.namespace;
@@ -144,7 +147,7 @@ pub async fn adopts_any(
     }
     let own = manifest::identities(&manifest::objects_of_all(&context.api, earlier).await?);
     for (object, live) in objects.iter().zip(live) {
-        let Some(live) = live.object().filter(|live| !object::is_terminating(live)) else { continue };
+        let Some(live) = &live.head().filter(|live| !object::is_terminating(live)) else { continue };
         let is_own = ownership::release_of(live) == Some(release.key()) && own.contains(&object.reference.identity());
         if !is_own {
             return Ok(true);

@@ -15,7 +15,8 @@ pub async fn write(
     deployment: &BundleDeployment,
     copies: &[ManifestObject],
 ) -> Result {
-    for ManifestObject { reference, body } in copies {
+    for ManifestObject { reference, body, .. } in copies {
+        let body = &body.unpack();
         let live = context.get_unless_terminating(reference).await?;
         let is_foreign = live.is_some_and(|live| object::label(&live, labels::BUNDLE_DEPLOYMENT).is_none());
         if is_foreign && !deployment.helm().take_ownership {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
-use fleet_render::Object;
+use fleet_render::PackedObject;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -12,8 +12,8 @@ use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
 use crate::desired::{Inputs, rendering};
 use crate::error::{ErrorKind, Reason, ReconcileError, Result};
-use crate::object::{self, text};
-use crate::release::manifest::{ManifestObject, NamespaceResolver, Origin};
+use crate::object::{self, ObjectRef, text};
+use crate::release::manifest::{NamespaceResolver, Origin};
 use crate::release::{Action, History, ReleaseKey, ownership};
 
 /// Names the release whose chart created a CRD. This is a stored format.
@@ -49,10 +49,14 @@ pub async fn install_and_render(
     first_render
 }
 
-pub async fn all_exist(context: &ReconcileContext<'_>, deployment: &BundleDeployment, crds: &[Object]) -> Result<bool> {
+pub async fn all_exist(
+    context: &ReconcileContext<'_>,
+    deployment: &BundleDeployment,
+    crds: &[PackedObject],
+) -> Result<bool> {
     let resolver = NamespaceResolver::for_release(&context.api, &deployment.release_key(), Origin::Stored);
     for crd in crds {
-        let reference = resolver.resolve(crd.clone()).await?.reference;
+        let reference = ObjectRef::of(&resolver.resolve(crd.head()).await?);
         if context.get(&reference).await?.is_none() {
             return Ok(false);
         }
@@ -95,23 +99,24 @@ fn may_be_for_lack_of_crds(error: &ReconcileError, action: Action) -> bool {
 async fn install(
     context: &mut ReconcileContext<'_>,
     deployment: &BundleDeployment,
-    crds: Vec<Object>,
+    crds: Vec<PackedObject>,
     action: Action,
 ) -> Result<bool> {
     let key = &deployment.release_key();
     let mut created = Vec::new();
-    for crd in crds {
+    for packed in crds {
+        let crd = packed.unpack();
         let forces_namespace = deployment.spec.options.forces_namespace_in_crds_folder(crd.kind());
         let origin = Origin::JustRendered { forces_namespace };
-        let ManifestObject { reference, mut body } =
-            NamespaceResolver::for_release(&context.api, key, origin).resolve(crd).await?;
+        let mut body = NamespaceResolver::for_release(&context.api, key, origin).resolve(crd).await?;
+        let reference = ObjectRef::of(&body);
         object::set(&mut body, &["metadata", "annotations", INSTALLED_BY], key.to_string());
         let failed = |error| ReconcileError::request(Reason::Apply, format_args!("apply {reference}"), &error);
         match context.get_unless_terminating(&reference).await? {
             // Unlike an apply, a creation cannot overwrite what another bundle has made meanwhile.
             None => match context.api.create_strictly(&body, WriteMode::Persist).await {
                 Err(error) if error.code() != 409 => return Err(failed(error)),
-                _ => created.push(body),
+                _ => created.push(packed.value),
             },
             Some(live) if action == Action::Install && is_own(&live, key) => {
                 context.api.apply(&body).await.map_err(failed)?;
@@ -119,7 +124,8 @@ async fn install(
             Some(_) => {}
         }
     }
-    for crd in &created {
+    for packed in &created {
+        let crd = &packed.unpack();
         let versions = object::items(crd, "/spec/versions");
         if let Some(version) = versions.iter().find(|version| version["served"] == true) {
             let api_version = format!("{}/{}", text(crd, "/spec/group"), text(version, "/name"));

@@ -3,7 +3,7 @@
 use fleet_crds::BundleDeployment;
 
 use super::autoscalers::Autoscalers;
-use super::write::{ObjectWrite, Rules, State};
+use super::write::{ObjectWrite, State};
 use super::{conflicts, dry_run, objects, rejection};
 use crate::cluster::api::UnknownFields;
 use crate::context::ReconcileContext;
@@ -25,12 +25,16 @@ async fn carry_out(context: &ReconcileContext<'_>, deployment: &BundleDeployment
     let replaces = deployment.correct_drift().is_some_and(|correct_drift| correct_drift.force);
     let exemptions = objects::exemptions(deployment);
     let mut autoscalers = Autoscalers::new(&[], Vec::new());
-    for object in repair.apply.into_iter().map(ManifestObject::new) {
+    for body in repair.apply {
+        let object = ManifestObject::new(&body);
         let live = context.get(&object.reference).await?;
         conflicts::check_may_repair(context, deployment, &object.reference, live.as_ref())?;
-        let autoscalers = autoscalers.of(context, &object, live.as_ref(), &[], replaces).await?;
-        let rules = Rules { exemptions: &exemptions, autoscalers, replaces };
-        let mut write = ObjectWrite::new(&object, live, vec![&object.body], &rules);
+        let mut write = ObjectWrite::new(&object, vec![&object.body], replaces);
+        if let Some(live) = live {
+            let update = write.update_of(live);
+            let autoscalers = autoscalers.of(context, &update, replaces).await?;
+            write.adapt(&update, &exemptions, autoscalers);
+        }
         write.unknown_fields = UnknownFields::Drop;
         // Once it has gone it is missing, and is repaired as such.
         if write.state == State::Terminating {
@@ -42,7 +46,7 @@ async fn carry_out(context: &ReconcileContext<'_>, deployment: &BundleDeployment
             write.send(context).await?;
         }
     }
-    let extras: Vec<ManifestObject> = repair.remove.into_iter().map(ManifestObject::new).collect();
+    let extras: Vec<ManifestObject> = repair.remove.iter().map(ManifestObject::new).collect();
     let request = DeletionRequest::for_deployment(deployment, deployment.release_key(), Cause::Prune);
     removal::delete_all(context, &request, &extras).await?;
     Ok(())

@@ -1,13 +1,13 @@
 //! Tries each object of a revision in a server-side dry run, before any is changed.
 
-use fleet_render::argo;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use serde_json::Value;
 
 use super::rejection::{self, Verdict};
 use super::write::{ObjectWrite, State};
-use crate::cluster::api::{Error, PARALLEL_REQUESTS, WriteMode};
+use crate::cluster::api::{Error, WriteMode};
 use crate::cluster::merge::{self, Path};
+use crate::cluster::parallel::in_parallel;
 use crate::context::ReconcileContext;
 use crate::error::Result;
 use crate::object;
@@ -48,7 +48,7 @@ pub async fn check_all(context: &ReconcileContext<'_>, writes: &mut [ObjectWrite
 async fn check_recreations(context: &ReconcileContext<'_>, writes: &[ObjectWrite<'_>]) -> Result {
     for write in writes.iter().filter(|write| matches!(write.state, State::Recreate | State::Terminating)) {
         // Validation comes before the conflict with the live object, which may hold a port or quota that this needs.
-        if let Err(error) = context.api.create_strictly(&write.body, WriteMode::DryRun).await
+        if let Err(error) = context.api.create_strictly(&write.body.unpack(), WriteMode::DryRun).await
             && rejection::blames_only_the_object(&error)
             && rejection::classify(write, &error, writes) == Verdict::Rejected
         {
@@ -83,9 +83,9 @@ pub async fn check_later_waves(
     chosen.retain(|(_, write)| write.state == State::NeedsDryRun && write.is_changed);
     for (index, error) in dry_run_all(context, chosen).await {
         let write = &writes[index];
-        let wave = argo::wave(&write.body);
+        let wave = write.wanted.wave;
         let follows_hook = first_hook_wave.is_some_and(|first| first < wave);
-        let earlier_waves = writes.iter().filter(|other| argo::wave(&other.body) < wave);
+        let earlier_waves = writes.iter().filter(|other| other.wanted.wave < wave);
         if rejection::is_rejected_in_its_wave(write, &error, writes, earlier_waves, follows_hook) {
             return Err(rejection::explain(write, &error));
         }
@@ -100,14 +100,16 @@ async fn dry_run_all(
 ) -> Vec<(usize, Error)> {
     let mut requests = Vec::with_capacity(chosen.len());
     for (index, write) in chosen {
-        requests.push(async move {
-            match dry_run_one(context, write).await {
+        let weight = write.body.weight();
+        let request = async move {
+            match Box::pin(dry_run_one(context, write)).await {
                 Ok(()) => None,
                 Err(error) => Some((index, error)),
             }
-        });
+        };
+        requests.push((weight, request));
     }
-    let answers: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
+    let answers: Vec<_> = in_parallel(requests).collect().await;
     answers.into_iter().flatten().collect()
 }
 
@@ -158,6 +160,7 @@ pub async fn drop_conflicting_fields(
 /// The live fields that git does not set, and that may be removed to make the object valid.
 fn removable_fields(write: &ObjectWrite) -> Vec<Path> {
     let Some(live) = &write.live else { return Vec::new() };
+    let live = &live.unpack();
     let is_exempt = |path: &Path| {
         let pointer = path.pointer() + "/";
         write.exempt.iter().any(|exempt| pointer.starts_with(&format!("{exempt}/")))
@@ -168,7 +171,7 @@ fn removable_fields(write: &ObjectWrite) -> Vec<Path> {
         let items = object::items(live, &path.pointer());
         path.is_of_an_item() || items.iter().any(Value::is_object) || path.keys().any(|key| key == "resources")
     };
-    let mut paths = merge::not_in_git(live, &write.body);
+    let mut paths = merge::not_in_git(live, &write.body.unpack());
     paths.retain(|path| {
         !write.stale_fields.contains(path) && !is_exempt(path) && !is_protected(path) && !is_an_addition(path)
     });
@@ -205,7 +208,8 @@ async fn is_accepted_without(
     paths: &[Path],
 ) -> Result<bool, Error> {
     let Some(live) = &write.live else { return Ok(false) };
-    match context.api.patch_over(live, &write.body, &[&write.stale_fields, paths].concat(), WriteMode::DryRun).await {
+    let stale_fields = [&write.stale_fields, paths].concat();
+    match context.api.patch_over(&live.unpack(), &write.body.unpack(), &stale_fields, WriteMode::DryRun).await {
         Ok(_) => Ok(true),
         Err(error) if error.is_outage() => Err(error),
         Err(_) => Ok(false),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use fleet_crds::BundleDeployment;
-use serde_json::Value;
+use fleet_render::Packed;
 
 use super::live_objects::LiveObject;
 use crate::context::ReconcileContext;
@@ -62,10 +62,10 @@ impl EarlierManifests {
     /// The release of each live object that no manifest is known of.
     fn former_owners(&self, live: &[LiveObject]) -> HashMap<Identity, ReleaseKey> {
         let mut owners = HashMap::new();
-        for object in live.iter().filter_map(LiveObject::object) {
-            let reference = ObjectRef::of(object);
+        for object in live.iter().filter_map(LiveObject::head) {
+            let reference = ObjectRef::of(&object);
             if !self.has(&reference)
-                && let Some(release) = ownership::release_of(object)
+                && let Some(release) = ownership::release_of(&object)
             {
                 owners.insert(reference.identity(), release);
             }
@@ -81,12 +81,12 @@ impl EarlierManifests {
     }
 
     /// The object's manifests, oldest first.
-    pub fn bodies(&self, reference: &ObjectRef) -> Vec<&Value> {
+    pub fn bodies(&self, reference: &ObjectRef) -> Vec<&Packed> {
         self.versions(reference).iter().map(|version| &version.object.body).collect()
     }
 
     /// The object's manifest in the revision that last succeeded.
-    pub fn deployed(&self, reference: &ObjectRef) -> Option<&Value> {
+    pub fn deployed(&self, reference: &ObjectRef) -> Option<&Packed> {
         self.versions(reference).iter().rfind(|version| version.was_deployed).map(|version| &version.object.body)
     }
 

@@ -52,7 +52,7 @@ impl<'a> Hook<'a> {
         let mut object = object_of(context, release, stored, Origin::Stored).await?;
         // It is deleted with the release, or when it leaves git. The hook of an uninstall must outlast that deletion.
         if release.progress.has_become_hook(&object.reference) && !fleet_render::is_delete_event(event) {
-            ownership::set_release(&mut object.body, &release.key());
+            object.body.edit(|body| ownership::set_release(body, &release.key()));
         }
         Ok(Self { index, id: id(event, index), event, object, stored })
     }
@@ -103,10 +103,10 @@ impl<'a> Hook<'a> {
     /// The live object of this run of the hook.
     pub async fn find_or_start(&mut self, context: &mut ReconcileContext<'_>, release: &mut Release) -> Result<Value> {
         let run_id = format!("{} {} {}", release.info.last_deployed, self.event, release.progress.failure_count());
-        object::set(&mut self.object.body, &["metadata", "annotations", RUN_ANNOTATION], run_id.as_str());
+        self.object.body.edit(|body| object::set(body, &["metadata", "annotations", RUN_ANNOTATION], run_id.as_str()));
         let reference = &self.object.reference;
         let is_this_run = |live: &Value| object::annotation(live, RUN_ANNOTATION) == Some(&run_id);
-        if runs_to_completion(&self.object.body) {
+        if runs_to_completion(&self.object.body.unpack()) {
             context.watch(reference).await?;
         }
         let in_the_way = match context.get(reference).await? {
@@ -137,7 +137,8 @@ impl<'a> Hook<'a> {
         release: &Release,
         live: &Value,
     ) -> Result<Option<Value>> {
-        let ManifestObject { reference, body } = &self.object;
+        let reference = &self.object.reference;
+        let body = &self.object.body.unpack();
         let is_ordinary = release.progress.has_become_hook(reference)
             && ownership::release_of(live) == Some(release.key())
             && object::annotation(live, RUN_ANNOTATION).is_none();
@@ -165,7 +166,9 @@ impl<'a> Hook<'a> {
             return context.require_deleted(reference).await;
         }
         // A finished Job cannot be run again in place, whatever the policy says.
-        if runs_to_completion(&self.object.body) || is_deleted_by(BEFORE_CREATION, release, self.stored, reference) {
+        if runs_to_completion(&self.object.body.unpack())
+            || is_deleted_by(BEFORE_CREATION, release, self.stored, reference)
+        {
             let is_name_free = delete_if_own(context, release, reference).await?;
             if !is_name_free {
                 context.require_deleted(reference).await?;
@@ -175,7 +178,8 @@ impl<'a> Hook<'a> {
     }
 
     async fn start(&self, context: &mut ReconcileContext<'_>, release: &mut Release) -> Result<Value> {
-        let ManifestObject { reference, body } = &self.object;
+        let reference = &self.object.reference;
+        let body = &self.object.body.unpack();
         if runs_to_completion(body) {
             context.watch(reference).await?;
             release.progress.running_hook.clone_from(&self.id);
@@ -245,7 +249,8 @@ pub async fn object_of(
     origin: Origin,
 ) -> Result<ManifestObject> {
     let object = stored.hook.object().map_err(|error| ReconcileError::failed(Reason::Render, error.to_string()))?;
-    NamespaceResolver::for_release(&context.api, &release.key(), origin).resolve(object).await
+    let body = NamespaceResolver::for_release(&context.api, &release.key(), origin).resolve(object).await?;
+    Ok(ManifestObject::new(&body))
 }
 
 /// Whether a hook of this release may replace the live object.

@@ -96,18 +96,17 @@ pub async fn create_prerequisites(
     objects: &[ManifestObject],
     live: &[LiveObject],
 ) -> Result<bool> {
-    let is_missing = |(object, live): &(&ManifestObject, &LiveObject)| {
-        object.reference.is_namespace_or_crd() && live.object().is_none()
-    };
+    let is_missing =
+        |(object, live): &(&ManifestObject, &LiveObject)| object.reference.is_namespace_or_crd() && !live.exists();
     let mut missing: Vec<&ManifestObject> =
         objects.iter().zip(live).filter(is_missing).map(|(object, _)| object).collect();
     let mut has_created = false;
     for (_, stored) in in_running_order(release, &[argo::PRE_SYNC, argo::SYNC]) {
         let hook = object_of(context, release, &stored, Origin::Stored).await?.reference;
         let needed: Vec<_> = missing.extract_if(.., |object| object.is_needed_by(&hook)).collect();
-        for ManifestObject { reference, body } in needed {
+        for ManifestObject { reference, body, .. } in needed {
             release.progress.touched = true;
-            let created = context.api.apply_with(body, ApplyOptions::default()).await;
+            let created = context.api.apply_with(&body.unpack(), ApplyOptions::default()).await;
             created
                 .map_err(|error| ReconcileError::request(Reason::Apply, format_args!("apply {reference}"), &error))?;
             has_created = true;
@@ -175,8 +174,8 @@ async fn require_ended(
     stored: &StoredHook,
     timeout: Option<Duration>,
 ) -> Result {
-    let ManifestObject { reference, body } = object_of(context, release, stored, Origin::Stored).await?;
-    if !runs_to_completion(&body) {
+    let ManifestObject { reference, body, .. } = object_of(context, release, stored, Origin::Stored).await?;
+    if !runs_to_completion(&body.unpack()) {
         return Ok(());
     }
     context.watch(&reference).await?;

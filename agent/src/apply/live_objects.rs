@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use fleet_render::Packed;
+use futures::TryStreamExt;
 use serde_json::Value;
 
-use crate::cluster::api::{PARALLEL_REQUESTS, WriteMode};
+use crate::cluster::api::WriteMode;
+use crate::cluster::parallel::in_parallel;
 use crate::context::ReconcileContext;
 use crate::error::Result;
-use crate::release::manifest::{self, CRD_KIND, ManifestObject};
+use crate::release::manifest::{CRD_KIND, ManifestObject};
 use crate::release::{Action, Release};
 
 /// In the order of the revision's objects.
@@ -16,7 +18,7 @@ pub type LiveObjects = Vec<LiveObject>;
 
 #[derive(Clone)]
 pub enum LiveObject {
-    Exists(Value),
+    Exists(Packed),
     Absent,
     /// It is absent, and a dry run has shown that the API server would create it.
     Creatable,
@@ -25,14 +27,19 @@ pub enum LiveObject {
 }
 
 impl LiveObject {
-    pub fn object(&self) -> Option<&Value> {
+    pub fn exists(&self) -> bool {
+        matches!(self, Self::Exists(_))
+    }
+
+    /// Its type and metadata, which say whose it is.
+    pub fn head(&self) -> Option<Value> {
         match self {
-            Self::Exists(object) => Some(object),
+            Self::Exists(object) => Some(object.head()),
             Self::Absent | Self::Creatable | Self::NamespaceMissing => None,
         }
     }
 
-    fn from_read(found: Option<Value>) -> Self {
+    fn from_read(found: Option<Packed>) -> Self {
         found.map_or(Self::Absent, Self::Exists)
     }
 }
@@ -45,7 +52,7 @@ pub async fn read(
     if release.progress.action == Action::Install && !release.progress.touched {
         return read_for_install(context, release, objects).await;
     }
-    let found = context.get_all(objects.iter().map(|object| &object.reference).collect()).await?;
+    let found = context.get_all(objects.iter().collect()).await?;
     Ok(found.into_iter().map(LiveObject::from_read).collect())
 }
 
@@ -66,7 +73,7 @@ async fn read_for_install(
     for (ManifestObject { reference, .. }, live) in objects.iter().zip(&live) {
         if let LiveObject::NamespaceMissing = live {
             missing_namespaces.insert(&reference.namespace);
-        } else if reference.is_namespace() && live.object().is_none() {
+        } else if reference.is_namespace() && !live.exists() {
             missing_namespaces.insert(&reference.name);
         }
     }
@@ -83,8 +90,12 @@ async fn probe_all(
     live: &mut [LiveObject],
 ) -> Result {
     let crds: Vec<&ManifestObject> = objects.iter().filter(|object| object.reference.kind == CRD_KIND).collect();
-    let requests: Vec<_> = indexes.iter().map(|index| probe(context, &objects[*index], &crds)).collect();
-    let answers: Vec<LiveObject> = stream::iter(requests).buffered(PARALLEL_REQUESTS).try_collect().await?;
+    let crds = &crds;
+    let mut requests = Vec::with_capacity(indexes.len());
+    for object in indexes.iter().map(|index| &objects[*index]) {
+        requests.push((object.body.weight(), async move { Box::pin(probe(context, object, crds)).await }));
+    }
+    let answers: Vec<LiveObject> = in_parallel(requests).try_collect().await?;
     for (index, answer) in indexes.iter().zip(answers) {
         live[*index] = answer;
     }
@@ -97,13 +108,13 @@ async fn probe(
     object: &ManifestObject,
     crds: &[&ManifestObject],
 ) -> Result<LiveObject> {
-    let is_of_own_kind = crds.iter().any(|crd| manifest::defines(&crd.body, &object.reference));
+    let is_of_own_kind = crds.iter().any(|crd| crd.defines(&object.reference));
     if !is_of_own_kind {
-        match context.api.create_strictly(&object.body, WriteMode::DryRun).await {
+        match context.api.create_strictly(&object.body.unpack(), WriteMode::DryRun).await {
             Ok(_) => return Ok(LiveObject::Creatable),
             Err(error) if error.is_missing_namespace() => return Ok(LiveObject::NamespaceMissing),
             Err(_) => {}
         }
     }
-    Ok(LiveObject::from_read(context.get(&object.reference).await?))
+    Ok(LiveObject::from_read(context.get_packed(&object.reference).await?))
 }

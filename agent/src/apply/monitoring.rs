@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::iter;
 
 use fleet_crds::{BundleDeployment, HeldRemoval, names};
+use fleet_render::Packed;
 use kube::api::{ApiResource, GroupVersionKind};
-use serde_json::Value;
 
 use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
@@ -20,7 +20,7 @@ pub async fn monitor_objects(
     deployment: &BundleDeployment,
     release: &Release,
     objects: &[ManifestObject],
-    responses: Vec<Value>,
+    responses: Vec<Packed>,
 ) {
     let mut completed_jobs = release.progress.completed_jobs.clone();
     if responses.is_empty() {
@@ -29,7 +29,7 @@ pub async fn monitor_objects(
     let applied_earlier = iter::repeat_n(None, objects.len().saturating_sub(responses.len()));
     let mut responses = applied_earlier.chain(responses.into_iter().map(Some));
     let mut tracked_objects = Vec::with_capacity(objects.len());
-    for ManifestObject { reference, body } in objects {
+    for ManifestObject { reference, body, .. } in objects {
         let resource = match context.api.discovery().resolve(&reference.api_version, &reference.kind).await {
             Ok(kind) => kind.resource,
             // The monitor reports a kind that is not served, and notices when it is.
@@ -59,13 +59,13 @@ pub async fn monitor_pruned_objects(context: &ReconcileContext<'_>, release: &Re
     let other_bundles = OtherBundles::observe_owners(context.agent, &request, references);
     let pending: HashSet<_> = release.progress.outside_manifest().map(|prune| prune.reference().identity()).collect();
     let mut pruned = Vec::new();
-    for ManifestObject { reference, body } in dropped {
+    // Of an object that outlasted its revision there is no manifest to watch for.
+    for ManifestObject { reference, body, .. } in dropped.into_iter().filter(ManifestObject::has_body) {
         // An object of a kind whose deletion may need an approval is often left in place on purpose.
         let may_remain = HeldRemoval::may_hold(reference.group(), &reference.kind)
             || pending.contains(&reference.identity())
             || other_bundles.new_owner(&reference).is_some();
-        // Of an object that outlasted its revision there is no manifest to watch for.
-        if may_remain || body.is_null() {
+        if may_remain {
             continue;
         }
         if let Ok(kind) = context.api.discovery().resolve(&reference.api_version, &reference.kind).await {

@@ -17,7 +17,8 @@ use crate::release::{Progress, Release, ownership};
 pub fn moved_in(earlier: &[Release], objects: &[ManifestObject], live: &LiveObjects, set_id: &str) -> Vec<Identity> {
     let mut moved = recorded(earlier);
     for (object, live) in objects.iter().zip(live) {
-        let owner = live.object().map(ownership::set_id).unwrap_or_default();
+        let head = live.head();
+        let owner = head.as_ref().map(ownership::set_id).unwrap_or_default();
         if !owner.is_empty() && owner != set_id {
             moved.insert(object.reference.identity());
         }

@@ -45,7 +45,7 @@ pub async fn create(
     let options = &deployment.spec.options;
     let name = options.release_namespace();
     let created = match objects.iter().find(|manifest| manifest.reference == ObjectRef::for_namespace(name)) {
-        Some(manifest) => context.api.apply(&manifest.body).await,
+        Some(manifest) => context.api.apply(&manifest.body.unpack()).await,
         None if options.create_namespace == Some(false) => {
             let message = format!("the namespace {name} does not exist, and createNamespace is false");
             return Err(ReconcileError::failed(Reason::Apply, message));

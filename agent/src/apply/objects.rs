@@ -5,16 +5,17 @@ use std::ops::Range;
 use fleet_apply::field_managers;
 use fleet_crds::BundleDeployment;
 use fleet_health::drift::Exemptions;
-use fleet_render::argo;
-use futures::{StreamExt, stream};
+use fleet_render::{Packed, argo};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::autoscalers::Autoscalers;
 use super::earlier_manifests::EarlierManifests;
 use super::live_objects::{LiveObject, LiveObjects};
-use super::write::{ObjectWrite, Rules, State};
+use super::write::{ObjectWrite, State};
 use super::{crds, dry_run, hooks, moves, rejection};
-use crate::cluster::api::{PARALLEL_REQUESTS, UnknownFields};
+use crate::cluster::api::UnknownFields;
+use crate::cluster::parallel::in_parallel;
 use crate::compat;
 use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
@@ -34,7 +35,7 @@ pub async fn apply(
     objects: &[ManifestObject],
     live: LiveObjects,
     wave: Range<usize>,
-) -> Result<Vec<Value>> {
+) -> Result<Vec<Packed>> {
     let manifests = EarlierManifests::read(context, deployment, earlier, &live).await?;
     let mut writes = plan(context, deployment, earlier, &manifests, objects, live).await?;
     if wave.end < objects.len() && release.progress.applied_wave.is_none() {
@@ -43,7 +44,6 @@ pub async fn apply(
     }
     writes.truncate(wave.end);
     writes.drain(..wave.start);
-    let objects = &objects[wave];
     for write in &mut writes {
         if write.state == State::Terminating && must_be_gone_first(write, release.progress.action) {
             context.require_deleted(write.reference).await?;
@@ -59,9 +59,9 @@ pub async fn apply(
 
     context.stop_monitoring();
     release.progress.touched = true;
-    send_prerequisites(context, &mut writes, objects, &recreation).await?;
-    send_all(context, &mut writes, objects, &recreation, |_| true).await?;
-    recreate_terminating(context, &mut writes, objects).await?;
+    send_prerequisites(context, &mut writes, &recreation).await?;
+    send_all(context, &mut writes, &recreation, |_| true).await?;
+    recreate_terminating(context, &mut writes).await?;
 
     let mut responses = Vec::with_capacity(writes.len());
     for write in writes {
@@ -113,15 +113,13 @@ async fn plan<'a>(
     let mut writes = Vec::with_capacity(objects.len());
     for (object, live) in objects.iter().zip(live) {
         let has_passed_dry_run = matches!(live, LiveObject::Creatable);
-        let live = match live {
-            LiveObject::Exists(live) => Some(take_over_fields(context, live).await?),
-            LiveObject::Absent | LiveObject::Creatable | LiveObject::NamespaceMissing => None,
-        };
-        let previous = manifests.bodies(&object.reference);
-        let replaces = helm.force || argo::has_sync_option(&object.body, argo::REPLACE);
-        let autoscalers = autoscalers.of(context, object, live.as_ref(), &previous, replaces).await?;
-        let rules = Rules { exemptions: &exemptions, autoscalers, replaces };
-        let mut write = ObjectWrite::new(object, live, previous, &rules);
+        let replaces = helm.force || argo::has_sync_option(&object.body.head(), argo::REPLACE);
+        let mut write = ObjectWrite::new(object, manifests.bodies(&object.reference), replaces);
+        if let LiveObject::Exists(live) = live {
+            let update = write.update_of(take_over_fields(context, live.unpack()).await?);
+            let autoscalers = autoscalers.of(context, &update, replaces).await?;
+            write.adapt(&update, &exemptions, autoscalers);
+        }
         write.unknown_fields = match manifests.deployed(&object.reference) {
             _ if is_taking_over => UnknownFields::Drop,
             Some(deployed) => UnknownFields::DropThoseOf(deployed),
@@ -145,7 +143,7 @@ fn about_to_be_pruned<'a>(
     let mut staying = manifest::identities(objects);
     staying.extend(moves::to_retain(deployment, earlier));
     let is_dropped = |old: &&ManifestObject| {
-        !staying.contains(&old.reference.identity()) && !ownership::is_kept(&old.body, Removal::Prune)
+        !staying.contains(&old.reference.identity()) && !ownership::is_kept(&old.body.head(), Removal::Prune)
     };
     let mut dropped: Vec<_> = manifests.objects().filter(is_dropped).map(|old| &old.reference).collect();
     if !dropped.is_empty() {
@@ -177,13 +175,12 @@ fn must_be_gone_first(write: &ObjectWrite, action: Action) -> bool {
 async fn send_prerequisites(
     context: &mut ReconcileContext<'_>,
     writes: &mut [ObjectWrite<'_>],
-    objects: &[ManifestObject],
     recreation: &DeletionRequest,
 ) -> Result {
     let goes_first = |write: &ObjectWrite| write.goes_first || rejection::is_prerequisite(write.reference);
     let is_unsent = |write: &ObjectWrite| !matches!(write.state, State::Written(_) | State::Terminating);
     while writes.iter().any(|write| write.state == State::NeedsDryRun) {
-        send_all(context, writes, objects, recreation, goes_first).await?;
+        send_all(context, writes, recreation, goes_first).await?;
         for write in writes.iter().filter(|write| write.state == State::NeedsDryRun) {
             crds::until_served(context, &write.reference.api_version, &write.reference.kind).await?;
         }
@@ -199,14 +196,13 @@ async fn send_prerequisites(
 async fn send_all(
     context: &mut ReconcileContext<'_>,
     writes: &mut [ObjectWrite<'_>],
-    objects: &[ManifestObject],
     recreation: &DeletionRequest,
     is_chosen: fn(&ObjectWrite) -> bool,
 ) -> Result {
-    for (write, object) in writes.iter_mut().zip(objects) {
+    for write in writes.iter_mut() {
         if write.state == State::Recreate && is_chosen(write) {
             delete_to_recreate(context, recreation, write).await?;
-            write.start_afresh(object);
+            write.start_afresh();
         }
     }
     let context = &*context;
@@ -218,9 +214,12 @@ async fn send_all(
         crds::until_served(context, &first.reference.api_version, &first.reference.kind).await?;
         let due =
             batch.iter_mut().filter(|write| is_chosen(write) && matches!(write.state, State::Due | State::NeedsDryRun));
-        let requests: Vec<_> = due.map(|write| write.send(context)).collect();
+        let mut requests = Vec::new();
+        for write in due {
+            requests.push((write.body.weight(), async move { Box::pin(write.send(context)).await }));
+        }
         // Every request is awaited, so that none lands after a failure has been dealt with.
-        let outcomes: Vec<Result> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
+        let outcomes: Vec<Result> = in_parallel(requests).collect().await;
         for outcome in outcomes {
             outcome?;
         }
@@ -234,7 +233,7 @@ async fn delete_to_recreate(
     write: &ObjectWrite<'_>,
 ) -> Result {
     let Some(live) = &write.live else { return Ok(()) };
-    match removal::delete(context, request, live).await? {
+    match removal::delete(context, request, &live.unpack()).await? {
         Decision::Delete => Ok(()),
         Decision::Wait(WaitReason::Terminating) => context.require_deleted(write.reference).await,
         // The next attempt asks for an approval, if that is what it lacks.
@@ -246,22 +245,18 @@ async fn delete_to_recreate(
 }
 
 /// A write to an object that is being deleted would be lost with it, so each is created anew once it is gone.
-async fn recreate_terminating(
-    context: &mut ReconcileContext<'_>,
-    writes: &mut [ObjectWrite<'_>],
-    objects: &[ManifestObject],
-) -> Result {
-    for (write, wanted) in writes.iter_mut().zip(objects) {
+async fn recreate_terminating(context: &mut ReconcileContext<'_>, writes: &mut [ObjectWrite<'_>]) -> Result {
+    for write in writes {
         if write.state != State::Terminating {
             continue;
         }
         // The finalizer that holds it may be one that this very revision takes out of its manifest.
-        let wanted_finalizers = object::finalizers(&wanted.body).len();
-        if write.previous.iter().any(|old| object::finalizers(old).len() > wanted_finalizers) {
+        let wanted_finalizers = object::finalizers(&write.wanted.body.head()).len();
+        if write.previous.iter().any(|old| object::finalizers(&old.head()).len() > wanted_finalizers) {
             write.send(context).await?;
         }
         context.require_deleted(write.reference).await?;
-        write.start_afresh(wanted);
+        write.start_afresh();
         write.send(context).await?;
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use fleet_crds::ObjectReference;
 use fleet_crds::labels::annotation::RECREATE;
+use fleet_render::Packed;
 use kube::core::response::StatusCause;
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use super::write::ObjectWrite;
 use crate::cluster::api::Error;
 use crate::error::{Reason, ReconcileError};
 use crate::object::ObjectRef;
-use crate::release::manifest::{self, CRD_KIND};
+use crate::release::manifest::CRD_KIND;
 
 /// How the API server's validation words that a field cannot be changed.
 const IMMUTABLE: [&str; 7] = [
@@ -126,9 +127,7 @@ pub fn is_prerequisite(reference: &ObjectRef) -> bool {
 }
 
 pub fn is_prerequisite_of(prerequisite: &ObjectWrite, write: &ObjectWrite) -> bool {
-    let is_its_namespace =
-        prerequisite.reference.is_namespace() && prerequisite.reference.name == write.reference.namespace;
-    is_its_namespace || manifest::defines(&prerequisite.body, write.reference)
+    prerequisite.wanted.is_needed_by(write.reference)
 }
 
 /// A kind that a hook has only just defined, a lost race, or an aggregated API that makes no dry runs.
@@ -175,7 +174,7 @@ fn may_change_the_answer(earlier: &ObjectWrite, rejected: &ObjectWrite, error: &
 }
 
 /// Whether any string outside the object's metadata is `name`.
-fn mentions(body: &Value, name: &str) -> bool {
+fn mentions(body: &Packed, name: &str) -> bool {
     fn holds(value: &Value, name: &str) -> bool {
         match value {
             Value::Object(fields) => fields.values().any(|value| holds(value, name)),
@@ -183,7 +182,7 @@ fn mentions(body: &Value, name: &str) -> bool {
             other => other == name,
         }
     }
-    let Some(fields) = body.as_object() else { return false };
+    let Value::Object(fields) = body.unpack() else { return false };
     fields.iter().any(|(key, value)| key != "metadata" && holds(value, name))
 }
 
@@ -223,9 +222,10 @@ pub fn explain(write: &ObjectWrite, error: &Error) -> ReconcileError {
 
 /// For a StatefulSet the API server blames `spec` as a whole.
 fn changed_in_spec(write: &ObjectWrite) -> Option<String> {
-    let previous = write.previous.last()?;
+    let previous = write.previous.last()?.unpack();
+    let body = write.body.unpack();
     let fixed = ["podManagementPolicy", "selector", "serviceName", "volumeClaimTemplates"];
-    let changed = |field: &&str| write.body["spec"][*field] != previous["spec"][*field];
+    let changed = |field: &&str| body["spec"][*field] != previous["spec"][*field];
     fixed.into_iter().find(changed).map(|field| format!("spec.{field}"))
 }
 
@@ -235,7 +235,6 @@ mod tests {
     use rstest::rstest;
     use serde_json::json;
 
-    use super::super::write::Rules;
     use super::*;
     use crate::release::manifest::ManifestObject;
 
@@ -245,12 +244,15 @@ mod tests {
         let spec = json!({"group": "example.test", "names": {"kind": "Widget"}, "uses": "named"});
         let metadata = json!({"name": name, "namespace": "shop"});
         let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        ManifestObject { reference: ObjectRef::of(&body), body }
+        ManifestObject::new(&body)
     }
 
     fn write(item: &ManifestObject, exists: bool) -> ObjectWrite<'_> {
-        let rules = Rules { exemptions: &Exemptions::default(), autoscalers: &[], replaces: false };
-        ObjectWrite::new(item, exists.then(|| item.body.clone()), Vec::new(), &rules)
+        let mut write = ObjectWrite::new(item, Vec::new(), false);
+        if exists {
+            write.adapt(&write.update_of(item.body.unpack()), &Exemptions::default(), &[]);
+        }
+        write
     }
 
     fn error(code: u16, field: &str, message: &str) -> Error {

@@ -4,7 +4,7 @@
 //! revision's record is rewritten: no hook runs, and no object is written.
 
 use fleet_crds::{BundleDeployment, BundleDeploymentOptions, names};
-use fleet_render::{Hook, Rendered};
+use fleet_render::{Hook, PackedRender};
 use serde_json::json;
 
 use super::{begin, crds, hooks};
@@ -48,7 +48,7 @@ pub async fn keep_revision_if_unchanged(
 }
 
 /// What a revision records, so that a later deployment can be compared with it.
-pub fn digests(options: &BundleDeploymentOptions, rendered: &Rendered) -> Digests {
+pub fn digests(options: &BundleDeploymentOptions, rendered: &PackedRender) -> Digests {
     Digests { options: options_digest(options), crds: crds_digest(rendered), consumed: rendered.consumed.clone() }
 }
 
@@ -89,16 +89,16 @@ fn options_digest(options: &BundleDeploymentOptions) -> String {
     names::sha256(json!(options).to_string())
 }
 
-fn crds_digest(rendered: &Rendered) -> String {
-    let bodies: Vec<_> = rendered.crds.iter().map(|crd| &crd.value).collect();
-    names::sha256(json!(bodies).to_string())
+fn crds_digest(rendered: &PackedRender) -> String {
+    let bodies: Vec<_> = rendered.crds.iter().map(|crd| crd.value.unpack().to_string()).collect();
+    names::sha256(format!("[{}]", bodies.join(",")))
 }
 
 async fn is_same(
     context: &ReconcileContext<'_>,
     deployment: &BundleDeployment,
     release: &Release,
-    rendered: &Rendered,
+    rendered: &PackedRender,
 ) -> Result<bool> {
     if !has_same_result(release, rendered) {
         return Ok(false);
@@ -111,7 +111,7 @@ async fn is_same(
 }
 
 /// Either the render has read the same as the revision's did, or it has made the same of it.
-fn has_same_result(release: &Release, rendered: &Rendered) -> bool {
+fn has_same_result(release: &Release, rendered: &PackedRender) -> bool {
     let bundle = release.bundle();
     if fleet_render::chart_name(&release.chart, bundle) != fleet_render::chart_name(&rendered.chart, bundle) {
         return false;
@@ -178,7 +178,7 @@ mod tests {
         release.set_state(State::Deployed, "");
         release.progress.deployment_id = "s-1:a".into();
         release.progress.inputs = inputs(Vec::new()).digest_under("s-1:a", &deployment);
-        release.progress.digests = Some(digests(&deployment.spec.options, &Rendered::default()));
+        release.progress.digests = Some(digests(&deployment.spec.options, &PackedRender::default()));
         release
     }
 
@@ -229,7 +229,7 @@ mod tests {
         let release =
             Release { manifest: "---\n# Source: a\na: 1\n".into(), chart: chart("1.0.0"), ..Release::default() };
         let manifest = format!("---\n# Source: renamed\n{text}\n");
-        let rendered = Rendered { manifest, chart: chart(version), ..Rendered::default() };
+        let rendered = PackedRender { manifest, chart: chart(version), ..PackedRender::default() };
         assert_eq!(has_same_result(&release, &rendered), expected);
     }
 }

@@ -1,7 +1,7 @@
 //! Decides what becomes of a newest revision that somebody else wrote, by rendering the bundle once more.
 
 use fleet_crds::BundleDeployment;
-use fleet_render::{Hook, Rendered};
+use fleet_render::{Hook, PackedRender};
 
 use super::{begin, namespace, unchanged};
 use crate::context::ReconcileContext;
@@ -57,7 +57,7 @@ async fn sign_if_equal(
     Ok(true)
 }
 
-fn has_same_manifests(release: &Release, rendered: &Rendered) -> bool {
+fn has_same_manifests(release: &Release, rendered: &PackedRender) -> bool {
     let hooks: Vec<&Hook> = release.hooks.iter().map(|stored| &stored.hook).collect();
     release.manifest == rendered.manifest && serde_json::json!(hooks) == serde_json::json!(rendered.hooks)
 }

@@ -4,6 +4,7 @@ pub mod age_keys;
 pub mod api;
 pub mod discovery;
 mod error;
+pub mod parallel;
 mod schema;
 mod server_side_apply;
 pub mod watches;

@@ -1,5 +1,6 @@
 //! Server-side apply, with fallbacks for manifests that it rejects although `kubectl apply` and Helm 3 accept them.
 
+use fleet_render::Packed;
 use http::Method;
 use serde_json::Value;
 
@@ -24,7 +25,7 @@ pub enum UnknownFields<'a> {
     #[default]
     Refuse,
     /// This manifest was deployed without its unknown fields. Those may stay; a new one is refused.
-    DropThoseOf(&'a Value),
+    DropThoseOf(&'a Packed),
     Drop,
 }
 
@@ -138,7 +139,7 @@ impl UnknownFields<'_> {
     fn refused(self, unknown: &[String], schema: &Schema) -> Vec<String> {
         let tolerated = match self {
             Self::Drop => return Vec::new(),
-            Self::DropThoseOf(deployed) => schema.fit(deployed).unknown,
+            Self::DropThoseOf(deployed) => schema.fit(&deployed.unpack()).unknown,
             Self::Refuse => Vec::new(),
         };
         unknown.iter().filter(|field| !tolerated.contains(field)).cloned().collect()

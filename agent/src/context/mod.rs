@@ -12,15 +12,18 @@ pub mod siblings;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use fleet_render::Packed;
+use futures::TryStreamExt;
 use serde_json::Value;
 
 pub use self::agent::{Agent, Caches, LastReconcile, Signals};
 pub use self::cache::{DeployedRevision, ReconcileCache, RecordedInputs};
-use crate::cluster::api::{Api, PARALLEL_REQUESTS};
+use crate::cluster::api::Api;
+use crate::cluster::parallel::in_parallel;
 use crate::cluster::watches::{LastSeen, Subscription};
 use crate::error::{Reason, ReconcileError, Result, Wait};
 use crate::object::{self, ObjectRef};
+use crate::release::manifest::ManifestObject;
 use crate::release::{History, Release, ReleaseKey};
 
 /// If this service account exists, every bundle that names none runs as it.
@@ -122,10 +125,17 @@ impl<'a> ReconcileContext<'a> {
         found.map_err(|error| ReconcileError::request(Reason::Apply, format_args!("read {reference}"), &error))
     }
 
+    pub async fn get_packed(&self, reference: &ObjectRef) -> Result<Option<Packed>> {
+        Ok(self.get(reference).await?.as_ref().map(Packed::new))
+    }
+
     /// The live objects, in the order asked for.
-    pub async fn get_all(&self, references: Vec<&ObjectRef>) -> Result<Vec<Option<Value>>> {
-        let reads: Vec<_> = references.into_iter().map(|reference| self.get(reference)).collect();
-        stream::iter(reads).buffered(PARALLEL_REQUESTS).try_collect().await
+    pub async fn get_all(&self, objects: Vec<&ManifestObject>) -> Result<Vec<Option<Packed>>> {
+        let mut reads = Vec::with_capacity(objects.len());
+        for object in objects {
+            reads.push((object.body.weight(), async { Box::pin(self.get_packed(&object.reference)).await }));
+        }
+        in_parallel(reads).try_collect().await
     }
 
     /// Ends the reconcile while the object is terminating. A watch starts the next one.

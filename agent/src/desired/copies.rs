@@ -53,5 +53,5 @@ fn copy_of(original: &Value, kind: &str, name: &str, deployment: &BundleDeployme
             body[field] = original[field].clone();
         }
     }
-    ManifestObject::new(body)
+    ManifestObject::new(&body)
 }

@@ -45,7 +45,8 @@ impl Inputs {
     /// What the digest would be if the deployment had this ID.
     pub fn digest_under(&self, deployment_id: &str, deployment: &BundleDeployment) -> String {
         let options = &deployment.spec.options;
-        let copied: Vec<_> = self.copies.iter().map(|copy| [&copy.body["data"], &copy.body["binaryData"]]).collect();
+        let bodies: Vec<_> = self.copies.iter().map(|copy| copy.body.unpack()).collect();
+        let copied: Vec<_> = bodies.iter().map(|body| [&body["data"], &body["binaryData"]]).collect();
         // The namespace metadata of a target is not part of the deployment ID.
         let parts =
             json!([deployment_id, self.values_from, copied, options.namespace_labels, options.namespace_annotations]);
@@ -77,7 +78,7 @@ async fn read_values(
     }
     let copy = copies.iter().find(|copy| copy.reference.kind == kind && copy.reference.name == source.name);
     let (reference, object) = match copy {
-        Some(copy) => (copy.reference.clone(), Some(copy.body.clone())),
+        Some(copy) => (copy.reference.clone(), Some(copy.body.unpack())),
         None => {
             let namespace = if source.namespace.is_empty() { release_namespace } else { &source.namespace };
             let reference = ObjectRef::new("v1", kind, namespace, &source.name);

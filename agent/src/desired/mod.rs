@@ -19,7 +19,7 @@ use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
 use crate::error::Result;
 use crate::release::History;
-use crate::release::manifest::{NamespaceResolver, Origin};
+use crate::release::manifest::{ManifestObject, NamespaceResolver, Origin};
 
 /// Renders a deployment that cannot start yet, only to tell the other bundles which objects it will want.
 pub async fn register_objects_early(context: &mut ReconcileContext<'_>, deployment: &BundleDeployment) -> Result {
@@ -29,11 +29,11 @@ pub async fn register_objects_early(context: &mut ReconcileContext<'_>, deployme
     let resolver = NamespaceResolver::new(&context.api, &key.namespace, rendered.objects.iter(), Origin::Stored);
     let mut objects = Vec::new();
     for object in rendered.objects {
-        objects.push(resolver.resolve(object).await?);
+        objects.push(ManifestObject::new(&resolver.resolve(object.unpack()).await?));
     }
     // To want an object that its account may not even read must not keep another tenant from deleting it.
     if context.account.is_some() {
-        context.get_all(objects.iter().map(|object| &object.reference).collect()).await?;
+        context.get_all(objects.iter().collect()).await?;
     }
     context.agent.register_desired_objects(context.name, &deployment.spec.deployment_id, &key, &objects);
     Ok(())

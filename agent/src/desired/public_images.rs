@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use fleet_health::images::Workload;
-use fleet_render::{Object, Request};
+use fleet_render::{PackedObject, Request};
 
 /// The words of a bundle's files and values, as they are before anything is decrypted or read from a Secret.
 pub struct PlainWords(HashSet<Box<str>>);
@@ -19,8 +19,8 @@ impl PlainWords {
         Self(all.filter(|word| word.len() <= LONGEST_WORD).map(Box::from).collect())
     }
 
-    pub fn images_among(&self, objects: &[Object]) -> BTreeSet<String> {
-        let workloads = objects.iter().filter_map(|object| Workload::new(&object.value));
+    pub fn images_among(&self, objects: &[PackedObject]) -> BTreeSet<String> {
+        let workloads = objects.iter().filter_map(|object| Workload::new(&object.value.unpack()));
         workloads.flat_map(|workload| workload.images).filter(|image| self.cover(image)).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleet_crds::{BundleDeployment, names};
-use fleet_render::{Object, Rendered, Request};
+use fleet_render::{PackedObject, PackedRender, Request};
 
 use super::public_images::PlainWords;
 use super::{Inputs, files, kubeconfig};
@@ -14,7 +14,7 @@ use crate::memory;
 use crate::release::History;
 
 pub struct Output {
-    pub rendered: Rendered,
+    pub rendered: PackedRender,
     /// Something in it was decrypted.
     pub confidential: bool,
     /// If anything in it may be secret, the images that are not.
@@ -32,7 +32,7 @@ pub async fn render(
         let request = build_request(context, deployment, inputs, history).await?;
         let confidential = fleet_render::is_encrypted(&request.files);
         let plain_words = (confidential || deployment.reads_secrets()).then(|| PlainWords::of(&request));
-        let rendered = within_memory_budget(request, fleet_render::render).await?;
+        let rendered = within_memory_budget(request, fleet_render::render_packed).await?;
         let public_images = plain_words.map(|words| words.images_among(&rendered.objects)).unwrap_or_default();
         Ok(Output { rendered, confidential, public_images })
     };
@@ -45,7 +45,7 @@ pub async fn chart_crds(
     deployment: &BundleDeployment,
     inputs: &Inputs,
     history: &History,
-) -> Result<Vec<Object>> {
+) -> Result<Vec<PackedObject>> {
     let listing = async {
         let request = build_request(context, deployment, inputs, history).await?;
         within_memory_budget(request, fleet_render::definitions).await

@@ -23,6 +23,8 @@ const BUDGET_WITHOUT_LIMIT: usize = 1024 * MIB;
 const COPIES: usize = 10;
 /// What Helm or kustomize takes for an ordinary bundle.
 const PROGRAM: usize = 64 * MIB;
+/// After a task that needed this much, freed memory goes back to the system.
+const WORTH_RETURNING: usize = 8 * MIB;
 /// A shorter text is weighed faster than a thread is handed over.
 const LONG_TEXT: usize = 16 << 10;
 
@@ -58,7 +60,12 @@ pub fn set_limit(mib: Option<u32>) {
 
 /// Runs a task, within which the functions below make room.
 pub async fn with_share<T>(task: impl Future<Output = T>) -> T {
-    SHARE.scope(Mutex::new(memory().budget.empty_share()).into(), task).await
+    let share = Arc::new(Mutex::new(memory().budget.empty_share()));
+    let outcome = SHARE.scope(share.clone(), task).await;
+    if share.lock().await.bytes() >= WORTH_RETURNING {
+        tokio::task::spawn_blocking(fleet_runtime::release_freed_memory);
+    }
+    outcome
 }
 
 /// What the objects in a text weigh once they are read.

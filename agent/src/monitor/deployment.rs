@@ -7,6 +7,7 @@ use std::time::Duration;
 use fleet_crds::BundleDeploymentOptions;
 use fleet_health::drift::Exemptions;
 use fleet_health::{DeclaredStatus, Facts, Policy, Verdict};
+use fleet_render::Packed;
 use tokio::time::Instant;
 
 use super::drift_check::{CheckId, CheckRequest};
@@ -55,8 +56,9 @@ impl MonitoredDeployment {
         let mut deployment = Self { set_hash, confidential, public_images, is_stale: true, ..Self::default() };
         let mut responses = Vec::new();
         for tracked in objects {
-            let mut object = MonitoredObject::applied(&tracked);
-            match tracked.response {
+            let response = tracked.response.as_ref().map(Packed::unpack);
+            let mut object = MonitoredObject::applied(&tracked, response.as_ref());
+            match response {
                 None => object.has_completed = object.expires && completed_jobs.contains(&object.job_id()),
                 Some(response) => {
                     // A CRD's objects in this bundle must not be assessed by its former version while a watch lags.

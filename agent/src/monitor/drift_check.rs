@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use fleet_crds::{ModifiedStatus, labels};
 use fleet_health::drift::{self, Comparison, Exemptions};
+use fleet_render::Packed;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::packed::Packed;
 use super::target::{Snapshot, WatchTarget};
 use crate::cluster::api::{Api, Error, FIELD_MANAGER};
 use crate::memory;

@@ -18,7 +18,6 @@ mod drift_check;
 mod health;
 mod images;
 mod object;
-mod packed;
 mod repair;
 mod root_cause;
 mod state;
@@ -32,6 +31,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_crds::BundleDeploymentOptions;
+use fleet_render::Packed;
 use fleet_runtime::Slots;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
@@ -65,9 +65,9 @@ pub struct Tracked<'a> {
 pub struct TrackedObject {
     pub resource: ApiResource,
     /// Exactly the body that is applied.
-    pub desired: Value,
+    pub desired: Packed,
     /// The API server's answer, if the object has just been applied.
-    pub response: Option<Value>,
+    pub response: Option<Packed>,
 }
 
 /// The writes that undo drift.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use fleet_health::cause::Subject;
 use fleet_health::images::Workload;
 use fleet_health::{DeclaredStatus, Facts, Health, Policy, drift};
+use fleet_render::Packed;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::drift_check::{Drift, Finding};
-use super::packed::Packed;
 use super::repair::Repairs;
 use super::state::Stores;
 use super::store::Store;
@@ -114,25 +114,27 @@ impl MonitoredObject {
     pub fn pruned(tracked: &TrackedObject) -> Self {
         // The watch may not have heard yet that it was deleted.
         let check = DriftCheck { is_forced: true, ..DriftCheck::default() };
-        Self { is_pruned: true, check, ..Self::applied(tracked) }
+        Self { is_pruned: true, check, ..Self::applied(tracked, None) }
     }
 
-    pub fn applied(TrackedObject { resource, desired, response }: &TrackedObject) -> Self {
-        let reference = ObjectRef::of(desired);
+    /// `response` is that of `tracked`, unpacked.
+    pub fn applied(tracked: &TrackedObject, response: Option<&Value>) -> Self {
+        let TrackedObject { resource, desired, .. } = tracked;
+        let reference = ObjectRef::of(&desired.head());
         Self {
             key: (reference.namespace.clone(), reference.name.clone()),
             target: WatchTarget::Deployed(resource.clone().into()),
             crd: crds::target_of(resource),
-            desired: Packed::new(desired),
+            desired: desired.clone(),
             is_pruned: false,
             is_abandoned: false,
-            expires: reference.is("batch", "Job") && desired["spec"]["ttlSecondsAfterFinished"].is_number(),
+            expires: reference.is("batch", "Job") && desired.unpack()["spec"]["ttlSecondsAfterFinished"].is_number(),
             has_completed: false,
             may_be_missing: false,
             presence: Presence::Unknown,
             repairs: Repairs::default(),
             // What an apply answers is free of drift by definition, whatever webhooks made of it.
-            compared: response.as_ref().map(drift::digest),
+            compared: response.map(drift::digest),
             drift: if response.is_some() { DriftState::InSync } else { DriftState::Unknown },
             check: DriftCheck::default(),
             reference,

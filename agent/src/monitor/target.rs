@@ -7,6 +7,7 @@ use fleet_crds::labels;
 use fleet_health::cause::{UnreadyPod, Warning};
 use fleet_health::images::RunningPod;
 use fleet_health::{Definition, Facts, drift};
+use fleet_render::Packed;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -14,7 +15,6 @@ use kube::api::ApiResource;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::packed::Packed;
 use crate::cluster::api::FIELD_MANAGER;
 use crate::object::{self, text};
 

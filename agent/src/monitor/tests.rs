@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_crds::{BundleDeploymentOptions, BundleDeploymentStatus, labels};
+use fleet_render::Packed;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -59,7 +60,11 @@ impl Scene {
     }
 
     fn track(&mut self, response: Option<Value>, completed_jobs: &[&str]) -> Work {
-        let object = TrackedObject { resource: self.resource.clone(), desired: self.desired.clone(), response };
+        let object = TrackedObject {
+            resource: self.resource.clone(),
+            desired: Packed::new(&self.desired),
+            response: response.as_ref().map(Packed::new),
+        };
         self.track_all(vec![object], completed_jobs)
     }
 
@@ -186,7 +191,11 @@ fn a_definition_in_the_same_bundle_counts_before_its_watch_has_heard() {
     scene.define(6, false);
 
     let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
-    let applied = |resource, live: Value| TrackedObject { resource, desired: live.clone(), response: Some(live) };
+    let applied = |resource, live: Value| TrackedObject {
+        resource,
+        desired: Packed::new(&live),
+        response: Some(Packed::new(&live)),
+    };
     let objects = vec![
         applied(ApiResource::from_gvk(&kind), definition(7, true)),
         applied(scene.resource.clone(), scene.live(5, 1, json!({}))),
@@ -325,7 +334,8 @@ fn a_job_that_expired_unseen_is_missing_but_never_run_again() {
 #[test]
 fn a_pruned_object_is_extra_until_it_is_gone() {
     let mut scene = Scene::workload();
-    let pruned = TrackedObject { resource: scene.resource.clone(), desired: scene.desired.clone(), response: None };
+    let pruned =
+        TrackedObject { resource: scene.resource.clone(), desired: Packed::new(&scene.desired), response: None };
     scene.track_all(Vec::new(), &[]);
     scene.state.expect_gone("app", &[pruned]);
     scene.advance(0);
@@ -356,7 +366,11 @@ fn long_lists_are_cut_and_counts_stay_exact() {
     let objects = (0..12).map(|number| {
         let mut live = scene.live(5 + number, 1, json!({}));
         live["metadata"]["name"] = json!(format!("web-{number}"));
-        TrackedObject { resource: scene.resource.clone(), desired: live.clone(), response: Some(live) }
+        TrackedObject {
+            resource: scene.resource.clone(),
+            desired: Packed::new(&live),
+            response: Some(Packed::new(&live)),
+        }
     });
     scene.track_all(objects.collect(), &[]);
     let status = scene.status();

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fleet_render::{Object, argo};
+use fleet_render::{Object, Packed, PackedObject, argo};
 use serde_json::Value;
 
 use super::{PendingPrune, Release, ReleaseKey, ownership};
@@ -17,23 +17,46 @@ pub const CRD_KIND: &str = "CustomResourceDefinition";
 #[derive(Clone, Debug)]
 pub struct ManifestObject {
     pub reference: ObjectRef,
-    pub body: Value,
+    pub body: Packed,
+    /// The sync wave that its annotation names.
+    pub wave: i64,
+    /// The group and the kind, if it is a CRD.
+    defined_kind: Option<(String, String)>,
 }
 
 impl ManifestObject {
-    pub fn new(body: Value) -> Self {
-        Self { reference: ObjectRef::of(&body), body }
+    pub fn new(body: &Value) -> Self {
+        Self {
+            reference: ObjectRef::of(body),
+            body: Packed::new(body),
+            wave: argo::wave(body),
+            defined_kind: defined_kind(body),
+        }
     }
 
     /// Whether this is the Namespace of that object, or the CRD of its kind.
     pub fn is_needed_by(&self, other: &ObjectRef) -> bool {
-        (self.reference.is_namespace() && self.reference.name == other.namespace) || defines(&self.body, other)
+        (self.reference.is_namespace() && self.reference.name == other.namespace) || self.defines(other)
+    }
+
+    /// Whether this is the CRD of that object's kind.
+    pub fn defines(&self, other: &ObjectRef) -> bool {
+        self.defined_kind.as_ref().is_some_and(|(group, kind)| other.is(group, kind))
     }
 
     /// An object whose manifest is not at hand.
     pub fn without_body(reference: ObjectRef) -> Self {
-        Self { reference, body: Value::Null }
+        Self { reference, ..Self::new(&Value::Null) }
     }
+
+    pub fn has_body(&self) -> bool {
+        self.body != Packed::new(&Value::Null)
+    }
+}
+
+fn defined_kind(body: &Value) -> Option<(String, String)> {
+    (body["kind"] == CRD_KIND)
+        .then(|| (text(body, "/spec/group").to_owned(), text(body, "/spec/names/kind").to_owned()))
 }
 
 /// Where a manifest comes from, which decides how strictly it is read.
@@ -52,19 +75,20 @@ pub async fn objects(api: &Api, release: &Release, origin: Origin) -> Result<Vec
         memory::check_fits(weight)?;
     }
     memory::make_room(weight).await;
-    let parsed = fleet_render::manifest::parse(&release.manifest).map_err(|error| {
+    let parsed = fleet_render::manifest::parse_packed(&release.manifest).map_err(|error| {
         let message = format!("the manifest of release {} is unreadable: {error}", release.revision_name());
         ReconcileError::failed(Reason::Release, message)
     })?;
     let crd_hooks = release.hooks.iter().filter(|stored| stored.hook.kind == CRD_KIND);
-    let hook_crds: Vec<Object> = crd_hooks.filter_map(|stored| stored.hook.object().ok()).collect();
+    let hook_crds: Vec<PackedObject> =
+        crd_hooks.filter_map(|stored| stored.hook.object().ok()).map(Into::into).collect();
     let resolver = NamespaceResolver::new(api, &release.namespace, parsed.iter().chain(&hook_crds), origin);
 
     let mut objects = Vec::with_capacity(parsed.len());
     for object in parsed {
-        let mut object = resolver.resolve(object).await?;
-        ownership::set_release(&mut object.body, &release.key());
-        objects.push(object);
+        let mut body = resolver.resolve(object.unpack()).await?;
+        ownership::set_release(&mut body, &release.key());
+        objects.push(ManifestObject::new(&body));
     }
     // If a chart repeats an object, the last one counts, as with Helm.
     let is_chart = !object::items(&release.chart, "/templates").is_empty();
@@ -74,13 +98,13 @@ pub async fn objects(api: &Api, release: &Release, origin: Origin) -> Result<Vec
     let objects = without_repeats(objects);
     let mut by_wave: Vec<_> = waves(&objects).into_iter().zip(objects).collect();
     // One that has been brought forward goes first in its new wave.
-    by_wave.sort_by_cached_key(|(wave, object)| (*wave, *wave == argo::wave(&object.body)));
+    by_wave.sort_by_cached_key(|(wave, object)| (*wave, *wave == object.wave));
     Ok(by_wave.into_iter().map(|(_, object)| object).collect())
 }
 
 /// The sync wave of each object. A Namespace or CRD comes no later than the first object that cannot exist without it.
 pub fn waves(objects: &[ManifestObject]) -> Vec<i64> {
-    let annotated: Vec<i64> = objects.iter().map(|object| argo::wave(&object.body)).collect();
+    let annotated: Vec<i64> = objects.iter().map(|object| object.wave).collect();
     let mut waves = annotated.clone();
     for (parent, wave) in objects.iter().zip(&mut waves).filter(|(object, _)| object.reference.is_namespace_or_crd()) {
         for (object, its_wave) in objects.iter().zip(&annotated) {
@@ -120,11 +144,6 @@ pub fn identities(objects: &[ManifestObject]) -> HashSet<object::Identity> {
     objects.iter().map(|object| object.reference.identity()).collect()
 }
 
-/// Whether `body` is the CRD of that object's kind.
-pub fn defines(body: &Value, reference: &ObjectRef) -> bool {
-    body["kind"] == CRD_KIND && reference.is(text(body, "/spec/group"), text(body, "/spec/names/kind"))
-}
-
 /// Gives each namespaced object its namespace, also for kinds that the bundle itself is about to define.
 pub struct NamespaceResolver<'a> {
     api: &'a Api,
@@ -135,13 +154,17 @@ pub struct NamespaceResolver<'a> {
 }
 
 impl<'a> NamespaceResolver<'a> {
-    pub fn new<'o>(api: &'a Api, namespace: &str, bundle: impl Iterator<Item = &'o Object>, origin: Origin) -> Self {
+    pub fn new<'o>(
+        api: &'a Api,
+        namespace: &str,
+        bundle: impl Iterator<Item = &'o PackedObject>,
+        origin: Origin,
+    ) -> Self {
         let mut own_kinds = HashMap::new();
-        for crd in bundle.filter(|object| object.kind() == CRD_KIND) {
-            let group = text(&crd.value, "/spec/group").to_owned();
-            let kind = text(&crd.value, "/spec/names/kind").to_owned();
-            let is_namespaced = text(&crd.value, "/spec/scope") != "Cluster";
-            own_kinds.insert((group, kind), is_namespaced);
+        for crd in bundle.filter(|object| object.head().kind() == CRD_KIND) {
+            let body = crd.value.unpack();
+            let is_namespaced = text(&body, "/spec/scope") != "Cluster";
+            own_kinds.extend(defined_kind(&body).map(|kind| (kind, is_namespaced)));
         }
         Self { api, namespace: namespace.to_owned(), own_kinds, origin }
     }
@@ -151,7 +174,8 @@ impl<'a> NamespaceResolver<'a> {
         Self::new(api, &key.namespace, std::iter::empty(), origin)
     }
 
-    pub async fn resolve(&self, mut object: Object) -> Result<ManifestObject> {
+    /// Returns the body that is sent.
+    pub async fn resolve(&self, mut object: Object) -> Result<Value> {
         let namespaced = self.is_namespaced(&object).await.map_err(|error| {
             let action = format!("deploy {} {} of {}", object.kind(), object.name(), object.source);
             ReconcileError::request(Reason::Apply, action, &error)
@@ -160,7 +184,7 @@ impl<'a> NamespaceResolver<'a> {
         fleet_render::place_in_namespace(&mut object, &self.namespace, forced, namespaced)
             .map_err(|error| ReconcileError::failed(Reason::Render, error.to_string()))?;
         fleet_render::tidy_for_sending(&mut object.value);
-        Ok(ManifestObject::new(object.value))
+        Ok(object.value)
     }
 
     /// Under a forced namespace the kind has to be known, since it might turn out to be cluster-scoped.
@@ -191,7 +215,8 @@ impl<'a> NamespaceResolver<'a> {
 /// Only the cluster knows that two manifests with different namespaces are one object, of a kind that has none.
 fn check_repeats(objects: &[ManifestObject]) -> Result {
     let mut seen = HashMap::new();
-    for ManifestObject { reference, body } in objects.iter().filter(|object| object.reference.namespace.is_empty()) {
+    for ManifestObject { reference, body, .. } in objects.iter().filter(|object| object.reference.namespace.is_empty())
+    {
         let earlier = seen.insert(reference.identity(), body);
         if earlier.is_some_and(|earlier| earlier != body) {
             let message = format!("{reference} is defined twice with different content; its kind has no namespaces");
@@ -220,7 +245,7 @@ mod tests {
     fn a_cluster_scoped_object_may_repeat_only_unchanged() {
         let role = |verb: &str| {
             let body = json!({"kind": "ClusterRole", "metadata": {"name": "a"}, "rules": [{"verbs": [verb]}]});
-            ManifestObject { reference: ObjectRef::of(&body), body }
+            ManifestObject::new(&body)
         };
         assert!(check_repeats(&[role("get"), role("get")]).is_ok());
         assert!(check_repeats(&[role("get"), role("list")]).is_err());

@@ -1,17 +1,19 @@
 //! Carries the decision out. No object of a bundle is deleted anywhere else.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use fleet_render::argo;
+use fleet_render::Packed;
 use fleet_render::order::{Rank, uninstall_rank};
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use serde_json::Value;
 
 use super::contents::{self, CascadingDeletions};
 use super::decision::{self, Decision, Protection, WaitReason};
 use super::other_bundles::OtherBundles;
 use super::request::{Cause, DeletionRequest};
-use crate::cluster::api::{Dependents, PARALLEL_REQUESTS};
+use crate::cluster::api::Dependents;
+use crate::cluster::parallel::in_parallel;
 use crate::context::ReconcileContext;
 use crate::context::siblings::{self, Source};
 use crate::error::{Reason, ReconcileError, Result};
@@ -93,31 +95,34 @@ async fn carry_out_all(
     objects: &[ManifestObject],
     mode: Mode,
 ) -> Result<Remaining> {
-    let mut due: Vec<&ManifestObject> =
-        objects.iter().filter(|manifest| !decision::is_kept(&manifest.body, request.cause)).collect();
     // A CRD goes last, so that the resources that leave with it do not hold it.
     let position = |manifest: &ManifestObject| {
-        let wave = Reverse(argo::wave(&manifest.body));
-        (manifest.reference.kind == CRD_KIND, wave, deletion_rank(&manifest.reference.kind, &manifest.body))
+        let kind = &manifest.reference.kind;
+        (kind == CRD_KIND, Reverse(manifest.wave), deletion_rank(kind, &manifest.body))
     };
-    due.sort_by_cached_key(|manifest| position(manifest));
+    let mut batches = BTreeMap::<_, Vec<&ManifestObject>>::new();
+    for manifest in objects.iter().filter(|manifest| !decision::is_kept(&manifest.body.head(), request.cause)) {
+        batches.entry(position(manifest)).or_default().push(manifest);
+    }
 
     let mut remaining = Remaining::default();
-    for batch in due.chunk_by(|a, b| position(a) == position(b)) {
+    for batch in batches.into_values() {
         // No sync marker says that more BundleRemovals are to come. A sibling that is about to go would count as a
         // user of the Namespace or CRD, which would then stay for good.
         if request.cause.is_final() && batch.iter().any(|manifest| manifest.reference.is_namespace_or_crd()) {
             siblings::until_quiet(context.agent, &Source::of(&request.requester)).await;
         }
         let other_bundles = OtherBundles::observe(context.agent, request);
-        let requests: Vec<_> = batch
-            .iter()
-            .map(|manifest| read_and_carry_out(context, request, &manifest.reference, &other_bundles, mode))
-            .collect();
-        let outcomes: Vec<_> = stream::iter(requests).buffered(PARALLEL_REQUESTS).collect().await;
+        let other_bundles = &other_bundles;
+        let mut requests = Vec::with_capacity(batch.len());
+        for manifest in batch {
+            let start = move || read_and_carry_out(context, request, &manifest.reference, other_bundles, mode);
+            requests.push((manifest.body.weight(), async move { Box::pin(start()).await }));
+        }
+        let outcomes: Vec<_> = in_parallel(requests).collect().await;
         for outcome in outcomes {
             if let Some((live, decision)) = outcome? {
-                remaining.add(&live, decision);
+                remaining.add(&live.head(), decision);
             }
         }
     }
@@ -131,14 +136,14 @@ async fn read_and_carry_out(
     reference: &ObjectRef,
     other_bundles: &OtherBundles,
     mode: Mode,
-) -> Result<Option<(Value, Decision)>> {
+) -> Result<Option<(Packed, Decision)>> {
     let mut attempt = 1;
     loop {
         let Some(live) = context.get(reference).await? else { return Ok(None) };
         match carry_out(context, request, &live, other_bundles, mode).await {
             Err(error) if error.is_conflict() && attempt < ATTEMPTS => attempt += 1,
             Err(error) => return Err(error),
-            Ok(decision) if decision.is_pending() => return Ok(Some((live, decision))),
+            Ok(decision) if decision.is_pending() => return Ok(Some((Packed::new(&live), decision))),
             Ok(_) => return Ok(None),
         }
     }
@@ -184,15 +189,18 @@ async fn carry_out(
 
 /// An aggregated ClusterRole goes before its parts. Deleting a part makes Kubernetes apply the role's rules anew, and
 /// if the role is deleted at that moment, this brings it back without an owner.
-fn deletion_rank(kind: &str, body: &Value) -> (Rank, bool) {
-    (uninstall_rank(kind), body["aggregationRule"].is_null())
+fn deletion_rank(kind: &str, body: &Packed) -> (Rank, bool) {
+    let is_aggregated = kind == "ClusterRole" && !body.unpack()["aggregationRule"].is_null();
+    (uninstall_rank(kind), !is_aggregated)
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::deletion_rank;
+    fn deletion_rank(kind: &str, body: &serde_json::Value) -> impl Ord + use<> {
+        super::deletion_rank(kind, &fleet_render::Packed::new(body))
+    }
 
     #[test]
     fn an_aggregated_role_goes_after_its_bindings_and_before_its_parts() {

@@ -29,7 +29,7 @@ pub fn first_undecidable(
     objects: &[ManifestObject],
 ) -> Option<WaitingObject> {
     let other_bundles = OtherBundles::observe(context.agent, request);
-    for object in objects.iter().filter(|object| !decision::is_kept(&object.body, request.cause)) {
+    for object in objects.iter().filter(|object| !decision::is_kept(&object.body.head(), request.cause)) {
         if let Some(reason) = other_bundles.why_undecidable(request, &object.reference) {
             return Some((object.reference.clone(), reason));
         }

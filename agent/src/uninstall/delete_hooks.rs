@@ -78,12 +78,11 @@ pub async fn would_hit_moved_objects(
     if !events.any(|event| fleet_render::is_delete_event(event)) {
         return Ok(false);
     }
-    let references: Vec<_> =
-        objects.iter().map(|object| &object.reference).filter(|reference| !reference.is_namespace()).collect();
+    let objects: Vec<_> = objects.iter().filter(|object| !object.reference.is_namespace()).collect();
     let other_bundles = OtherBundles::observe(context.agent, request);
-    if references.iter().any(|reference| other_bundles.new_owner(reference).is_some()) {
+    if objects.iter().any(|object| other_bundles.new_owner(&object.reference).is_some()) {
         return Ok(true);
     }
-    let live = context.get_all(references).await?;
-    Ok(live.iter().flatten().filter_map(ownership::release_of).any(|owner| owner != release.key()))
+    let live = context.get_all(objects).await?;
+    Ok(live.iter().flatten().filter_map(|live| ownership::release_of(&live.head())).any(|owner| owner != release.key()))
 }

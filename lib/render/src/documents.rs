@@ -1,10 +1,10 @@
 //! Tells manifests from other data, and from manifests with a mistake in them.
 
-use fleet_gocompat::yaml::{self, Document};
+use fleet_gocompat::yaml::Document;
 use serde_json::Value;
 
 use crate::error::location;
-use crate::{Error, Object, metadata};
+use crate::{Error, Object, PackedObject, metadata};
 
 const MAX_OBJECTS: usize = 20_000;
 const MAX_MEMORY_MIB: usize = 256;
@@ -12,14 +12,15 @@ const MAX_MEMORY_MIB: usize = 256;
 /// The objects of one bundle, gathered within the limits on their number and their memory.
 #[derive(Default)]
 pub(crate) struct Gathered {
-    pub objects: Vec<Object>,
+    pub objects: Vec<PackedObject>,
     weight: usize,
 }
 
 impl Gathered {
     pub fn add(&mut self, objects: Vec<Object>) -> Result<(), Error> {
         for object in objects {
-            self.weight += yaml::weight(&object.value);
+            let object = PackedObject::from(object);
+            self.weight += object.value.weight();
             let excess = match self.objects.len() {
                 MAX_OBJECTS => format!("the bundle has more than {MAX_OBJECTS} objects"),
                 _ if self.weight > MAX_MEMORY_MIB << 20 => {
@@ -30,7 +31,7 @@ impl Gathered {
                     continue;
                 }
             };
-            return Err(object.error(format!("{excess}; divide it")));
+            return Err(object.head().error(format!("{excess}; divide it")));
         }
         Ok(())
     }

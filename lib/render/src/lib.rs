@@ -22,6 +22,7 @@ pub mod manifest;
 mod metadata;
 mod object;
 pub mod order;
+mod packed;
 mod process;
 mod protection;
 mod raw;
@@ -44,7 +45,8 @@ use fleet_crds::BundleDeploymentOptions;
 pub use helm::chart_name;
 pub use hook::{Hook, is_delete_event};
 use job::Job;
-pub use object::{Object, place_in_namespace};
+pub use object::{Object, PackedObject, place_in_namespace};
+pub use packed::Packed;
 pub use protection::{KindProtection, is_annotated_as_protected};
 use release::Rules;
 pub use sending::{Removal, is_kept, tidy_for_sending};
@@ -111,13 +113,13 @@ impl Default for Programs {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Rendered {
+pub struct Rendered<Objects = Vec<Object>> {
     /// In install order, without hooks, and equal to what [`manifest::parse`] reads from `manifest`.
-    pub objects: Vec<Object>,
+    pub objects: Objects,
     /// In the order in which they run.
     pub hooks: Vec<Hook>,
     /// From the `crds/` folders of the chart and its enabled subcharts. They are no part of the release.
-    pub crds: Vec<Object>,
+    pub crds: Objects,
     pub manifest: String,
     /// The `chart` of the release record.
     pub chart: Value,
@@ -130,14 +132,24 @@ pub struct Rendered {
     pub consumed: Option<String>,
 }
 
+pub type PackedRender = Rendered<Vec<PackedObject>>;
+
 /// Renders a bundle. Dropping the future ends any program that it started.
 pub async fn render(request: Request) -> Result<Rendered, Error> {
+    let Rendered { objects, hooks, crds, manifest, chart, config, notes, warnings, consumed } =
+        render_packed(request).await?;
+    let [objects, crds] = [objects, crds].map(|packed| packed.iter().map(PackedObject::unpack).collect());
+    Ok(Rendered { objects, hooks, crds, manifest, chart, config, notes, warnings, consumed })
+}
+
+/// As [`render`], without ever holding more than one file's objects unpacked.
+pub async fn render_packed(request: Request) -> Result<PackedRender, Error> {
     let job = Arc::new(Job::new(request));
     run(&job).await.map_err(|error| job.without_secrets(error))
 }
 
 /// What [`render`] gives as `crds`, without running any of the chart's templates.
-pub async fn definitions(request: Request) -> Result<Vec<Object>, Error> {
+pub async fn definitions(request: Request) -> Result<Vec<PackedObject>, Error> {
     let job = Arc::new(Job::new(request));
     let listing = async {
         match job.step(prepare).await? {
@@ -154,7 +166,7 @@ pub fn may_need_cluster(files: &Files, options: &BundleDeploymentOptions) -> boo
     style.is_ok_and(|style| style.chart.is_some()) || files.keys().any(|name| raw::may_be_template(name))
 }
 
-async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
+async fn run(job: &Arc<Job>) -> Result<PackedRender, Error> {
     let (style, mut objects, workspace) = job.step(prepare).await?;
     let mut runs_helm = workspace.is_some();
     let mut output = match workspace {
@@ -170,7 +182,7 @@ async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
             objects.extend(built.objects);
         }
         None if from_helm.is_empty() => {}
-        None => objects.extend(job.step(move |_| manifest::parse(&from_helm)).await?),
+        None => objects.extend(job.step(move |_| manifest::parse_packed(&from_helm)).await?),
     }
     let objects = job.step(move |job| variables::substitute(job, objects)).await?;
     let rendered = job.step(move |job| release::assemble(job, objects, output, rules)).await?;
@@ -178,7 +190,7 @@ async fn run(job: &Arc<Job>) -> Result<Rendered, Error> {
 }
 
 /// Reads the raw manifests, and lays out what Helm has to render.
-fn prepare(job: &Job) -> Result<(Style, Vec<Object>, Option<helm::Workspace>), Error> {
+fn prepare(job: &Job) -> Result<(Style, Vec<PackedObject>, Option<helm::Workspace>), Error> {
     let tree = Tree::new(&job.request.files)?;
     let style = Style::of(&tree, &job.request.options)?;
     let (objects, workspace) = match &style.chart {
@@ -193,7 +205,7 @@ fn prepare(job: &Job) -> Result<(Style, Vec<Object>, Option<helm::Workspace>), E
                 raw::refuse_if_all_is_skipped(&tree)?;
             }
             if has_templates {
-                let bodies: Vec<_> = objects.iter().map(|object| &object.value).collect();
+                let bodies: Vec<_> = objects.iter().map(|object| object.value.unpack()).collect();
                 job.consume("manifests".into(), serde_json::json!(bodies).to_string());
             }
             (objects, workspace)

@@ -3,12 +3,16 @@
 use fleet_gocompat::yaml;
 
 use crate::documents::{self, Gathered, Origin};
-use crate::{Error, Object};
+use crate::{Error, Object, PackedObject};
 
 const SOURCE: &str = "# Source: ";
 
 /// Reads a manifest that we, Fleet or Helm wrote.
 pub fn parse(manifest: &str) -> Result<Vec<Object>, Error> {
+    Ok(parse_packed(manifest)?.iter().map(PackedObject::unpack).collect())
+}
+
+pub fn parse_packed(manifest: &str) -> Result<Vec<PackedObject>, Error> {
     let mut gathered = Gathered::default();
     let mut source = "manifest";
     for part in yaml::split(manifest) {
@@ -29,8 +33,8 @@ pub(crate) fn parse_from(source: &str, text: &str) -> Result<Vec<Object>, Error>
     Ok(objects)
 }
 
-pub fn write(objects: &[Object]) -> String {
-    objects.iter().map(|object| document(&object.source, &yaml::to_string(&object.value))).collect()
+pub fn write(objects: impl IntoIterator<Item = Object>) -> String {
+    objects.into_iter().map(|object| document(&object.source, &yaml::to_string(&object.value))).collect()
 }
 
 /// Whether two results of [`write`] hold the same objects, from whichever files.

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::Error;
+use crate::{Error, Packed};
 
 /// A Kubernetes object and where it came from.
 #[derive(Clone, Debug, PartialEq)]
@@ -8,6 +8,30 @@ pub struct Object {
     pub value: Value,
     /// A template or kustomization, or the `file:line` of a raw manifest.
     pub source: String,
+}
+
+/// An [`Object`] at rest.
+#[derive(Clone, Debug)]
+pub struct PackedObject {
+    pub value: Packed,
+    pub source: String,
+}
+
+impl PackedObject {
+    pub fn unpack(&self) -> Object {
+        Object { value: self.value.unpack(), source: self.source.clone() }
+    }
+
+    /// The object without anything but its type and metadata.
+    pub fn head(&self) -> Object {
+        Object { value: self.value.head(), source: self.source.clone() }
+    }
+}
+
+impl From<Object> for PackedObject {
+    fn from(object: Object) -> Self {
+        Self { value: Packed::new(&object.value), source: object.source }
+    }
 }
 
 /// Each accessor gives an empty string for what is not set.

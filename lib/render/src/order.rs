@@ -1,7 +1,5 @@
 //! Helm's order of kinds. Sorting keeps the order of objects of one kind.
 
-use crate::Object;
-
 const INSTALL: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota LimitRange PodSecurityPolicy \
     PodDisruptionBudget ServiceAccount Secret ConfigMap StorageClass PersistentVolume PersistentVolumeClaim \
     CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding Service DaemonSet Pod \
@@ -23,10 +21,6 @@ pub fn install_rank(kind: &str) -> Rank {
 pub fn uninstall_rank(kind: &str) -> Rank {
     let reversed = INSTALL.rsplit(' ');
     rank(reversed.clone().take_while(|known| *known != "CronJob").chain(["Service"]).chain(reversed), kind)
-}
-
-pub fn sort_for_install(objects: &mut [Object]) {
-    objects.sort_by_cached_key(|object| install_rank(object.kind()));
 }
 
 fn rank<'a>(mut order: impl Iterator<Item = &'a str>, kind: &str) -> Rank {

@@ -6,7 +6,9 @@ use crate::documents::Gathered;
 use crate::generated_names::GeneratedNames;
 use crate::helm_hooks::{BEFORE_CREATION, HOOK};
 use crate::job::Job;
-use crate::{Error, Hook, Object, Rendered, argo, helm, hook, manifest, metadata, order, sops};
+use crate::{
+    Error, Hook, Object, PackedObject, PackedRender, Rendered, argo, helm, hook, manifest, metadata, order, sops,
+};
 
 /// Whose rules decide on an odd hook or an object that is defined twice.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,13 +18,19 @@ pub(crate) enum Rules {
     Strict,
 }
 
-pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output, rules: Rules) -> Result<Rendered, Error> {
+pub(crate) fn assemble(
+    job: &Job,
+    all: Vec<PackedObject>,
+    output: helm::Output,
+    rules: Rules,
+) -> Result<PackedRender, Error> {
     sops::refuse_ciphertext(&job.request.files, &all)?;
-    let mut objects = Vec::new();
+    let mut gathered = Gathered::default();
     let mut hooks = Vec::new();
     let mut generated_names = GeneratedNames::new(&job.request.release_name);
     let runs_tests = job.request.options.helm.as_ref().is_some_and(|helm| helm.run_tests);
-    for mut object in all {
+    for packed in all {
+        let mut object = packed.unpack();
         // Helm has dropped the hooks that it does not know. One that is left lay in a List, and Helm installs those.
         let events = hook::events(&object);
         let is_only_recorded = is_test(&object) && !runs_tests;
@@ -46,7 +54,8 @@ pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output, rules:
         }
         metadata::add_bundle_metadata(job, &mut object);
         let Some(events) = events else {
-            objects.push(object);
+            // Once it is stamped, so that a manifest which is recorded can be read back.
+            gathered.add(vec![object])?;
             continue;
         };
         let mut hook = Hook::new(&object, events);
@@ -56,34 +65,34 @@ pub(crate) fn assemble(job: &Job, all: Vec<Object>, output: helm::Output, rules:
         }
         hooks.push(hook);
     }
-    // Once they are stamped, so that a manifest which is recorded can be read back.
-    let mut gathered = Gathered::default();
-    gathered.add(objects)?;
     let mut objects = without_repeats(job, gathered.objects, rules)?;
-    order::sort_for_install(&mut objects);
-    objects.sort_by_cached_key(|object| argo::wave(&object.value));
+    objects.sort_by_cached_key(|object| {
+        let head = object.head();
+        (argo::wave(&head.value), order::install_rank(head.kind()))
+    });
     hooks.sort_by_cached_key(Hook::running_order);
     let helm::Output { crds, chart, config, notes, .. } = output;
-    crds.iter().try_for_each(|crd| check_name(crd, false))?;
-    let manifest = manifest::write(&objects);
+    crds.iter().try_for_each(|crd| check_name(&crd.head(), false))?;
+    let manifest = manifest::write(objects.iter().map(PackedObject::unpack));
     Ok(Rendered { objects, hooks, crds, manifest, chart, config, notes, warnings: job.warnings(), consumed: None })
 }
 
 /// Keeps the last definition of each object. Hooks may share a name.
-fn without_repeats(job: &Job, objects: Vec<Object>, rules: Rules) -> Result<Vec<Object>, Error> {
-    let mut kept: Vec<Object> = Vec::with_capacity(objects.len());
+fn without_repeats(job: &Job, objects: Vec<PackedObject>, rules: Rules) -> Result<Vec<PackedObject>, Error> {
+    let mut kept: Vec<PackedObject> = Vec::with_capacity(objects.len());
     let mut places = HashMap::new();
-    for object in objects {
+    for packed in objects {
+        let object = packed.head();
         let is_placed = object.namespace().is_empty() || !job.request.options.namespace.is_empty();
         let namespace = if is_placed { &job.request.namespace } else { object.namespace() };
         let identity = [object.group(), object.kind(), namespace, object.name()].map(str::to_owned);
         let may_repeat = object.annotation(HOOK).is_some() || object.name().is_empty();
         let place = if may_repeat { kept.len() } else { *places.entry(identity).or_insert(kept.len()) };
         let Some(earlier) = kept.get_mut(place) else {
-            kept.push(object);
+            kept.push(packed);
             continue;
         };
-        let [before, after] = [earlier.clone(), object.clone()].map(|mut copy| {
+        let [before, after] = [earlier.unpack(), packed.unpack()].map(|mut copy| {
             copy.set_namespace(None);
             copy.value
         });
@@ -94,7 +103,7 @@ fn without_repeats(job: &Job, objects: Vec<Object>, rules: Rules) -> Result<Vec<
                 Rules::Helm => job.warn(object.error(format!("{clash}; as with Helm, this one is deployed"))),
             }
         }
-        *earlier = object;
+        *earlier = packed;
     }
     Ok(kept)
 }

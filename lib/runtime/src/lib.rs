@@ -11,7 +11,7 @@ pub mod process;
 mod queue;
 mod slots;
 
-pub use allocator::limit_arenas;
+pub use allocator::{limit_arenas, release_freed_memory};
 pub use cache::{Cache, Change};
 pub use client::connect;
 pub use errors::describe;

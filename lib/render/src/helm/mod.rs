@@ -21,7 +21,7 @@ use workspace::{CHART, CRD_LISTER, HISTORY, KUBECONFIG};
 use crate::documents::{self, Gathered, Origin};
 use crate::job::Job;
 use crate::process::{LIMITS, Run};
-use crate::{Error, Hook, Object, Request, manifest, sops};
+use crate::{Error, Hook, PackedObject, Request, manifest, sops};
 
 /// Deeper than the templates of any subchart.
 const LISTER_DEPTH: usize = 48;
@@ -33,7 +33,7 @@ const GENERATED_VERSION: &str = "v0.0.0";
 pub(crate) struct Output {
     /// Hooks included, as they too go through kustomize.
     pub manifest: String,
-    pub crds: Vec<Object>,
+    pub crds: Vec<PackedObject>,
     pub chart: Value,
     pub config: Value,
     pub notes: String,
@@ -82,7 +82,7 @@ pub(crate) async fn run(job: &Arc<Job>, workspace: Workspace) -> Result<Output, 
 ///
 /// Only a render tells which subcharts are enabled. Helm runs the most deeply nested template first and stops at a
 /// failure, so one of ours fails there, with the listing for its message.
-pub(crate) async fn definitions(job: &Arc<Job>, workspace: Workspace) -> Result<Vec<Object>, Error> {
+pub(crate) async fn definitions(job: &Arc<Job>, workspace: Workspace) -> Result<Vec<PackedObject>, Error> {
     let path = format!("{CHART}/templates/{}crds.yaml", "z/".repeat(LISTER_DEPTH));
     let listing = r#"include "fleet-rs.crds" (dict "chart" . "path" .Chart.Name)"#;
     workspace.scratch.write(&path, format!(r#"{{{{ print "{LISTING}" ({listing}) "\n" | fail }}}}"#))?;
@@ -170,7 +170,7 @@ fn read_release(job: &Job, printed: &[u8], workspace: Workspace) -> Result<Outpu
 }
 
 /// Reads the comments `# crd BASE64-OF-PATH BASE64-OF-FILE` that our template printed.
-fn listed_crds(job: &Job, listing: &str) -> Result<Vec<Object>, Error> {
+fn listed_crds(job: &Job, listing: &str) -> Result<Vec<PackedObject>, Error> {
     let mut crds = Gathered::default();
     for (path, content) in listing.lines().filter_map(|line| line.strip_prefix("# crd ")?.split_once(' ')) {
         let decode = |text: &str| BASE64_STANDARD.decode(text).map_err(|_| Error::new("helm garbled a file of crds/"));

@@ -15,12 +15,12 @@ use fleet_gocompat::{kustomization, yaml};
 use serde_json::Value;
 
 use crate::consumed::without_outer_comments;
-use crate::documents::{self, Origin};
+use crate::documents::{self, Gathered, Origin};
 use crate::helm::Schemas;
 use crate::job::Job;
 use crate::process::{LIMITS, Run, locate};
 use crate::tree::{File, Scratch, Tree, has_extension, join};
-use crate::{Error, Object, manifest, sops};
+use crate::{Error, PackedObject, manifest, sops};
 
 const ROOT: &str = "tree";
 /// Where a kustomization finds Helm's output.
@@ -28,7 +28,7 @@ const HELM_OUTPUT: &str = "fleet-manifests.yaml";
 const SPELLINGS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 pub(crate) struct Built {
-    pub objects: Vec<Object>,
+    pub objects: Vec<PackedObject>,
     /// Some kustomization has `helmCharts`.
     pub has_charts: bool,
 }
@@ -56,7 +56,11 @@ pub(crate) async fn build(job: &Arc<Job>, folder: String, from_helm: String) -> 
     })?;
     job.step(move |_| {
         drop(scratch);
-        Ok(Built { objects: manifest::parse_from(&source, &String::from_utf8_lossy(&printed))?, has_charts })
+        let mut gathered = Gathered::default();
+        for part in yaml::split(&String::from_utf8_lossy(&printed)) {
+            gathered.add(manifest::parse_from(&source, part.text)?)?;
+        }
+        Ok(Built { objects: gathered.objects, has_charts })
     })
     .await
 }
@@ -272,7 +276,7 @@ impl Walk<'_> {
                 checked.push(settings);
             }
         }
-        Ok(manifest::write(&checked))
+        Ok(manifest::write(checked))
     }
 
     fn resolve(&self, folder: &str, reference: &str, file: File<'_>, document: &Document) -> Result<String, Error> {

@@ -12,7 +12,7 @@ pub(crate) use skipped::refuse_if_all_is_skipped;
 use crate::documents::{self, Gathered, Origin};
 use crate::job::{Job, yaml_documents};
 use crate::tree::{Tree, has_extension};
-use crate::{Error, Object, sops};
+use crate::{Error, PackedObject, sops};
 
 pub(crate) struct File<'a> {
     /// The resource that it came from, which is the overlay's if one replaced it.
@@ -48,7 +48,7 @@ pub(crate) fn may_be_template(name: &str) -> bool {
     is_template(name) || (name.starts_with("overlays/") && name.contains("/templates/"))
 }
 
-pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<Object>, Error> {
+pub(crate) fn objects(job: &Job, files: &Selection<'_>) -> Result<Vec<PackedObject>, Error> {
     let mut gathered = Gathered::default();
     for (path, file) in files.iter().filter(|(path, _)| !is_template(path)) {
         let origin = if file.is_patched { Origin::Program } else { Origin::File };

@@ -8,9 +8,9 @@ use fleet_gocompat::sops::{VALUE_PREFIX, is_for_operator};
 use serde_json::Value;
 
 use super::encrypted_files;
-use crate::{Error, Files, Object};
+use crate::{Error, Files, PackedObject};
 
-pub(crate) fn refuse_ciphertext(files: &Files, objects: &[Object]) -> Result<(), Error> {
+pub(crate) fn refuse_ciphertext(files: &Files, objects: &[PackedObject]) -> Result<(), Error> {
     let mut origins = HashMap::new();
     for (name, text) in encrypted_files(files) {
         origins.extend(nonces(&text).map(|nonce| (nonce.to_owned(), name)));
@@ -18,7 +18,7 @@ pub(crate) fn refuse_ciphertext(files: &Files, objects: &[Object]) -> Result<(),
     if origins.is_empty() {
         return Ok(());
     }
-    for object in objects.iter().filter(|object| !is_for_operator(&object.value)) {
+    for object in objects.iter().map(PackedObject::unpack).filter(|object| !is_for_operator(&object.value)) {
         if let Some(file) = origin_within(&object.value, &origins) {
             let message = format!(
                 "SOPS encrypted this file, and {} {} would hold it undecrypted; name it in a secretGenerator or in \

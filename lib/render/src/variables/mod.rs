@@ -10,14 +10,14 @@ use fleet_gocompat::envsubst::{self, Fault, Piece};
 use serde_json::{Map, Value, json};
 
 use crate::job::Job;
-use crate::{Error, Object};
+use crate::{Error, Object, PackedObject};
 use typing::Place;
 
 /// As a label or an annotation, with the value `disabled`, it keeps an object as it is.
 const OPT_OUT: &str = "kustomize.toolkit.fluxcd.io/substitute";
 const MAX_INSERTED_MIB: usize = 64;
 
-pub(crate) fn substitute(job: &Job, mut objects: Vec<Object>) -> Result<Vec<Object>, Error> {
+pub(crate) fn substitute(job: &Job, mut objects: Vec<PackedObject>) -> Result<Vec<PackedObject>, Error> {
     let options = &job.request.options;
     let Some(options) = options.substitute.as_ref().filter(|_| options.substitutes()) else { return Ok(objects) };
     let cluster = match job.request.cluster_name.as_str() {
@@ -26,10 +26,12 @@ pub(crate) fn substitute(job: &Job, mut objects: Vec<Object>) -> Result<Vec<Obje
     };
     let mut replacer =
         Replacer { options, cluster, template_values: &job.template_values, used: Map::new(), inserted: 0 };
-    for object in objects.iter_mut().filter(|object| !has_opted_out(object)) {
+    for packed in objects.iter_mut().filter(|packed| !has_opted_out(&packed.head())) {
+        let mut object = packed.unpack();
         let title = format!("{} {}", object.kind(), object.name());
         let outcome = replacer.replace_in(&mut object.value, &mut Vec::new());
         outcome.map_err(|complaint| object.error(format!("{title}: {complaint}")))?;
+        *packed = object.into();
     }
     job.consume("variables".into(), json!(replacer.used).to_string());
     Ok(objects)
