@@ -20,6 +20,7 @@ fn drift_names_each_field_with_both_values_and_a_failing_pod_is_in_the_tree() {
     app.until_ready();
 
     app.one.kubectl(&["set", "image", "deployment/web", "main=web-absent:2"]).ok();
+    app.one.kubectl(&["set", "env", "deployment/web", "SETTING_17-"]).ok();
     app.one.patch("ConfigMap", "a", json!({"data": {"value": long("by-hand")}}));
     app.one.patch("Secret", "keys", json!({"stringData": keys("second-secret")}));
     let (_dashboard, browser) =
@@ -29,6 +30,7 @@ fn drift_names_each_field_with_both_values_and_a_failing_pod_is_in_the_tree() {
     {
         browser.until_shows("#drift", words);
     }
+    browser.until_shows("#drift", "containers[name=main].env[name=SETTING_17]");
     until_prints(
         &app.hub,
         &["why", &app.name, "-o", "wide"],

@@ -4,7 +4,7 @@ use fleet_crds::ChangedValue;
 use serde_json::{Map, Value};
 
 use super::DESIRED_METADATA;
-use crate::json::{Fields, quote};
+use crate::json::Fields;
 
 /// A longer patch shows only its keys, and if that is still too long, nothing.
 const PATCH_LIMIT: usize = 1024;
@@ -68,6 +68,13 @@ pub(super) fn paths(desired: &Value, live: &Value, predicted: &Value) -> Vec<Vec
     found
 }
 
+/// As [`paths`], for one item of a list.
+pub(super) fn paths_within_item(live: &Value, predicted: &Value) -> Vec<Vec<Step>> {
+    let mut found = Vec::new();
+    walk(None, live, predicted, &mut Vec::new(), &mut found);
+    found
+}
+
 /// `desired` is `None` inside a list, whose items may stand elsewhere in the manifest.
 fn walk(desired: Option<&Value>, live: &Value, predicted: &Value, path: &mut Vec<Step>, found: &mut Vec<Vec<Step>>) {
     if live == predicted || (is_empty(live) && is_empty(predicted)) {
@@ -125,13 +132,13 @@ pub(super) fn is_zero(object: &Value, path: &[Step]) -> bool {
     value.is_null() || *value == "" || *value == false || *value == 0
 }
 
-fn value_at<'a>(object: &'a Value, path: &[Step]) -> &'a Value {
+pub(super) fn value_at<'a>(object: &'a Value, path: &[Step]) -> &'a Value {
     path.iter().fold(object, |value, step| step.take(value))
 }
 
-/// Both values at `path`.
-pub(super) fn values(desired: &Value, live: &Value, path: &[Step], conceal: bool) -> ChangedValue {
-    let text = |object| match value_at(object, path) {
+/// Both values of one field.
+pub(super) fn values(desired: &Value, live: &Value, conceal: bool) -> ChangedValue {
+    let text = |value: &Value| match value {
         Value::Null => String::new(),
         _ if conceal => ChangedValue::HIDDEN.to_owned(),
         value => value.to_string(),
@@ -152,7 +159,7 @@ fn excerpt(text: &str, start: usize) -> String {
     format!("{before}{shown}{after}")
 }
 
-/// A path as a user would write it: `spec.containers[name=web].image`.
+/// A path as a user would write it: `.spec.containers[name=web].image`.
 pub(super) fn describe(object: &Value, path: &[Step]) -> String {
     let mut text = String::new();
     let mut value = object;
@@ -165,7 +172,7 @@ pub(super) fn describe(object: &Value, path: &[Step]) -> String {
             (Step::Index(_), name) => format!("[name={name}]"),
         };
     }
-    quote(text.trim_start_matches('.'))
+    text
 }
 
 /// The JSON merge patch that sets each path to its value in `source`.

@@ -6,6 +6,7 @@
 mod difference;
 mod exempt_fields;
 mod exemptions;
+mod fields;
 mod managers;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -95,13 +96,15 @@ impl Comparison<'_> {
         managers.dedup();
         managers.truncate(LIST_LIMIT);
         let conceal = self.confidential || self.live.group_and_kind() == ("", "Secret");
-        let (listed, more) = paths.split_at(paths.len().min(LIST_LIMIT));
+        let changed = fields::changed(&predicted, &live, &paths, conceal);
+        let more_fields = changed.len().saturating_sub(LIST_LIMIT) as i64;
+        let (fields, values) = changed.into_iter().take(LIST_LIMIT).unzip();
         Some(ModifiedStatus {
             patch: difference::patch(&predicted, &paths, conceal),
             live: difference::patch(&live, &paths, conceal),
-            fields: listed.iter().map(|path| difference::describe(&live, path)).collect(),
-            values: listed.iter().map(|path| difference::values(&predicted, &live, path, conceal)).collect(),
-            more_fields: more.len() as i64,
+            fields,
+            values,
+            more_fields,
             managers,
             ..ModifiedStatus::default()
         })
