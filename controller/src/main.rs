@@ -118,7 +118,7 @@ fn main() -> ExitCode {
             Err(error) = become_ready => Err(error),
             Some(ended) = metrics_server => ended,
             Some(ended) = webhook_server => ended,
-            ended = process.lead(&lease, lead) => ended,
+            ended = process.lead_visibly(&lease, lead) => ended,
         }
     })
 }

@@ -157,7 +157,12 @@ impl Shared {
 
 impl State {
     fn admit(&mut self, method: &Method, uri: &Uri) -> Option<(Fault, Process)> {
-        self.shapes.push(shape(method, uri));
+        let shape = shape(method, uri);
+        // A Lease is renewed by the clock, so its requests are no step of any work.
+        if shape.ends_with(" leases") {
+            return None;
+        }
+        self.shapes.push(shape);
         let (_, fault, sender) = self.trap.take_if(|(aim, ..)| {
             self.shapes.iter().filter(|shape| aim.shape.as_ref().is_none_or(|only| only == *shape)).count() >= aim.nth
         })?;

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Level, info, warn};
 use tracing_subscriber::EnvFilter;
 
+use crate::presence::Presence;
 use crate::{connect, describe, leader::Election, probes::Readiness};
 
 /// Long enough for a leader to sit out an API server that stalls for 30 s.
@@ -82,7 +83,8 @@ pub struct Process {
     /// Cancelled on SIGTERM and SIGINT.
     pub shutdown: CancellationToken,
     pub readiness: Readiness,
-    lease_duration: Option<Duration>,
+    elects_a_leader: bool,
+    lease_duration: Duration,
 }
 
 /// Runs `work` as the whole of a program. An error is printed as one line.
@@ -153,9 +155,17 @@ impl Process {
             let address = SocketAddr::new(flags.probe_address, port);
             readiness.serve(address).await.with_context(|| format!("failed to serve probes on {address}"))?;
         }
-        let lease_duration = flags.leader_elect.then(|| Duration::from_secs(flags.leader_lease_seconds.into()));
+        let lease_duration = Duration::from_secs(flags.leader_lease_seconds.into());
         info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, "starting");
-        Ok(Self { namespace: flags.namespace.clone(), config, client, shutdown, readiness, lease_duration })
+        Ok(Self {
+            namespace: flags.namespace.clone(),
+            config,
+            client,
+            shutdown,
+            readiness,
+            elects_a_leader: flags.leader_elect,
+            lease_duration,
+        })
     }
 
     /// Runs `work` once this process holds the Lease `name`, until it ends or the process is told to stop.
@@ -163,11 +173,24 @@ impl Process {
     /// Losing the Lease is an error, on which the program must exit: tasks that `work` spawned still run.
     pub async fn lead(&self, name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
         let work = async { self.shutdown.run_until_cancelled(work).await.unwrap_or(Ok(())) };
-        let Some(duration) = self.lease_duration else { return work.await };
+        if !self.elects_a_leader {
+            return work.await;
+        }
         // With connections of its own, a renewal never has to work through a pool of dead ones.
-        let election = Election::new(Client::try_from(self.config.clone())?, &self.namespace, name, duration);
+        let election =
+            Election::new(Client::try_from(self.config.clone())?, &self.namespace, name, self.lease_duration);
         let Some(term) = self.shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
         term.hold_during(work).await
+    }
+
+    /// As [`Self::lead`], but the Lease shows that this process runs even if it elects no leader.
+    pub async fn lead_visibly(&self, name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+        if self.elects_a_leader {
+            return self.lead(name, work).await;
+        }
+        let leases = kube::Api::namespaced(Client::try_from(self.config.clone())?, &self.namespace);
+        let presence = Presence { leases, name: name.to_owned(), duration: self.lease_duration };
+        presence.show_during(self.lead(name, work)).await
     }
 }
 
