@@ -44,6 +44,15 @@ pub struct SubjectState<'a> {
     pub returned_to: Option<String>,
 }
 
+/// What a subject's deployments have yet to do. Ready gives only one reason, which may be another.
+#[derive(Clone, Copy, Default)]
+pub struct Unfinished {
+    pub deploys: bool,
+    pub removals: bool,
+    /// The brake or an agent holds a removal back. It may be an approved one, of which they have yet to hear.
+    pub held_removals: bool,
+}
+
 /// The error says why not. A request is carried out for all its bundles or for none.
 pub fn admit(request: &ActionRequest, bundles: &Bundles, now: Timestamp) -> Result<(), String> {
     match request.action {
@@ -180,9 +189,15 @@ pub fn add(records: &mut Vec<ActionRecord>, record: ActionRecord) {
 }
 
 /// Notes the ends that have come, and a pause that somebody set without a request.
-pub fn follow(records: &mut Vec<ActionRecord>, subject: &SubjectState, bundles: &Bundles, now: Timestamp) {
+pub fn follow(
+    records: &mut Vec<ActionRecord>,
+    subject: &SubjectState,
+    unfinished: Unfinished,
+    bundles: &Bundles,
+    now: Timestamp,
+) {
     for record in records.iter_mut().filter(|record| record.is_open()) {
-        if has_ended(record, subject, bundles, now) {
+        if has_ended(record, subject, unfinished, bundles, now) {
             record.ended_at = Some(Time(now));
         }
     }
@@ -190,6 +205,11 @@ pub fn follow(records: &mut Vec<ActionRecord>, subject: &SubjectState, bundles: 
         let id = ActionRequest::new_id(now);
         add(records, record_of(&id, &ActionRequest::new(ActionKind::Pause), bundles, subject.generation, now));
     }
+}
+
+/// Whether it is open, and ends when [`Unfinished`] says so.
+pub fn follows_deployments(record: &ActionRecord) -> bool {
+    record.is_open() && matches!(record.action, ActionKind::Approve | ActionKind::ForceUpdate)
 }
 
 pub fn has_open_pause(records: &[ActionRecord]) -> bool {
@@ -201,17 +221,30 @@ pub fn has_had_time_to_show(record: &ActionRecord, now: Timestamp) -> bool {
     record.time.as_ref().is_none_or(|time| now.duration_since(time.0) >= TIME_TO_SHOW)
 }
 
-fn has_ended(record: &ActionRecord, subject: &SubjectState, bundles: &Bundles, now: Timestamp) -> bool {
+fn has_ended(
+    record: &ActionRecord,
+    subject: &SubjectState,
+    unfinished: Unfinished,
+    bundles: &Bundles,
+    now: Timestamp,
+) -> bool {
     let ready = subject.conditions.get(READY).cloned().unwrap_or_default();
     let has_changed_since = ready.last_update_time.parse().ok() > record.time.as_ref().map(|time| time.0);
     let is_observed =
         subject.observed_generation >= record.generation && (has_changed_since || has_had_time_to_show(record, now));
     match record.action {
         ActionKind::Pause => !subject.is_paused,
-        ActionKind::ForceUpdate => is_observed && (ready.is_true() || ready.reason == reason::AWAITING_PROMOTION),
+        ActionKind::ForceUpdate => {
+            let is_passed_on = has_had_time_to_show(record, now) && ready.reason != reason::PROGRESSING;
+            let is_done = is_passed_on && !unfinished.deploys;
+            is_observed && (ready.is_true() || ready.reason == reason::AWAITING_PROMOTION || is_done)
+        }
         ActionKind::Approve => {
             let is_held = subject.held_removals.iter().any(|hold| record.ids.contains(&hold.id));
-            is_observed && !is_held && (ready.is_true() || !WHILE_REMOVING.contains(&ready.reason.as_str()))
+            let is_removing = WHILE_REMOVING.contains(&ready.reason.as_str())
+                || unfinished.removals
+                || (unfinished.held_removals && subject.held_removals.is_empty());
+            is_observed && !is_held && (ready.is_true() || !is_removing)
         }
         ActionKind::Rollback if record.versions.is_empty() => subject.returned_to.as_ref() != record.ids.first(),
         ActionKind::Rollback => !bundles.values().any(|bundle| keeps_a_version_away(record, bundle)),

@@ -4,6 +4,7 @@
 
 mod decisions;
 mod subject;
+mod unfinished;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use self::subject::{Subject, bundles_of};
 use crate::api::describe_error;
 use crate::api::status_patch::{self, now};
 use crate::context::Context;
-use crate::history::actions::{self, Bundles};
+use crate::history::actions::{self, Bundles, Unfinished};
 use crate::index::deployments::StatusKey;
 use crate::index::source_key::{SourceKey, SourceKind};
 
@@ -96,7 +97,12 @@ async fn reconcile<K: Subject>(context: &Context, key: Key) -> Result<Option<Dur
         }
         taken.insert(ActionRequest::annotation_key(id), Value::Null);
     }
-    actions::follow(&mut records, &object.state(), &bundles_of(context, &subject), now());
+    let unfinished = if records.iter().any(actions::follows_deployments) {
+        context.read_index(|index| unfinished::of(index, &subject))
+    } else {
+        Unfinished::default()
+    };
+    actions::follow(&mut records, &object.state(), unfinished, &bundles_of(context, &subject), now());
 
     let stored = json!({"actions": object.records()});
     status_patch::write(&context.client, cache, &*object, (&stored, &json!({"actions": records})), |_| true).await?;
@@ -108,7 +114,12 @@ async fn reconcile<K: Subject>(context: &Context, key: Key) -> Result<Option<Dur
     }
     let is_too_early =
         |record: &ActionRecord| record.is_open() && !actions::has_had_time_to_show(record, Timestamp::now());
-    Ok(records.iter().any(is_too_early).then_some(actions::TIME_TO_SHOW.unsigned_abs()))
+    // An agent's last deletion need not change the subject's status.
+    let is_removing = |record: &ActionRecord| record.is_open() && record.action == ActionKind::Approve;
+    Ok(records
+        .iter()
+        .any(|record| is_too_early(record) || is_removing(record))
+        .then_some(actions::TIME_TO_SHOW.unsigned_abs()))
 }
 
 async fn take_in(
