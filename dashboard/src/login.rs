@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use axum::http::{HeaderMap, HeaderName};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use subtle::ConstantTimeEq;
 
 const SECRET_HEADER: &str = "x-fleet-proxy-secret";
@@ -71,8 +71,15 @@ impl Login {
 
     pub(crate) fn client_for(&self, identity: &Identity) -> kube::Result<kube::Client> {
         let mut config = self.config.clone();
-        config.auth_info.impersonate = Some(identity.user.clone());
-        config.auth_info.impersonate_groups = Some(identity.groups.iter().cloned().collect());
+        // kube's own settings take only ASCII, while Kubernetes takes any name.
+        let groups = identity.groups.iter().map(|group| ("impersonate-group", group));
+        for (header, name) in [("impersonate-user", &identity.user)].into_iter().chain(groups) {
+            let value =
+                HeaderValue::from_bytes(name.as_bytes()).map_err(|error| kube::Error::HttpError(error.into()))?;
+            config.headers.push((HeaderName::from_static(header), value));
+        }
+        config.auth_info.impersonate = None;
+        config.auth_info.impersonate_groups = None;
         config.auth_info.impersonate_uid = None;
         config.auth_info.impersonate_user_extra = None;
         kube::Client::try_from(config)

@@ -50,7 +50,7 @@ impl Dashboard {
     /// Starts a proxy at which this user is logged in, and gives its address.
     pub fn behind_login_proxy(&self, secret: &str, user: &str, groups: &str) -> String {
         let added = [("x-fleet-proxy-secret", secret), ("x-forwarded-user", user), ("x-forwarded-groups", groups)];
-        let added = added.map(|(name, value)| (name, http::HeaderValue::from_str(value).unwrap()));
+        let added = added.map(|(name, value)| (name, http::HeaderValue::from_bytes(value.as_bytes()).unwrap()));
         let upstream = self.address.clone();
         let proxy = axum::Router::new().fallback(move |mut request: Request| {
             for (name, value) in &added {

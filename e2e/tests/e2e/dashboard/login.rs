@@ -2,17 +2,21 @@
 
 use fleet_e2e::*;
 
-use super::{READ, grant};
+use super::{READ, folder, grant};
+use crate::versions::{answering_cluster, commit_on, stages, until_healthy_in};
 
 const SECRET: &str = "a-secret-that-only-the-proxy-of-this-test-has";
 
 /// A dashboard with no more rights than the chart gives it.
-fn start(hub: &Kube) -> Dashboard {
+fn start(name: &str, hub: &Kube) -> Dashboard {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/fleet");
     let values = r#"dashboard={"enabled": true, "hosts": ["fleet.test"], "login": {"proxySecretName": "proxy"}}"#;
     let rendered = hub.helm(&["template", chart, "-s", "templates/dashboard.yaml", "--set-json", values]).ok();
     let is_rbac = |document: &&str| document.contains("\nkind: ClusterRole");
-    hub.apply(rendered.split("\n---").filter(is_rbac).collect::<Vec<_>>().join("\n---"));
+    let rbac = rendered.split("\n---").filter(is_rbac).collect::<Vec<_>>().join("\n---");
+    // All tests share the hub, and so its ClusterRoleBindings.
+    let account = format!("{name}-dashboard");
+    hub.apply(rbac.replace("fleet-dashboard", &account));
     let by_default = ["template", chart, "--set=dashboard.enabled=true", "--set=dashboard.hosts={fleet.test}"];
     assert!(!hub.helm(&by_default).ok().contains("impersonate"));
 
@@ -20,7 +24,7 @@ fn start(hub: &Kube) -> Dashboard {
     std::fs::write(&file, format!("{SECRET}\n")).unwrap();
     let secret = format!("--proxy-secret-file={}", file.display());
     let arguments = ["-A", "--behind-proxy", "--host=fleet.test", &secret];
-    Dashboard::start(world(), "login", &hub.as_account("fleet-dashboard"), &arguments)
+    Dashboard::start(world(), name, &hub.as_account(&account), &arguments)
 }
 
 #[test]
@@ -32,7 +36,7 @@ fn each_user_sees_and_changes_what_rbac_allows_them() {
     }
     grant(&red.hub, "team", json!({"kind": "Group", "name": "red"}), &["get", "list", "watch", "patch"]);
     grant(&blue.hub, "ben", json!({"kind": "User", "name": "ben"}), READ);
-    let dashboard = start(&red.hub);
+    let dashboard = start("login", &red.hub);
     let browser = Browser::start(world());
 
     let as_ana = dashboard.behind_login_proxy(SECRET, "ana", "staff,red");
@@ -72,4 +76,31 @@ fn each_user_sees_and_changes_what_rbac_allows_them() {
     // The open page loses what its user may no longer see.
     blue.hub.delete("RoleBinding", "ben");
     until("the page is emptied", || !browser.text("body").contains("blue-shop"));
+}
+
+#[test]
+fn a_promotion_is_made_and_recorded_as_the_user_whatever_letters_their_name_has() {
+    let workspace = world().workspace("login-promote");
+    let _dev = answering_cluster(&workspace, "dev", "dev");
+    let prod = answering_cluster(&workspace, "prod", "prod");
+    let app = workspace.app("shop");
+    let commit = app.deploy(folder("web", "1"), stages(true));
+    let version = until_healthy_in(&app, "shop-web", &commit, "dev");
+    grant(&workspace.hub, "team", json!({"kind": "Group", "name": "équipe"}), &["get", "list", "watch", "patch"]);
+    grant(&workspace.hub, "cleo", json!({"kind": "User", "name": "cleo"}), READ);
+    let dashboard = start("login-promote", &workspace.hub);
+    let browser = Browser::start(world());
+
+    let as_cleo = dashboard.behind_login_proxy(SECRET, "cleo", "");
+    browser.open(&format!("{as_cleo}/promote/bundle/login-promote/shop-web?to=prod"));
+    browser.until_shows("#obstacle", "you may not change");
+
+    let as_zoe = dashboard.behind_login_proxy(SECRET, "Zoë", "équipe");
+    browser.open(&format!("{as_zoe}/versions"));
+    browser.click("Promote to prod…");
+    browser.click(&format!("Promote shop-web@{version} to prod"));
+    browser.until_shows("#who-did-what", "Zoë");
+    until_eq("what prod has", || commit_on(&prod, "shop-web"), json!(commit));
+    let actions = app.gitrepo()["status"]["actions"].take();
+    assert_eq!((actions.as_array().unwrap().len(), &actions[0]["user"]), (1, &json!("Zoë")));
 }
