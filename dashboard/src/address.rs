@@ -42,6 +42,7 @@ pub struct Filters {
     /// Words and label selectors, which must all match.
     pub q: String,
     /// A verdict, or `unready`.
+    #[serde(deserialize_with = "lower_case")]
     pub state: String,
     /// On the map: words for bundles, the label to group by, and a cluster whose equals are listed one by one.
     pub bundle: String,
@@ -51,6 +52,11 @@ pub struct Filters {
     pub page: usize,
     pub columns: usize,
     pub objects: usize,
+}
+
+/// A state is also typed as the pages spell it.
+fn lower_case<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    <String as serde::Deserialize>::deserialize(deserializer).map(|text| text.to_lowercase())
 }
 
 impl Filters {

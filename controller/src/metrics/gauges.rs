@@ -87,7 +87,7 @@ impl Collector for StatusGauges {
                 samples: vec![leader],
             },
         )?;
-        let snapshot = states::snapshot(context);
+        let snapshot = states::snapshot(context, &self.deployments);
         for family in states::of_sources(&snapshot) {
             encode(encoder, family)?;
         }

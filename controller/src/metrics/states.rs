@@ -12,6 +12,7 @@ use fleet_runtime::Cache;
 use super::labels::{Labels, named};
 use crate::api;
 use crate::context::Context;
+use crate::index::compact::Deployments;
 
 pub struct Family {
     pub name: &'static str,
@@ -30,8 +31,8 @@ struct ObjectState {
     awaits_promotion: bool,
 }
 
-/// What `fleetctl status` would read, as far as this shard holds it.
-pub fn snapshot(context: &Context) -> Snapshot {
+/// What the dashboard would read, as far as this shard holds it.
+pub fn snapshot(context: &Context, deployments: &Deployments) -> Snapshot {
     let mut snapshot = Snapshot {
         git_repos: objects(&context.git_repos),
         helm_ops: objects(&context.helm_ops),
@@ -41,10 +42,20 @@ pub fn snapshot(context: &Context) -> Snapshot {
         removals: objects(&context.removals),
         ..Snapshot::default()
     };
+    for compact in deployments.list() {
+        if context.is_of_this_shard(&*compact.common)
+            && let Some((bundle, cluster)) = compact.bundle_and_cluster()
+        {
+            snapshot.deployments.entry(bundle).or_default().insert(cluster, compact.common.clone());
+        }
+    }
     // A Cluster's summary says what is wrong with another shard's bundle too, but is read only for a known Bundle.
     for (key, cluster) in &snapshot.clusters {
         for entry in &cluster.status.summary.non_ready_resources {
-            snapshot.bundles.entry(Key::new(&key.namespace, &entry.name)).or_default();
+            let bundle = Key::new(&key.namespace, &entry.name);
+            if !snapshot.deployments.contains_key(&bundle) {
+                snapshot.bundles.entry(bundle).or_default();
+            }
         }
     }
     snapshot

@@ -19,6 +19,9 @@ struct Columns {
 
 /// `None` if there is no such subject.
 pub fn page(view: &View<'_>, subject: &Subject) -> Option<Page> {
+    if subject.kind == Kind::Bundle && !view.snapshot.bundles.contains_key(&subject.key) {
+        return deleted_bundle(view, &subject.key, None);
+    }
     let explanation = view.snapshot.explain(subject)?;
     let (tab, Columns { main, side }) = match subject.kind {
         Kind::GitRepo | Kind::HelmOp => ("/sources", source(view, subject, &explanation)),
@@ -28,13 +31,27 @@ pub fn page(view: &View<'_>, subject: &Subject) -> Option<Page> {
     let status = &explanation.status;
     let body = html! {
         (heading(html! { a href=(tab) { (subject.kind) } " in " (subject.key.namespace) }, html! { (subject.key.name) }, status, buttons::of_subject(view, status, "")))
-        (notices::about(view, &view.snapshot.with_governing_subjects(subject, None)))
+        (notices::current(view, view.snapshot.actions_about(subject, None)))
         div.columns {
             div.stack { (findings::explanation(view, &explanation)) (main) }
             div.stack { (side) (panels::recent_changes(view, Some(subject))) }
         }
     };
     Some(Page { title: format!("{}: {}", view.name(subject.kind, &subject.key), status.verdict), tab, body })
+}
+
+/// `None` unless it still runs somewhere.
+fn deleted_bundle(view: &View<'_>, bundle: &Key, cluster: Option<&Key>) -> Option<Page> {
+    let findings = view.snapshot.explain_deleted_bundle(bundle, cluster);
+    if findings.is_empty() {
+        return None;
+    }
+    let body = html! {
+        header.heading { h1 { (bundle.name) } }
+        p.notice { "This bundle was deleted, but it still runs." }
+        div.stack { (section("Why it is not removed", None, findings::cards(view, &findings))) }
+    };
+    Some(Page { title: format!("{}: deleted", bundle.name), tab: "/bundles", body })
 }
 
 fn count_facts(explanation: &Explanation) -> Markup {
@@ -96,13 +113,15 @@ fn cluster(view: &View<'_>, subject: &Subject, explanation: &Explanation) -> Opt
 /// One bundle on one cluster; or why that cluster does not get it.
 pub fn deployment(view: &View<'_>, bundle_key: &Key, cluster_key: &Key) -> Option<Page> {
     let snapshot = view.snapshot;
-    let (key, bundle) = snapshot.bundles.get_key_value(bundle_key)?;
+    let Some((key, bundle)) = snapshot.bundles.get_key_value(bundle_key) else {
+        return deleted_bundle(view, bundle_key, Some(cluster_key));
+    };
     let subject = Subject::new(Kind::Bundle, key);
     let explanation = snapshot.explain_on(&subject, cluster_key)?;
     let (placements, _) = Targeting::new(snapshot).on_cluster(&[(key, bundle)], cluster_key);
     let cluster = snapshot.clusters.get(cluster_key).map(Arc::as_ref);
     if placements.is_empty() && cluster.is_none() {
-        return None;
+        return view.may_not_list(Kind::Cluster).then(|| unseen_deployment(view, key, cluster_key));
     }
     let status = &explanation.status;
     let cluster_name = view.name(Kind::Cluster, cluster_key);
@@ -112,7 +131,7 @@ pub fn deployment(view: &View<'_>, bundle_key: &Key, cluster_key: &Key) -> Optio
             @if let Some((release, revision)) = deployment.status.release.rsplit_once(':') {
                 dt { "Release" } dd { (release) br; span #revision { "revision " (revision) } }
             }
-            dt { "Fleet state" } dd { (deployment.state()) }
+            @if let Some(placement) = placements.first() { dt { "Fleet state" } dd { (placement.state) } }
         }
         (panels::bundle_facts(view, key, bundle))
     };
@@ -120,7 +139,7 @@ pub fn deployment(view: &View<'_>, bundle_key: &Key, cluster_key: &Key) -> Optio
         html! { "Bundle " (view.link(Kind::Bundle, key)) " on cluster " (view.link(Kind::Cluster, cluster_key)) };
     let body = html! {
         (heading(trail, html! { (key.name) span.muted { " on " } (cluster_name) }, status, buttons::of_subject(view, status, "bundle")))
-        (notices::about(view, &snapshot.with_governing_subjects(&subject, Some(cluster_key))))
+        (notices::current(view, snapshot.actions_about(&subject, Some(cluster_key))))
         div.columns {
             div.stack {
                 (findings::explanation(view, &explanation))
@@ -136,4 +155,16 @@ pub fn deployment(view: &View<'_>, bundle_key: &Key, cluster_key: &Key) -> Optio
         }
     };
     Some(Page { title: format!("{} on {cluster_name}: {}", key.name, status.verdict), tab: "/bundles", body })
+}
+
+fn unseen_deployment(view: &View<'_>, bundle: &Key, cluster: &Key) -> Page {
+    let title = format!("{} on {}", bundle.name, cluster.name);
+    let body = html! {
+        header.heading { h1 { (title) } }
+        p.notice {
+            "You may not list Clusters, and the status of " (view.link(Kind::Bundle, bundle))
+            " does not name this one among those that are not Ready."
+        }
+    };
+    Page { title, tab: "/bundles", body }
 }

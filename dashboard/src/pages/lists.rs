@@ -45,9 +45,7 @@ fn list(view: &View<'_>, title: &str, tab: &'static str, kinds: &[Kind]) -> Page
     let counts: VerdictCounts = statuses.iter().map(|status| status.verdict).collect();
     let body = html! {
         header.heading { div.title { h1 { (title) } (legend(&counts)) } (view.filter_form("Name or label", html! {})) }
-        @for kind in kinds.iter().filter(|kind| view.snapshot.forbidden_kinds.contains(&kind.to_string())) {
-            p.notice { "You may not list " (kind) "s, so they are left out." }
-        }
+        (view.forbidden_kinds(kinds))
         (tables::statuses(view, &statuses))
     };
     Page { title: title.into(), tab, body }

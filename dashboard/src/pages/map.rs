@@ -43,6 +43,7 @@ pub fn page(view: &View<'_>) -> Page {
     let body = html! {
         header.heading { div.title { h1 { "Fleet map" } (legend(&grid.cells)) } (view.filter_form("Cluster or label", controls(view))) }
         div {
+            (view.forbidden_kinds(&[Kind::Bundle, Kind::Cluster]))
             @if !filters.like.is_empty() {
                 p.notice {
                     "The clusters that look like " (filters.like) ". "

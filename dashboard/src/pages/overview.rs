@@ -37,7 +37,11 @@ pub fn page(view: &View<'_>) -> Page {
                 (bar(&deployments))
                 (legend(&deployments))
             }
-            div.card.totals { (total("Sources", "/sources", &sources)) (total("Bundles", "/bundles", &bundles)) (total("Clusters", "/clusters", &clusters)) }
+            div.card.totals {
+                (total("Sources", "/sources", &sources))
+                @if !view.may_not_list(Kind::Bundle) { (total("Bundles", "/bundles", &bundles)) }
+                @if !view.may_not_list(Kind::Cluster) { (total("Clusters", "/clusters", &clusters)) }
+            }
         }
         (notices::recent(view))
         div.columns {

@@ -57,7 +57,12 @@ fn moves(view: &View<'_>, moves: &[Move]) -> Markup {
         @for each in moves.iter().take(MOVES_SHOWN) {
             tr {
                 td { (each.bundle.name) }
-                td title=(listed(&each.clusters, 0, CLUSTERS_NAMED)) { (counted(each.count, "cluster")) " of " (each.partition) }
+                td {
+                    (each.partition) ": " (counted(each.count, "cluster"))
+                    @if !each.clusters.is_empty() {
+                        div.muted { (listed(&each.clusters, each.count.saturating_sub(each.clusters.len()), CLUSTERS_NAMED)) }
+                    }
+                }
                 td.words { @if let Some(from) = &each.from { (describe(view, &each.bundle, from)) } @else { "not installed" } }
                 td.words { (describe(view, &each.bundle, &each.to)) }
             }

@@ -37,7 +37,7 @@ pub fn page(view: &View<'_>) -> Page {
                 p.notice { "You may not see single clusters, so their names and their images are left out." }
             }
         }
-        (notices::about(view, &recipients))
+        (notices::current(view, view.snapshot.actions_on(&recipients)))
         div.actions { @for source in &recipients { (promotions_of_source(view, &releases, source)) } }
         div #versions .stack { (table(&headings, rows, pager)) }
         (record(view, &recipients))
@@ -131,7 +131,12 @@ fn group_row(view: &View<'_>, bundle: &Key, group: &Group) -> Markup {
     html! {
         tr {
             td { (brief(&group.name, 100)) }
-            td title=(listed(&group.clusters, 0, CLUSTERS_NAMED)) { (number(group.count)) }
+            td.named {
+                (number(group.count))
+                @if !group.clusters.is_empty() {
+                    " " span.muted { (listed(&group.clusters, group.count.saturating_sub(group.clusters.len()), CLUSTERS_NAMED)) }
+                }
+            }
             td.short { @if deployed.version.is_empty() { span.muted { "none" } } @else { code { (deployed.version) } } }
             td.words {
                 @if !deployed.commit.is_empty() { code { (format!("{:.7}", deployed.commit)) } " " }

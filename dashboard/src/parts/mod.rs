@@ -48,6 +48,19 @@ impl<'a> View<'a> {
         self.changeable.contains(subject)
     }
 
+    pub fn may_not_list(&self, kind: Kind) -> bool {
+        self.snapshot.forbidden_kinds.contains(&kind.to_string())
+    }
+
+    /// Says which of the kinds that a page is about are kept from its viewer.
+    pub fn forbidden_kinds(&self, kinds: &[Kind]) -> Markup {
+        html! {
+            @for kind in kinds.iter().filter(|kind| self.may_not_list(**kind)) {
+                p.notice { "You may not list " (kind) "s, so they are left out." }
+            }
+        }
+    }
+
     pub fn into_asked_about(self) -> BTreeSet<Subject> {
         self.asked_about.into_inner()
     }

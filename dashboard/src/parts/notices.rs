@@ -1,6 +1,6 @@
 //! Who did what, and whether it is over.
 
-use fleet_explain::{ActionNotice, Kind, Subject};
+use fleet_explain::{ActionNotice, Kind};
 use jiff::SignedDuration;
 use maud::{Markup, html};
 
@@ -10,9 +10,8 @@ use super::{View, brief};
 const RECENT: SignedDuration = SignedDuration::from_mins(10);
 const NOTICES_SHOWN: usize = 5;
 
-/// The actions on these subjects that are under way, or have just ended.
-pub fn about(view: &View<'_>, subjects: &[Subject]) -> Markup {
-    let mut notices = view.snapshot.actions_on(subjects);
+/// Those of these actions that are under way, or have just ended.
+pub fn current(view: &View<'_>, mut notices: Vec<ActionNotice>) -> Markup {
     notices.retain(|notice| notice.ended_at.is_none() || is_recent(view, notice));
     notices.sort_by_key(|notice| notice.ended_at.is_some());
     list(view, &notices)
@@ -37,7 +36,7 @@ fn list(view: &View<'_>, notices: &[ActionNotice]) -> Markup {
 fn line(view: &View<'_>, notice: &ActionNotice) -> Markup {
     html! {
         p.notice.open[notice.ended_at.is_none()] {
-            (brief(&notice.who_did_what(), 300)) " " (view.link(notice.subject.kind, &notice.subject.key))
+            (brief(&notice.who_did_what(), 600)) " " (view.link(notice.subject.kind, &notice.subject.key))
             @if let Some(time) = notice.time { " " (view.ago(time)) }
             @if !notice.reason.is_empty() { " (" (brief(&notice.reason, 300)) ")" }
             ". " (brief(&notice.state, 600))

@@ -229,8 +229,10 @@ impl Query {
             );
         };
         if !watch {
-            let snapshot = fleet_client::load(&self.client, self.namespace.as_deref()).await?;
+            let depth = views::depth_for(self.format);
+            let snapshot = fleet_client::load_statuses(&self.client, self.namespace.as_deref(), depth).await?;
             views::note_gaps(&snapshot);
+            views::note_stopped_controller(&snapshot);
             show(&snapshot, &found);
             return Ok(());
         }

@@ -46,8 +46,10 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
     }
     let report = Report { source, format: args.output, namespaces: namespace.is_none() };
     if !args.watch {
-        let snapshot = fleet_client::load(&client, namespace.as_deref()).await?;
+        let snapshot =
+            fleet_client::load_statuses(&client, namespace.as_deref(), views::depth_for(args.output)).await?;
         views::note_gaps(&snapshot);
+        views::note_stopped_controller(&snapshot);
         return report.print(&snapshot);
     }
     let live = Live::start(client, Scope { namespace, detailed: false }).await?;
@@ -66,6 +68,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
             say!();
         }
         shown = data;
+        views::note_stopped_controller(snapshot);
         report.print(snapshot)
     })
     .await

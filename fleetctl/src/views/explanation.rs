@@ -32,7 +32,8 @@ pub fn lines(explanation: &Explanation, cluster: Option<&Key>, wide: bool, now: 
         lines.push(String::new());
         lines.extend(finding(found, explanation, wide, now));
     }
-    lines.extend(left_out(explanation.findings.len().saturating_sub(limit(FINDINGS_SHOWN)), " causes"));
+    let more_causes = explanation.findings.len().saturating_sub(limit(FINDINGS_SHOWN));
+    lines.extend(left_out(more_causes, if more_causes == 1 { " cause" } else { " causes" }));
 
     let exclusions = explanation.exclusions.iter();
     let exclusions =

@@ -12,11 +12,11 @@ pub mod versions;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fleet_client::Live;
+use fleet_client::{Depth, Live};
 use fleet_explain::{Removal, Snapshot, Verdict, words};
 use jiff::Timestamp;
 
-use crate::output::{self, Table, Tone, clean, paint};
+use crate::output::{self, Format, Table, Tone, clean, paint};
 
 pub fn tone(verdict: Verdict) -> Tone {
     match verdict {
@@ -60,6 +60,19 @@ pub fn note_gaps(snapshot: &Snapshot) {
             note!("{} you may not list {kind}s, so they are left out", paint(Tone::Warning, "warning:"));
         }
     }
+}
+
+/// A row shows only its worst cause, which may be another.
+pub fn note_stopped_controller(snapshot: &Snapshot) {
+    if let Some(since) = snapshot.controller_stopped_since() {
+        let warning = paint(Tone::Warning, "warning:");
+        note!("{warning} the controller stopped at {since:.0}, so this is how things stood then, and nothing is Ready");
+    }
+}
+
+/// A table for a person is to come quickly, and data is to be exact.
+pub fn depth_for(format: Format) -> Depth {
+    if matches!(format, Format::Text | Format::Name) { Depth::Quick } else { Depth::Full }
 }
 
 /// Calls `show` now and after each change, until nobody reads the output. An outage is announced on stderr.

@@ -73,7 +73,7 @@ pub async fn wait_and_print(client: &Client, goal: Goal, limits: Limits, format:
     loop {
         let timed_out = !limits.timeout.is_zero() && started.elapsed() >= limits.timeout;
         let outcome = match live.lost() {
-            Some(lost) => wait.step_without_hub(&lost.cause, timed_out),
+            Some(lost) => wait.step_without_hub(lost.to_string(), timed_out),
             None => wait.step_with_confirmation(client, &live, limits.give_up_after, timed_out).await,
         };
         match outcome {
@@ -107,14 +107,14 @@ async fn follow(live: &Live, mut waits: Vec<Wait>, limits: Limits) -> Result<()>
         if let Some(lost) = &lost
             && (!was_lost || timed_out)
         {
-            note!("{} {}", paint(Tone::Warning, "connection lost:"), clean(&lost.cause));
+            note!("{}", paint(Tone::Warning, clean(lost.to_string())));
         }
         was_lost = lost.is_some();
         if let Some(lost) = lost
             && timed_out
         {
             for wait in &waits {
-                wait.print_conclusion(Some(Exit::TimedOut), &format!("connection lost: {}", lost.cause), None);
+                wait.print_conclusion(Some(Exit::TimedOut), &lost.to_string(), None);
             }
             return Err(Exit::TimedOut.into());
         }
@@ -185,7 +185,9 @@ impl Wait {
                 Outcome::Failed(Exit::Failed)
             }
             Ok(fresh) => self.step(&fresh, give_up_after, timed_out),
-            Err(error) => self.step_without_hub(&fleet_client::describe(&error), timed_out),
+            Err(error) => {
+                self.step_without_hub(format!("connection lost: {}", fleet_client::describe(&error)), timed_out)
+            }
         };
         if matches!(outcome, Outcome::Pending) {
             sleep(READ_INTERVAL).await;
@@ -193,8 +195,8 @@ impl Wait {
         outcome
     }
 
-    fn step_without_hub(&mut self, cause: &str, timed_out: bool) -> Outcome {
-        let outcome = self.keep_waiting(format!("connection lost: {cause}"));
+    fn step_without_hub(&mut self, outage: String, timed_out: bool) -> Outcome {
+        let outcome = self.keep_waiting(outage);
         if !timed_out {
             return outcome;
         }

@@ -17,5 +17,5 @@ pub use approvals::{approve, held_removals, resolve_holder};
 pub use errors::{describe, is_forbidden};
 pub use live::{Live, Outage, Scope};
 pub use liveness::hub_time;
-pub use load::{Depth, load, load_about};
+pub use load::{Depth, load, load_about, load_statuses};
 pub use names::{api_resource, dynamic_api, resolve, select};

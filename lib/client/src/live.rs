@@ -47,6 +47,13 @@ pub struct Outage {
     pub hub_answers: bool,
 }
 
+impl std::fmt::Display for Outage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let what = if self.hub_answers { "the controller has stopped" } else { "connection lost" };
+        write!(formatter, "{what}: {}", self.cause)
+    }
+}
+
 /// The watches end when this is dropped.
 pub struct Live {
     shared: Arc<Shared>,
@@ -226,7 +233,7 @@ impl Shared {
         *self.snapshot.write() = session.snapshot.clone();
         self.set_lost(match liveness.controller {
             Controller::Stopped { since } => {
-                let cause = "no controller has led since then; run `fleetctl doctor`".into();
+                let cause = format!("no controller has led since {since:.0}; run `fleetctl doctor`");
                 Some(Outage { since, cause, hub_answers: true })
             }
             Controller::Running | Controller::Unknown => None,

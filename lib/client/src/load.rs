@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fleet_crds::{Bundle, BundleDeployment, Key, labels};
+use fleet_crds::{Bundle, BundleDeployment, BundleSummary, Key, labels};
 use fleet_explain::{Kind, Objects, Snapshot, Subject};
 use futures::future::try_join_all;
 use kube::api::ListParams;
@@ -33,6 +33,37 @@ pub async fn load(client: &Client, namespace: Option<&str>) -> Result<Snapshot> 
     let (snapshot, bundles) =
         tokio::try_join!(reader.all_but_bundles(namespace), reader.optional(namespace, ListParams::default()))?;
     Ok(reader.finish(Snapshot { bundles, ..snapshot }))
+}
+
+/// As [`load`], with the deployments whose verdicts the statuses leave open, as far as the depth allows.
+pub async fn load_statuses(client: &Client, namespace: Option<&str>, depth: Depth) -> Result<Snapshot> {
+    let mut snapshot = load(client, namespace).await?;
+    let mut budget = if depth == Depth::Full { i64::MAX } else { QUICK_DEPLOYMENTS };
+    let mut fits = |summary: &BundleSummary| {
+        let fits = summary.desired_ready <= budget;
+        if fits {
+            budget = budget.saturating_sub(summary.desired_ready);
+        }
+        fits
+    };
+    let mut bundles: BTreeMap<_, BTreeSet<Key>> = BTreeMap::new();
+    for key in snapshot.bundles_that_need_deployments() {
+        if snapshot.bundles.get(&key).is_some_and(|bundle| fits(&bundle.status.summary)) {
+            bundles.entry(key.namespace.clone()).or_default().insert(key);
+        }
+    }
+    let mut sources = snapshot.sources_that_need_deployments();
+    sources.retain(|subject| snapshot.source(subject).is_some_and(|source| fits(&source.status().summary)));
+
+    let reader = Reader::new(client);
+    for of_one_namespace in bundles.into_values() {
+        reader.deployments_of(of_one_namespace, &mut snapshot).await?;
+    }
+    for source in &sources {
+        reader.deployments_of_source(source, &mut snapshot).await?;
+    }
+    snapshot.unreadable.extend(reader.unreadable.into_inner());
+    Ok(snapshot)
 }
 
 /// What it takes to explain one subject, on every cluster or on one.
@@ -162,6 +193,15 @@ impl<'a> Reader<'a> {
             .into_iter()
             .flat_map(BTreeMap::into_values)
             .for_each(|found| snapshot.add_deployment(found));
+        Ok(())
+    }
+
+    /// Those of its deleted bundles too.
+    async fn deployments_of_source(&self, source: &Subject, snapshot: &mut Snapshot) -> Result<()> {
+        let Some(label) = source.kind.bundle_label() else { return Ok(()) };
+        let selector = format!("{},{label}={}", bundles_in(Some(&source.key.namespace)), source.key.name);
+        let found = self.optional(None, ListParams::default().labels(&selector).match_any()).await?;
+        found.into_values().for_each(|deployment| snapshot.add_deployment(deployment));
         Ok(())
     }
 

@@ -1,11 +1,17 @@
 //! What people have done to a source, bundle or cluster, and whether it is over.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use fleet_crds::{ActionKind, ActionRecord, ActionRequest};
+use fleet_crds::condition::reason;
+use fleet_crds::{ActionKind, ActionRecord, ActionRequest, Bundle, Decisions, Key};
 use jiff::Timestamp;
 
-use crate::{Kind, Snapshot, Subject};
+use crate::lookup::parse_key;
+use crate::words::listed;
+use crate::{Kind, Snapshot, Source, Subject, advice};
+
+const CLUSTERS_NAMED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,6 +20,9 @@ pub struct ActionNotice {
     pub action: ActionKind,
     pub user: String,
     pub reason: String,
+    /// The versions that a promotion or rollback concerned, and where, in words.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub details: String,
     pub time: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     /// How it stands, in a sentence. If it has ended, the time is to follow.
@@ -21,6 +30,11 @@ pub struct ActionNotice {
     /// It is an approval, and its subject holds another removal now.
     #[serde(skip)]
     pub is_outdated_approval: bool,
+    #[serde(skip)]
+    id: String,
+    /// The first few bundles whose versions it names. If there are none, it concerns the whole subject.
+    #[serde(skip)]
+    bundles: Vec<String>,
 }
 
 impl ActionNotice {
@@ -32,16 +46,29 @@ impl ActionNotice {
             (user, _) => user,
         };
         let what = match self.action {
-            ActionKind::Promote => "promoted a version of",
+            ActionKind::Promote => "promoted",
             ActionKind::Rollback => "rolled back",
-            ActionKind::CancelRollback => "cancelled a rollback of",
-            ActionKind::Approve => "approved a removal of",
+            ActionKind::CancelRollback => "cancelled the rollback of",
+            ActionKind::Approve => "approved a removal in",
             ActionKind::Pause => "paused",
             ActionKind::Resume => "resumed",
             ActionKind::ForceUpdate => "forced an update of",
             ActionKind::Unknown => "acted on",
         };
-        format!("{who} {what}")
+        if self.details.is_empty() { format!("{who} {what}") } else { format!("{who} {what} {} in", self.details) }
+    }
+
+    fn concerns(&self, key: &Key, bundle: &Bundle, cluster: Option<&Key>) -> bool {
+        if self.bundles.is_empty() {
+            return true;
+        }
+        // A record names only ten versions, but each Bundle notes the actions that stand on it.
+        let decisions = Decisions::of(bundle).unwrap_or_default();
+        if let Some(rollback) = decisions.rollbacks.iter().find(|rollback| rollback.action == self.id) {
+            return cluster.is_none_or(|cluster| rollback.covers(cluster));
+        }
+        let mut promotions = decisions.promotions.values().flatten();
+        self.bundles.iter().any(|name| **name == *key.name) || promotions.any(|promotion| promotion.action == self.id)
     }
 
     pub fn last_change(&self) -> Option<Timestamp> {
@@ -62,8 +89,19 @@ impl Snapshot {
         notices
     }
 
+    /// The actions that reach a subject, on one cluster or on all, in the order of [`Self::actions_on`].
+    pub fn actions_about(&self, subject: &Subject, cluster: Option<&Key>) -> Vec<ActionNotice> {
+        let mut notices = self.actions_on(&self.with_governing_subjects(subject, cluster));
+        if subject.kind == Kind::Bundle
+            && let Some(bundle) = self.bundles.get(&subject.key)
+        {
+            notices.retain(|notice| notice.concerns(&subject.key, bundle, cluster));
+        }
+        notices
+    }
+
     /// The subject, and those whose actions reach it: a bundle's source, and the cluster that was asked about.
-    pub fn with_governing_subjects(&self, subject: &Subject, cluster: Option<&fleet_crds::Key>) -> Vec<Subject> {
+    fn with_governing_subjects(&self, subject: &Subject, cluster: Option<&Key>) -> Vec<Subject> {
         let mut subjects = vec![subject.clone()];
         if subject.kind == Kind::Bundle {
             subjects.extend(self.source_of(&subject.key));
@@ -96,10 +134,13 @@ impl Snapshot {
                     action: request.action,
                     user: request.user,
                     reason: request.reason,
+                    details: request.versions.keys().map(String::as_str).collect::<Vec<_>>().join(", "),
                     time: ActionRequest::time_of(id),
                     ended_at: None,
                     state: "The hub has yet to act on it".into(),
                     is_outdated_approval: false,
+                    id: id.to_owned(),
+                    bundles: request.versions.into_keys().collect(),
                 });
             }
         }
@@ -116,11 +157,58 @@ impl Snapshot {
             action: record.action,
             user: record.user.clone(),
             reason: record.reason.clone(),
+            // Those of an approval are its IDs.
+            details: if record.action == ActionKind::Approve { String::new() } else { record.details.clone() },
             time,
             ended_at: if record.refusal.is_empty() { ended_at } else { ended_at.or(time) },
-            state: state_of(record),
+            state: self.wait_of(subject, record).unwrap_or_else(|| state_of(record)),
             is_outdated_approval: record.action == ActionKind::Approve && holds_another,
+            id: record.id.clone(),
+            bundles: record.versions.iter().filter_map(|named| Some(named.split_once('@')?.0.to_owned())).collect(),
         }
+    }
+
+    /// Says which pause keeps an open action from going on, if one does.
+    fn wait_of(&self, subject: &Subject, record: &ActionRecord) -> Option<String> {
+        if !record.is_open() {
+            return None;
+        }
+        let (what, clusters) = match record.action {
+            ActionKind::Approve => {
+                let postponed =
+                    self.source(subject).and_then(|source| advice::postponed::of_source(self, subject, source));
+                ("That removal", postponed.map(|finding| finding.clusters).unwrap_or_default())
+            }
+            ActionKind::ForceUpdate => ("The update", self.paused_clusters_behind(subject)),
+            _ => return None,
+        };
+        if self.is_paused(subject) {
+            return Some(format!("{what} waits until the pause ends"));
+        }
+        let noun = match clusters.len() {
+            0 => return None,
+            1 => "cluster",
+            _ => "clusters",
+        };
+        Some(format!("{what} waits for the paused {noun} {}", listed(&clusters, 0, CLUSTERS_NAMED)))
+    }
+
+    fn is_paused(&self, subject: &Subject) -> bool {
+        match subject.kind {
+            Kind::GitRepo | Kind::HelmOp => self.source(subject).is_some_and(Source::is_paused),
+            Kind::Bundle => self.paused_by(&subject.key).is_some(),
+            Kind::Cluster => self.clusters.get(&subject.key).is_some_and(|cluster| cluster.spec.paused),
+        }
+    }
+
+    /// The clusters whose pause keeps a change of this source or bundle from them.
+    fn paused_clusters_behind(&self, subject: &Subject) -> Vec<Key> {
+        if subject.kind == Kind::Cluster {
+            return Vec::new();
+        }
+        let holds = self.bundles_of(subject).into_iter().flat_map(|(_, bundle)| &bundle.status.holds);
+        let names = holds.filter(|hold| hold.reason == reason::CLUSTER_PAUSED).flat_map(|hold| &hold.clusters);
+        Vec::from_iter(names.filter_map(|name| parse_key(name)).collect::<BTreeSet<_>>())
     }
 }
 

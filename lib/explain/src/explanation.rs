@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_crds::{BundleState, Key, names};
 
+use crate::leftovers::Leftover;
 use crate::lookup::PlacementLookup;
 use crate::status::Evaluation;
 use crate::words::{counted, name_from};
@@ -93,6 +94,16 @@ impl Snapshot {
             removals: self.removals_of(Some(subject), Some(cluster)),
             warnings: warnings::about(self, subject, &unready),
         })
+    }
+
+    /// Why a bundle that no longer exists still runs, on one cluster or on any. Empty if it does not.
+    pub fn explain_deleted_bundle(&self, bundle: &Key, cluster: Option<&Key>) -> Vec<Finding> {
+        let mut leftovers = self.leftovers();
+        leftovers.retain(|leftover| leftover.bundle == *bundle && cluster.is_none_or(|key| leftover.cluster == *key));
+        let finding = |leftover: &Leftover| {
+            advice::postponed::of_cluster(self, &leftover.cluster, std::slice::from_ref(leftover))
+        };
+        leftovers.iter().filter_map(finding).collect()
     }
 
     /// The worst cause in one line, after the name of a cluster or bundle that shows it. Empty if it is Ready.
@@ -199,7 +210,7 @@ impl Snapshot {
     }
 
     fn open_actions(&self, subject: &Subject, cluster: Option<&Key>) -> Vec<ActionNotice> {
-        let mut actions = self.actions_on(&self.with_governing_subjects(subject, cluster));
+        let mut actions = self.actions_about(subject, cluster);
         actions.retain(|action| action.ended_at.is_none());
         actions
     }

@@ -1,6 +1,7 @@
 //! What a removal that awaits approval would delete.
 
 use fleet_crds::{AgentHold, Bundle, HeldRemoval, Key, RemovalGroup, labels};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::words::number;
 use crate::{Snapshot, Source, Subject};
@@ -62,6 +63,46 @@ impl<'a> Uninstall<'a> {
     }
 }
 
+/// A held removal that would delete objects of one bundle.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deletion<'a> {
+    pub held: &'a HeldRemoval,
+    bundle: &'a str,
+}
+
+impl<'a> Deletion<'a> {
+    pub(crate) fn of(source: Source<'a>, key: &'a Key) -> Option<Self> {
+        let held = source.status().held_removals.iter().find(|held| held.kind == HeldRemoval::OBJECTS)?;
+        let deletion = Self { held, bundle: &key.name };
+        (deletion.groups().next().is_some() || deletion.lacks_groups()).then_some(deletion)
+    }
+
+    /// The clusters that the source's status names, as `namespace/name`.
+    pub(crate) fn clusters(self) -> impl Iterator<Item = &'a String> {
+        self.groups().flat_map(|group| &group.clusters)
+    }
+
+    pub(crate) fn names_all_clusters(self) -> bool {
+        !self.lacks_groups() && self.groups().all(|group| group.clusters.len() as i64 >= group.cluster_count)
+    }
+
+    fn groups(self) -> impl Iterator<Item = &'a RemovalGroup> {
+        self.held.groups.iter().filter(move |group| group.bundles.iter().any(|name| name == self.bundle))
+    }
+
+    fn lacks_groups(self) -> bool {
+        self.held.groups.iter().map(RemovalGroup::total).fold(0, i64::saturating_add) < self.held.count
+    }
+}
+
+/// Those of an agent's holds that nobody has approved.
+pub(crate) fn unapproved<'a>(
+    metadata: &'a ObjectMeta,
+    reported: &'a [HeldRemoval],
+) -> impl Iterator<Item = &'a HeldRemoval> {
+    reported.iter().filter(|hold| HeldRemoval::approved_on(metadata).all(|id| id != hold.id))
+}
+
 impl Snapshot {
     /// The groups of the source's status. If those are cut short, the deployments may tell the rest.
     pub(crate) fn removal_groups(&self, source: &Subject, held: &HeldRemoval) -> Vec<RemovalGroup> {
@@ -102,8 +143,7 @@ impl Snapshot {
         }
         let mut holds = Vec::new();
         for (bundle, cluster, metadata, reported) in &reports {
-            let is_unapproved = |hold: &&HeldRemoval| HeldRemoval::approved_on(metadata).all(|id| id != hold.id);
-            holds.extend(reported.iter().filter(is_unapproved).map(|hold| AgentHold { bundle, cluster, hold }));
+            holds.extend(unapproved(metadata, reported).map(|hold| AgentHold { bundle, cluster, hold }));
         }
         RemovalGroup::of_objects(&holds)
     }

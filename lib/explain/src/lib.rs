@@ -25,6 +25,7 @@ mod finding;
 mod grouping;
 pub mod held;
 pub mod history;
+mod leftovers;
 mod lookup;
 mod objects;
 mod origin;

@@ -10,7 +10,7 @@ use fleet_crds::{
 };
 
 use crate::bundle_fault::BundleFault;
-use crate::held::Uninstall;
+use crate::held::{self, Deletion, Uninstall};
 use crate::symptom::symptoms_of;
 use crate::{Placement, Snapshot, Verdict};
 
@@ -22,6 +22,7 @@ pub(crate) struct PlacementLookup<'a> {
     pub bundle: &'a Bundle,
     pub fault: Option<BundleFault<'a>>,
     uninstall: Option<Uninstall<'a>>,
+    deletion: Option<Deletion<'a>>,
 }
 
 impl<'a> PlacementLookup<'a> {
@@ -29,12 +30,33 @@ impl<'a> PlacementLookup<'a> {
         let source = snapshot.source_of(bundle_key).and_then(|source| snapshot.source(&source));
         let fault = BundleFault::of(bundle, source);
         let uninstall = source.and_then(|source| Uninstall::of(source, bundle_key, bundle));
-        Self { snapshot, bundle_key, bundle, fault, uninstall }
+        let deletion = source.and_then(|source| Deletion::of(source, bundle_key));
+        Self { snapshot, bundle_key, bundle, fault, uninstall, deletion }
     }
 
     /// Whether something keeps it from being Ready that neither its deployments nor its clusters' summaries show.
     pub(crate) fn has_hidden_cause(&self) -> bool {
-        self.fault.is_some() || self.uninstall.is_some() || !self.bundle.status.holds.is_empty()
+        let awaits_approval = self.uninstall.is_some() || self.deletion.is_some();
+        self.fault.is_some() || awaits_approval || !self.bundle.status.holds.is_empty()
+    }
+
+    /// Whether the statuses leave the verdict of some deployment open, so that only reading it can tell.
+    pub(crate) fn needs_deployments(&self) -> bool {
+        if self.deletion.is_some_and(|deletion| !deletion.names_all_clusters()) {
+            return true;
+        }
+        let summary = &self.bundle.status.summary;
+        if names_all_unready(summary) {
+            return false;
+        }
+        let known = self.unready();
+        let known_in = |state| known.iter().filter(|placement| placement.state == state).count() as i64;
+        let unknown_in = |state| summary.count(state).saturating_sub(known_in(state)).max(0);
+        let known_count = known.len() as i64 - known_in(BundleState::Ready);
+        // Each of these states has only one verdict.
+        let plain = [BundleState::ErrApplied, BundleState::Offline, BundleState::Modified].map(unknown_in);
+        let told = plain.into_iter().fold(known_count, i64::saturating_add);
+        unknown_in(BundleState::NotReady) > 0 || told < summary.desired_ready.saturating_sub(summary.ready)
     }
 
     /// Every placement that an object on the hub mentions.
@@ -85,7 +107,10 @@ impl<'a> PlacementLookup<'a> {
         let in_summary = status.summary.non_ready_resources.iter().map(|entry| &entry.name);
         let held = status.holds.iter().flat_map(|hold| &hold.clusters);
         let leaving = self.uninstall.iter().flat_map(|uninstall| &uninstall.group.clusters);
-        in_summary.chain(held).chain(leaving).filter_map(|name| parse_key(name)).collect()
+        let mut named: BTreeSet<_> = in_summary.chain(held).chain(leaving).filter_map(|name| parse_key(name)).collect();
+        let losing_objects = self.deletion.into_iter().flat_map(Deletion::clusters).filter_map(|name| parse_key(name));
+        named.extend(losing_objects.filter(|cluster| self.may_have_unread_deployment(cluster)));
+        named
     }
 
     /// A Bundle's status names only some clusters. Others name the bundle in their own summary, or are known to be held.
@@ -119,6 +144,7 @@ impl<'a> PlacementLookup<'a> {
             hold: self.hold_on(cluster_key, cluster, deployment),
             bundle_fault: self.fault,
             held_removal: self.held_removal_on(cluster_key, deployment),
+            held_deletion: self.held_deletion_on(cluster_key, deployment),
         };
         // Without this check, an offline cluster would count against bundles that do not target it.
         if placement.is_recorded() {
@@ -134,6 +160,25 @@ impl<'a> PlacementLookup<'a> {
         let is_leaving =
             (is_everywhere && deployment.is_some()) || group.clusters.iter().any(|name| is_named(cluster, name));
         is_leaving.then_some(held)
+    }
+
+    fn held_deletion_on(&self, cluster: &Key, deployment: Option<&BundleDeployment>) -> Option<&'a HeldRemoval> {
+        let deletion = self.deletion?;
+        let is_held = match deployment {
+            Some(found) => held::unapproved(&found.metadata, &found.status.held_removals).next().is_some(),
+            None => deletion.clusters().any(|name| is_named(cluster, name)) && self.may_have_unread_deployment(cluster),
+        };
+        is_held.then_some(deletion.held)
+    }
+
+    /// A held deletion also names the clusters from which the bundle is being uninstalled, and they have no deployment.
+    fn may_have_unread_deployment(&self, cluster: &Key) -> bool {
+        if self.snapshot.deployments.contains_key(self.bundle_key) || self.bundle.status.summary.desired_ready == 0 {
+            return false;
+        }
+        let is_targeted =
+            |cluster| targeting::select(&self.bundle.spec, &self.snapshot.attributes_of(cluster)).is_some();
+        self.snapshot.clusters.get(cluster).map(|cluster| &**cluster).is_none_or(is_targeted)
     }
 
     /// A hold names only its first twenty clusters. It gives the others by their partitions and versions.

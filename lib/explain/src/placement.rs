@@ -29,6 +29,8 @@ pub struct Placement<'a> {
     pub(crate) bundle_fault: Option<BundleFault<'a>>,
     /// The removal that uninstalls it once that is approved.
     pub(crate) held_removal: Option<&'a HeldRemoval>,
+    /// The removal that deletes some of its objects once that is approved.
+    pub(crate) held_deletion: Option<&'a HeldRemoval>,
 }
 
 impl<'a> Placement<'a> {
@@ -60,7 +62,8 @@ impl<'a> Placement<'a> {
 
     /// Whether any object on the hub mentions this bundle on this cluster.
     pub(crate) fn is_recorded(&self) -> bool {
-        self.deployment.is_some() || self.summary_entry.is_some() || self.hold.is_some() || self.held_removal.is_some()
+        let awaits_approval = self.held_removal.is_some() || self.held_deletion.is_some();
+        self.deployment.is_some() || self.summary_entry.is_some() || self.hold.is_some() || awaits_approval
     }
 
     pub(crate) fn unready_since(&self) -> Option<Timestamp> {

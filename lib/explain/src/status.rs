@@ -2,12 +2,14 @@
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_crds::condition::READY;
-use fleet_crds::{Bundle, Cluster, Condition, Key};
+use fleet_crds::{Bundle, BundleSummary, Cluster, Condition, Key};
 
 use crate::bundle_fault::BundleFault;
-use crate::lookup::PlacementLookup;
+use crate::leftovers::Leftover;
+use crate::lookup::{PlacementLookup, names_all_unready};
 use crate::reason::HoldReason;
 use crate::{Finding, Kind, Placement, Snapshot, Source, Subject, Targeting, Verdict, VerdictCounts, advice};
 
@@ -36,8 +38,14 @@ pub(crate) struct Evaluation<'a> {
     pub explained: usize,
 }
 
-/// The bundles that may not be Ready on a cluster although its summary says so. They are found once for all clusters.
-type HiddenCauses<'a> = OnceCell<Vec<PlacementLookup<'a>>>;
+/// What a cluster's summary may not tell. It is found once for all clusters.
+struct HiddenCauses<'a> {
+    /// The bundles that may not be Ready on a cluster although its summary says so.
+    uncounted: Vec<PlacementLookup<'a>>,
+    /// The other bundles that are not Ready somewhere. A summary counts them, but names only ten.
+    counted: Vec<PlacementLookup<'a>>,
+    leftovers_by_cluster: BTreeMap<Key, Vec<Leftover>>,
+}
 
 impl Snapshot {
     /// Every subject of a kind, worst first.
@@ -47,7 +55,7 @@ impl Snapshot {
 
     /// Those of these subjects that exist, worst first.
     pub fn statuses_of(&self, subjects: &[Subject]) -> Vec<SubjectStatus> {
-        let hidden = HiddenCauses::new();
+        let hidden = OnceCell::new();
         let evaluations = subjects.iter().filter_map(|subject| self.evaluate_with(subject, &hidden));
         let mut statuses: Vec<_> = evaluations.map(|evaluation| evaluation.status).collect();
         statuses.sort_by_key(|status| Reverse(status.verdict));
@@ -59,11 +67,17 @@ impl Snapshot {
         Some(self.evaluate(subject)?.status)
     }
 
-    pub(crate) fn evaluate(&self, subject: &Subject) -> Option<Evaluation<'_>> {
-        self.evaluate_with(subject, &HiddenCauses::new())
+    /// The bundles whose statuses leave the verdict of some deployment open.
+    pub fn bundles_that_need_deployments(&self) -> BTreeSet<Key> {
+        let all = self.bundles.iter().map(|(key, bundle)| PlacementLookup::new(self, key, bundle));
+        all.filter(PlacementLookup::needs_deployments).map(|lookup| lookup.bundle_key.clone()).collect()
     }
 
-    fn evaluate_with<'a>(&'a self, subject: &Subject, hidden: &HiddenCauses<'a>) -> Option<Evaluation<'a>> {
+    pub(crate) fn evaluate(&self, subject: &Subject) -> Option<Evaluation<'_>> {
+        self.evaluate_with(subject, &OnceCell::new())
+    }
+
+    fn evaluate_with<'a>(&'a self, subject: &Subject, hidden: &OnceCell<HiddenCauses<'a>>) -> Option<Evaluation<'a>> {
         let (mut evaluation, conditions) = match subject.kind {
             Kind::GitRepo | Kind::HelmOp => {
                 let source = self.source(subject)?;
@@ -75,7 +89,10 @@ impl Snapshot {
             }
             Kind::Cluster => {
                 let cluster = self.clusters.get(&subject.key)?;
-                (self.evaluate_cluster(subject, cluster, hidden), &cluster.status.conditions)
+                (
+                    self.evaluate_cluster(subject, cluster, hidden.get_or_init(|| self.hidden_causes())),
+                    &cluster.status.conditions,
+                )
             }
         };
         if let Some(since) = self.controller_stopped_since() {
@@ -133,7 +150,7 @@ impl Snapshot {
         }
         let in_summary: Vec<_> = evaluation.unready.iter().map(|placement| placement.bundle_key).collect();
         let targeting = Targeting::new(self);
-        for lookup in hidden.get_or_init(|| self.bundles_with_hidden_causes()) {
+        for lookup in &hidden.uncounted {
             if !in_summary.contains(&lookup.bundle_key)
                 && let Ok(placement) = targeting.look_up(lookup, &subject.key)
                 && placement.verdict > Verdict::Unknown
@@ -141,17 +158,35 @@ impl Snapshot {
                 evaluation.unready.push(placement);
             }
         }
-        evaluation.status.counts = VerdictCounts::new(summary, &evaluation.unready);
+        if !names_all_unready(summary) {
+            let unnamed = hidden.counted.iter().filter(|lookup| !in_summary.contains(&lookup.bundle_key));
+            let placements = unnamed.map(|lookup| lookup.on(&subject.key));
+            evaluation.unready.extend(placements.filter(|placement| placement.verdict != Verdict::Ready));
+        }
+        let leftovers = hidden.leftovers_by_cluster.get(&subject.key).map_or(&[][..], Vec::as_slice);
+        evaluation.status.counts = if leftovers.is_empty() {
+            VerdictCounts::new(summary, &evaluation.unready)
+        } else {
+            let desired_ready = summary.desired_ready.saturating_sub(leftovers.len() as i64);
+            VerdictCounts::new(&BundleSummary { desired_ready, ..summary.clone() }, &evaluation.unready)
+        };
         if self.overdue_clusters.contains(&subject.key) {
             evaluation.explained += evaluation.status.counts.replace_ready(Verdict::Offline);
         }
         evaluation.findings = advice::cluster::findings(subject, cluster);
+        evaluation.findings.extend(advice::postponed::of_cluster(self, &subject.key, leftovers));
         evaluation
     }
 
-    fn bundles_with_hidden_causes(&self) -> Vec<PlacementLookup<'_>> {
+    fn hidden_causes(&self) -> HiddenCauses<'_> {
         let all = self.bundles.iter().map(|(key, bundle)| PlacementLookup::new(self, key, bundle));
-        all.filter(PlacementLookup::has_hidden_cause).collect()
+        let (uncounted, mut counted): (Vec<_>, Vec<_>) = all.partition(PlacementLookup::has_hidden_cause);
+        counted.retain(|lookup| lookup.bundle.status.summary.ready < lookup.bundle.status.summary.desired_ready);
+        let mut leftovers_by_cluster: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for leftover in self.leftovers() {
+            leftovers_by_cluster.entry(leftover.cluster.clone()).or_default().push(leftover);
+        }
+        HiddenCauses { uncounted, counted, leftovers_by_cluster }
     }
 }
 

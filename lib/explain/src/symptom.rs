@@ -33,7 +33,7 @@ pub(crate) enum Symptom<'a> {
     Unhealthy(&'a NonReadyStatus),
     Drift(&'a ModifiedStatus),
     OfBundle(BundleFault<'a>),
-    /// It is uninstalled once this is approved.
+    /// It is uninstalled, or loses objects, once this is approved.
     ToBeRemoved(&'a HeldRemoval),
     /// It is not Ready, and nothing more is known.
     Other {
@@ -47,6 +47,7 @@ pub(crate) fn symptoms_of<'a>(placement: &Placement<'a>) -> Vec<Symptom<'a>> {
     let mut symptoms = symptoms_of_deployment(placement);
     symptoms.extend(placement.bundle_fault.map(Symptom::OfBundle));
     symptoms.extend(placement.held_removal.map(Symptom::ToBeRemoved));
+    symptoms.extend(placement.held_deletion.map(Symptom::ToBeRemoved));
     symptoms
 }
 

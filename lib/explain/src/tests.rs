@@ -315,3 +315,37 @@ fn names_part_causes_and_addresses_do_not(#[case] reason: &str, #[case] messages
     }
     assert_eq!(hub.why("web").len(), causes);
 }
+
+#[rstest]
+#[case::all_are_named(json!({"notReady": 1}), false)]
+#[case::the_rest_are_offline(json!({"notReady": 1, "offline": 30}), false)]
+#[case::one_more_is_unhealthy(json!({"notReady": 2}), true)]
+#[case::one_more_waits(json!({"notReady": 1, "waitApplied": 1}), true)]
+fn deployments_are_needed_only_where_a_verdict_is_open(#[case] counts: Value, #[case] expected: bool) {
+    let desired: i64 = counts.as_object().unwrap().values().filter_map(Value::as_i64).sum();
+    let listed = json!([{"name": "fleet/a", "bundleState": "NotReady"}]);
+    let summary = with(counts, json!({"desiredReady": desired, "nonReadyResources": listed}));
+    let mut hub = Hub::default();
+    hub.cluster("a", json!({})).bundle("web", (0, 1), json!({}), json!({"summary": summary}));
+    assert_eq!(hub.0.bundles_that_need_deployments().contains(&key("web")), expected);
+}
+
+#[test]
+fn a_problem_of_a_folder_began_at_one_time_for_its_source_and_its_bundle() {
+    let since = |time: &str| json!({"lastTransitionTime": time, "lastUpdateTime": time});
+    let conditions = [
+        with(json!({"type": "Ready", "status": "False"}), since("2026-01-01T00:00:00Z")),
+        with(json!({"type": "Stalled", "status": "True"}), since("2026-01-02T00:00:00Z")),
+    ];
+    let problem = fleet_crds::Problem { reason: "PathMissing".into(), ..Default::default() };
+    let status = json!({"observedGeneration": 1, "conditions": conditions, "problems": [problem]});
+    let mut hub = Hub::default();
+    hub.0.git_repos.insert(key("shop"), object("shop", json!({}), json!({"repo": "https://git.test/shop"}), status));
+    let bundle = object("web", json!({labels::REPO_NAME: "shop"}), json!({}), json!({}));
+    hub.0.bundles.insert(key("web"), Arc::clone(&bundle));
+
+    let of_source = &hub.0.explain(&Subject::new(Kind::GitRepo, &key("shop"))).unwrap().findings[0];
+    let fault = crate::bundle_fault::BundleFault::Folder(&problem);
+    let of_bundle = crate::advice::source::bundle_fault(&hub.0, &key("web"), &bundle, fault);
+    assert_eq!([of_source.since, of_bundle.since], ["2026-01-02T00:00:00Z".parse().ok(); 2]);
+}

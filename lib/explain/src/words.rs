@@ -35,9 +35,12 @@ pub fn name_from(namespace: &str, key: &Key) -> String {
     if *key.namespace == *namespace { key.name.to_string() } else { key.to_string() }
 }
 
-/// The first few names, and how many more there are, counting those whose names are not known.
+/// The first few names, and how many more there are, counting those whose names are not known. Names from several
+/// namespaces have theirs.
 pub fn listed(keys: &[Key], unnamed: usize, shown: usize) -> String {
-    let names: Vec<&str> = keys.iter().take(shown).map(|key| &*key.name).collect();
+    let spans_namespaces = keys.windows(2).any(|pair| pair[0].namespace != pair[1].namespace);
+    let name = |key: &Key| if spans_namespaces { key.to_string() } else { key.name.to_string() };
+    let names: Vec<_> = keys.iter().take(shown).map(name).collect();
     match keys.len() - names.len() + unnamed {
         0 => names.join(", "),
         more => format!("{} and {} more", names.join(", "), number(more)),
@@ -55,6 +58,12 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    #[test]
+    fn names_from_several_namespaces_are_told_apart() {
+        assert_eq!(listed(&[Key::new("a", "dev"), Key::new("a", "prod")], 0, 2), "dev, prod");
+        assert_eq!(listed(&[Key::new("a", "prod"), Key::new("b", "prod")], 1, 2), "a/prod, b/prod and 1 more");
+    }
 
     #[rstest]
     #[case(-5, "0s")]

@@ -15,6 +15,9 @@ pub enum Sign {
     Minus = -1,
 }
 
+/// The worst state first. Within a state the failed come first, so that a summary names them; then by cluster and bundle.
+type Rank = (Reverse<BundleState>, Reverse<bool>, Key, Key);
+
 #[derive(Debug, Default, PartialEq)]
 pub struct StateCounts {
     /// Only the counters.
@@ -26,8 +29,7 @@ pub struct StateCounts {
     pub failed: i64,
     /// How many are unready for no other known cause than that their agent is away.
     pub absent: i64,
-    /// Worst first, then by cluster and bundle.
-    unready: BTreeMap<(Reverse<BundleState>, Key, Key), Arc<Placement>>,
+    unready: BTreeMap<Rank, Arc<Placement>>,
 }
 
 impl StateCounts {
@@ -39,7 +41,8 @@ impl StateCounts {
         self.failed += sign as i64 * i64::from(placement.has_failed());
         if state != BundleState::Ready {
             self.absent += sign as i64 * i64::from(placement.agent_state.is_absent() && !placement.has_failed());
-            let key = (Reverse(state), placement.cluster.clone(), placement.bundle.clone());
+            let key =
+                (Reverse(state), Reverse(placement.has_failed()), placement.cluster.clone(), placement.bundle.clone());
             match sign {
                 Sign::Plus => self.unready.insert(key, placement.clone()),
                 Sign::Minus => self.unready.remove(&key),
@@ -60,7 +63,7 @@ impl StateCounts {
     }
 
     pub fn in_state(&self, state: BundleState) -> impl Iterator<Item = &Placement> {
-        let from_there = self.unready.range((Reverse(state), Key::default(), Key::default())..);
+        let from_there = self.unready.range((Reverse(state), Reverse(true), Key::default(), Key::default())..);
         from_there.take_while(move |((other, ..), _)| other.0 == state).map(|(_, placement)| &**placement)
     }
 }

@@ -59,10 +59,7 @@ impl SourceView<'_> {
         } else if causes.is_empty() && progress != Progress::Done {
             causes.push((reason::PROGRESSING, format!("passing {} on to its clusters", self.version_in_words())));
         } else if causes.is_empty() && (!entry.with_held_deletions.is_empty() || self.has_dropped_bundles(index)) {
-            causes.push((
-                reason::PROGRESSING,
-                "removing what is no longer wanted, as far as no pause held_removals it".into(),
-            ));
+            causes.push((reason::PROGRESSING, "removing what is no longer wanted, as far as no pause holds it".into()));
         }
         // Removals that await approval have been named above.
         let unfinished = removals::unfinished(index, &StatusKey::Source(self.key.clone()));

@@ -31,6 +31,31 @@ fn a_notice_is_dated_and_follows_its_action_to_the_end() {
 }
 
 #[test]
+fn a_forced_update_names_its_pause_and_ends_although_something_else_is_wrong() {
+    let workspace = world().workspace("page-forced");
+    let _clusters = dev_and_prod(&workspace);
+    let app = workspace.app("shop");
+    app.deploy(folder("web", "1") + folder("cart", "1"), json!({}));
+    app.until_ready();
+    app.commit(files! {"cart/fleet.yaml" => "helm: [\n"});
+    app.hub.patch("Cluster", "prod", json!({"spec": {"paused": true}}));
+
+    let (dashboard, browser) = open("page-forced", &workspace.hub, "/cluster/page-forced/prod");
+    browser.click("Force update");
+    browser.confirm();
+    browser.until_shows("#notices", "The update waits until the pause ends");
+    browser.open(&dashboard.link_to("/gitrepo/page-forced/shop"));
+    browser.until_shows(".finding", "Folder cart cannot be read");
+    browser.click("Force update");
+    browser.confirm();
+    browser.until_shows("#notices .open", "The update waits for the paused cluster prod");
+
+    app.hub.fleetctl(&["resume", "cluster/prod"]).ok();
+    browser.until_shows("#notices", "The update ended");
+    browser.until_shows(".heading", "Failed");
+}
+
+#[test]
 fn no_button_is_offered_that_would_be_refused() {
     let workspace = world().workspace("page-refused");
     let _clusters = dev_and_prod(&workspace);

@@ -8,7 +8,7 @@ use fleet_e2e::*;
 use rand::prelude::*;
 use regex::Regex;
 
-use super::folder;
+use super::{as_reader, folder, until_prints};
 use crate::metrics::scrape;
 use crate::versions::{answering_cluster, stages, until_healthy_in};
 
@@ -29,13 +29,76 @@ fn views_agree_where_a_hold_cannot_name_all_its_clusters() {
     check(setting("AGREEMENT_SEED", 1) + 1000, 24);
 }
 
+#[test]
+fn views_agree_where_no_summary_names_a_deployment() {
+    let workspace = world().workspace("agreement-unnamed");
+    let clusters: Vec<_> = (0..12).map(|index| workspace.cluster(&format!("c{index:02}"), json!({}))).collect();
+    let folders: Vec<_> = (0..12).map(|index| format!("b{index:02}")).collect();
+    let app = workspace.app("shop");
+    app.deploy(folders.iter().fold(files! {}, |all, name| all + folder(name, "1")), json!({}));
+    let unschedulable = json!({"kind": "Deployment", "name": "web", "cause": {"reason": "Unschedulable"}});
+    for (row, cluster) in clusters.iter().enumerate() {
+        for (column, name) in folders.iter().enumerate() {
+            let status = match (row, column) {
+                (10, 10) => report(0),
+                (11, 11) => json!({"ready": false, "nonReadyStatus": [unschedulable]}),
+                _ => report(3),
+            };
+            cluster.report(&format!("shop-{name}"), status);
+        }
+    }
+    let dashboard = Dashboard::start(world(), "agreement-unnamed", &workspace.hub, &[]);
+    let expected = [("failed", 1), ("progressing", 142), ("waiting", 1)];
+    assert_eq!(
+        until_views_agree(&workspace.hub, &dashboard),
+        expected.map(|(word, count)| (word.into(), count)).into()
+    );
+
+    // Who may read only the summaries still learns of the failure.
+    let reader = as_reader(&workspace.hub);
+    until_prints(&reader, &["get", "bundle/shop-b10"], &["Failed"]);
+    until_prints(&reader, &["get", "cluster/c10"], &["Failed"]);
+}
+
+#[test]
+fn views_agree_where_a_large_hold_covers_only_some_versions() {
+    let workspace = world().workspace("agreement-versions");
+    let hub = &workspace.hub;
+    let _dev = answering_cluster(&workspace, "dev", "dev");
+    let prod: Vec<_> = (0..24).map(|index| answering_cluster(&workspace, &format!("c{index:02}"), "prod")).collect();
+    let app = workspace.app("shop");
+    app.deploy(folder("web", "1"), stages(false));
+    app.until_ready();
+    let second = app.commit(folder("web", "2"));
+    until_healthy_in(&app, "shop-web", &second, "prod");
+    app.until_ready();
+
+    let on_clusters: Vec<_> = prod.iter().take(22).map(|cluster| format!("--cluster={}", cluster.name)).collect();
+    let mut arguments = vec!["rollback", "bundle/shop-web", "--wait"];
+    arguments.extend(on_clusters.iter().map(String::as_str));
+    hub.fleetctl(&arguments).ok();
+    let dashboard = Dashboard::start(world(), "agreement-versions", hub, &[]);
+    let expected = [("ready", 3), ("waiting", 22)];
+    assert_eq!(until_views_agree(hub, &dashboard), expected.map(|(word, count)| (word.into(), count)).into());
+}
+
 fn check(seed: u64, prod_count: usize) {
     let name = format!("agreement-{seed}");
     let workspace = world().workspace(&name);
     let _apps = random_fleet(&workspace, &mut StdRng::seed_from_u64(seed), prod_count);
-    let views = Views { dashboard: Dashboard::start(world(), &name, &workspace.hub, &[]), hub: &workspace.hub };
+    let dashboard = Dashboard::start(world(), &name, &workspace.hub, &[]);
+    let verdicts = until_views_agree(&workspace.hub, &dashboard);
+    for verdict in ["failed", "offline", "drifted", "waiting"] {
+        assert!(verdicts.contains_key(verdict), "no deployment is {verdict}: {verdicts:?}");
+    }
+}
+
+/// Gives how many deployments have each verdict.
+#[track_caller]
+pub fn until_views_agree(hub: &Kube, dashboard: &Dashboard) -> Tally {
+    let views = Views { dashboard, hub };
     let mut last = Vec::new();
-    until_within(SETTLING_SECONDS, &format!("the views of the fleet {seed} agree"), || {
+    until_within(SETTLING_SECONDS, &format!("the views of {} agree", hub.namespace), || {
         let found = views.disagreements();
         if found != last {
             eprintln!("--- disagreements\n{}", found.join("\n"));
@@ -43,10 +106,7 @@ fn check(seed: u64, prod_count: usize) {
         last = found;
         last.is_empty()
     });
-    let verdicts = tally(views.map().values());
-    for verdict in ["failed", "offline", "drifted", "waiting"] {
-        assert!(verdicts.contains_key(verdict), "no deployment is {verdict}: {verdicts:?}");
-    }
+    tally(views.map().values())
 }
 
 /// Every fleet has each kind of trouble. Chance decides where they fall, and how they overlap.
@@ -122,7 +182,7 @@ fn report(kind: usize) -> Value {
 }
 
 struct Views<'a> {
-    dashboard: Dashboard,
+    dashboard: &'a Dashboard,
     hub: &'a Kube,
 }
 

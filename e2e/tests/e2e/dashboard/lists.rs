@@ -2,7 +2,7 @@
 
 use fleet_e2e::*;
 
-use super::{dev_and_prod, folder, open};
+use super::{READ, as_reader, dev_and_prod, folder, open};
 
 #[test]
 fn the_map_says_what_the_other_pages_say() {
@@ -54,6 +54,7 @@ fn filters_find_pauses_selectors_and_earlier_commits() {
     let search = format!("/sources?q={first:.7}");
     let cases = [
         ("/sources?state=paused", &["shop"][..]),
+        ("/sources?state=Paused", &["shop"]),
         (&search, &["shop"]),
         ("/clusters?q=env=prod,tier=web", &["prod"]),
         ("/clusters?q=env!=prod", &["dev"]),
@@ -75,4 +76,24 @@ fn clusters_of_one_name_are_told_apart() {
     until_eq("the clusters", || browser.texts(".list td:first-child a"), ["page-east/twin", "page-west/twin"]);
     browser.open(&dashboard.link_to("/cluster/page-west/twin"));
     browser.until_shows(".finding", "page-west/twin");
+}
+
+#[test]
+fn who_may_not_list_clusters_is_told_so_and_not_that_there_are_none() {
+    let workspace = world().workspace("page-tenant");
+    let _clusters = dev_and_prod(&workspace);
+    let app = workspace.app("shop");
+    app.deploy(files! {"a.yaml" => config_map("a", "1")}, json!({}));
+    app.until_ready();
+    let tenant = as_reader(&workspace.hub);
+    let rules = json!([{"apiGroups": ["fleet.cattle.io"], "resources": ["gitrepos", "bundles"], "verbs": READ}]);
+    workspace.hub.patch("Role", "reader", json!({"rules": rules}));
+
+    let (dashboard, browser) = open("page-tenant", &tenant, "/");
+    browser.until_shows("h1", "2 of 2");
+    assert!(!browser.text(".totals").contains("Clusters"));
+    for path in ["/map", "/deployment/page-tenant/shop/page-tenant/dev"] {
+        browser.open(&dashboard.link_to(path));
+        browser.until_shows("main", "You may not list Clusters");
+    }
 }

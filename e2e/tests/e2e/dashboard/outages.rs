@@ -10,7 +10,16 @@ use super::{as_reader, dev_and_prod, open, until_prints};
 
 #[test]
 fn without_a_controller_nothing_is_green_even_for_a_user_of_one_namespace() {
-    let world = World::private_with(0, |settings| settings.leader_election = true);
+    check_a_stopped_controller(true);
+}
+
+#[test]
+fn a_stopped_controller_is_noticed_although_it_elected_no_leader() {
+    check_a_stopped_controller(false);
+}
+
+fn check_a_stopped_controller(elects_a_leader: bool) {
+    let world = World::private_with(0, |settings| settings.leader_election = elects_a_leader);
     let workspace = world.workspace("stopped");
     let _clusters = dev_and_prod(&workspace);
     let app = workspace.app("shop");
@@ -29,6 +38,10 @@ fn without_a_controller_nothing_is_green_even_for_a_user_of_one_namespace() {
     browser.until_shows(".finding.offline", "prod");
     assert_eq!(browser.texts("main .ready, .pulse .live"), [""; 0]);
     until_prints(&reader, &["status"], &["Unknown", "Offline", "The controller is not running"]);
+    for arguments in [&["status"][..], &["get", "cluster/prod"], &["wait", "shop", "--timeout=1s"]] {
+        let said = reader.fleetctl(arguments).stderr;
+        assert!(said.contains("the controller") && said.contains("stopped"), "{arguments:?}: {said}");
+    }
     assert_eq!(reader.fleetctl(&["why", "cluster/dev"]).code, 3);
     let versions = app.hub.fleetctl(&["versions"]);
     assert!(

@@ -2,7 +2,7 @@
 
 use fleet_e2e::*;
 
-use super::{as_reader, folder, open};
+use super::{as_reader, folder, open, until_prints};
 use crate::versions::{answering_cluster, commit_on, stages, until_healthy_in};
 
 const PROMOTE: &str = "Promote to prod…";
@@ -64,4 +64,34 @@ fn a_rollback_is_made_beside_its_diff() {
     browser.until_shows("#who-did-what", "rollback shop");
     until_eq("what dev has", || commit_on(&dev, "shop-web"), json!(good_commit));
     until("no second rollback is offered", || browser.texts("main .button").is_empty());
+}
+
+#[test]
+fn a_rollback_is_noted_only_where_it_applies() {
+    let workspace = world().workspace("page-noted");
+    let _clusters = ["east", "west"].map(|name| answering_cluster(&workspace, name, "dev"));
+    let app = workspace.app("shop");
+    app.deploy(folder("web", "good") + folder("cart", "1"), stages(false));
+    app.until_ready();
+    let bad_commit = app.commit(folder("web", "bad"));
+    let bad = until_healthy_in(&app, "shop-web", &bad_commit, "dev");
+    app.hub.fleetctl(&["rollback", "bundle/shop-web", "--cluster=east", "--wait"]).ok();
+
+    let words = format!("rolled back version {bad} of shop-web on page-noted/east");
+    let (dashboard, browser) = open("page-noted", &workspace.hub, "/versions");
+    until_eq("the clusters of each row", || browser.texts("#versions td.named").concat().matches("east").count(), 2);
+    let is_noted_by_page = [
+        ("/gitrepo/page-noted/shop", true),
+        ("/bundle/page-noted/shop-web", true),
+        ("/deployment/page-noted/shop-web/page-noted/east", true),
+        ("/deployment/page-noted/shop-web/page-noted/west", false),
+        ("/bundle/page-noted/shop-cart", false),
+    ];
+    for (path, is_noted) in is_noted_by_page {
+        browser.open(&dashboard.link_to(path));
+        let notices = browser.text("#notices");
+        assert!(if is_noted { notices.contains(&words) } else { notices.is_empty() }, "{path}: {notices}");
+    }
+    until_prints(&app.hub, &["why", "bundle/shop-web"], &[&words]);
+    assert!(!app.hub.fleetctl(&["why", "bundle/shop-cart"]).ok().contains("rolled back"));
 }

@@ -52,24 +52,24 @@ pub fn definitions(missing: &[&str]) -> Check {
     }
 }
 
-pub fn installation(attributes: &Facts) -> Vec<Check> {
-    let mut checks = vec![controller(attributes)];
-    let has = |name: &str| attributes.deployments.iter().any(|found| found.name_any() == name && wanted(found) > 0);
+pub fn installation(facts: &Facts) -> Vec<Check> {
+    let mut checks = vec![controller(facts)];
+    let has = |name: &str| facts.deployments.iter().any(|found| found.name_any() == name && wanted(found) > 0);
     for name in ["gitjob", "helmops"].into_iter().filter(|name| has(name)) {
         checks.push(problem(
             format!("Fleet's Deployment {name} still runs"),
             "Delete it: two controllers undo each other's work.",
         ));
     }
-    for shard in attributes.shards.iter().filter(|shard| !has(&format!("{CONTROLLER}-shard-{shard}"))) {
+    for shard in facts.shards.iter().filter(|shard| !has(&format!("{CONTROLLER}-shard-{shard}"))) {
         checks.push(problem(
             format!("no controller runs for the shard {shard}"),
             "Add it to `shards` in the chart's values.",
         ));
     }
-    checks.push(settings(&attributes.settings));
-    checks.extend(registrations(attributes));
-    checks.extend(agents(attributes));
+    checks.push(settings(&facts.settings));
+    checks.extend(registrations(facts));
+    checks.extend(agents(facts));
     checks
 }
 
@@ -77,20 +77,20 @@ pub fn wanted(deployment: &Deployment) -> i32 {
     deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
 }
 
-fn controller(attributes: &Facts) -> Check {
-    let namespace = &attributes.namespace;
-    let Some(deployment) = attributes.deployments.iter().find(|found| found.name_any() == CONTROLLER) else {
+fn controller(facts: &Facts) -> Check {
+    let namespace = &facts.namespace;
+    let Some(deployment) = facts.deployments.iter().find(|found| found.name_any() == CONTROLLER) else {
         let remedy = format!("Run: helm install fleet charts/fleet -n {namespace}, or pass --system-namespace.");
         return problem(format!("there is no controller in {namespace}"), remedy);
     };
     let see_log = format!("See: kubectl -n {namespace} logs -l app={CONTROLLER}");
     let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default();
     let count = format!("the controller has {ready} of {} pods ready", wanted(deployment));
-    let lease = attributes.leases.iter().find(|lease| lease.name_any() == CONTROLLER_LEASE);
-    match (&attributes.pod_trouble, lease.and_then(|lease| leaderless_since(lease, attributes.now))) {
+    let lease = facts.leases.iter().find(|lease| lease.name_any() == CONTROLLER_LEASE);
+    match (&facts.pod_trouble, lease.and_then(|lease| leaderless_since(lease, facts.now))) {
         (Some(trouble), _) if ready == 0 => problem(format!("{count}: {trouble}"), see_log),
         _ if ready == 0 => problem(count, see_log),
-        (_, Some(time)) => problem(format!("no controller has led for {}", age(time, attributes.now)), see_log),
+        (_, Some(time)) => problem(format!("no controller has led for {}", age(time, facts.now)), see_log),
         (Some(trouble), _) => warning(format!("{count}, and another does not start: {trouble}"), see_log),
         _ => ok(count),
     }
@@ -120,36 +120,36 @@ pub fn settings(settings: &Option<Result<Settings, String>>) -> Check {
     }
 }
 
-fn registrations(attributes: &Facts) -> Vec<Check> {
+fn registrations(facts: &Facts) -> Vec<Check> {
     let mut tokens = CheckGroups::default();
     let mut requests = CheckGroups::default();
-    for token in &attributes.tokens {
+    for token in &facts.tokens {
         // One that has only outlived its day has a finding of its own.
         let lacks_only_a_ttl = token.spec.ttl.is_empty() && !token.status.secret_name.is_empty();
         if !token.status.message.is_empty() && !lacks_only_a_ttl {
             tokens.add(token, problem(&token.status.message, ""));
         }
     }
-    for request in attributes.requests.iter().filter(|request| !request.status.granted) {
+    for request in facts.requests.iter().filter(|request| !request.status.granted) {
         let cause = if request.status.message.is_empty() { "not answered yet" } else { &request.status.message };
         requests.add(request, warning(cause, ""));
     }
     tokens.into_checks("token").into_iter().chain(requests.into_checks("registration")).collect()
 }
 
-fn agents(attributes: &Facts) -> Vec<Check> {
-    if attributes.clusters.is_empty() {
+fn agents(facts: &Facts) -> Vec<Check> {
+    if facts.clusters.is_empty() {
         return vec![warning("no cluster has joined", "Run: fleetctl cluster add NAME --context CONTEXT")];
     }
-    let granted = attributes.requests.iter().filter(|request| request.status.granted);
+    let granted = facts.requests.iter().filter(|request| request.status.granted);
     let registered: BTreeSet<_> =
         granted.map(|request| Key::new(&Key::of(request).namespace, &request.status.cluster_name)).collect();
     let mut groups = CheckGroups::default();
-    let lease = attributes.leases.iter().find(|lease| lease.name_any() == CONTROLLER_LEASE);
-    let controller_runs = lease.is_some_and(|lease| leaderless_since(lease, attributes.now).is_none());
-    for cluster in &attributes.clusters {
+    let lease = facts.leases.iter().find(|lease| lease.name_any() == CONTROLLER_LEASE);
+    let controller_runs = lease.is_some_and(|lease| leaderless_since(lease, facts.now).is_none());
+    for cluster in &facts.clusters {
         // Only a running controller marks a cluster as offline.
-        let is_overdue = !controller_runs && cluster.status.agent.is_overdue(attributes.now);
+        let is_overdue = !controller_runs && cluster.status.agent.is_overdue(facts.now);
         groups.add(cluster, agent(cluster, registered.contains(&Key::of(cluster)), is_overdue));
     }
     groups.into_checks("cluster")
@@ -215,21 +215,21 @@ mod tests {
 
     #[rstest]
     #[case(|_: &mut Facts| {}, None)]
-    #[case(|attributes: &mut Facts| attributes.deployments.clear(), Some("there is no controller"))]
-    #[case(|attributes: &mut Facts| attributes.deployments[0].status = None, Some("0 of 1 pods"))]
-    #[case(|attributes: &mut Facts| attributes.leases.push(stale_lease()), Some("no controller has led"))]
-    #[case(|attributes: &mut Facts| attributes.deployments.push(named("gitjob", json!({}))), Some("gitjob still runs"))]
-    #[case(|attributes: &mut Facts| attributes.shards = ["east".to_owned()].into(), Some("the shard east"))]
-    #[case(|attributes: &mut Facts| attributes.settings = Some(Err("line 3".into())), Some("line 3"))]
-    #[case(|attributes: &mut Facts| attributes.now += jiff::SignedDuration::from_hours(1), Some("offline"))]
-    #[case(|attributes: &mut Facts| attributes.requests.clear(), Some("2 clusters (")) ]
-    #[case(|attributes: &mut Facts| attributes.clusters[1].status.conditions.0 = vec![fleet_crds::Condition::new("Ready", false).because("Offline", "")], Some("b): offline"))]
-    #[case(|attributes: &mut Facts| attributes.clusters[0].status.agent.version.clear(), Some("Fleet's agent"))]
-    #[case(|attributes: &mut Facts| attributes.tokens.push(named("t", json!({"status": {"message": "bad ttl"}}))), Some("bad ttl"))]
+    #[case(|facts: &mut Facts| facts.deployments.clear(), Some("there is no controller"))]
+    #[case(|facts: &mut Facts| facts.deployments[0].status = None, Some("0 of 1 pods"))]
+    #[case(|facts: &mut Facts| facts.leases.push(stale_lease()), Some("no controller has led"))]
+    #[case(|facts: &mut Facts| facts.deployments.push(named("gitjob", json!({}))), Some("gitjob still runs"))]
+    #[case(|facts: &mut Facts| facts.shards = ["east".to_owned()].into(), Some("the shard east"))]
+    #[case(|facts: &mut Facts| facts.settings = Some(Err("line 3".into())), Some("line 3"))]
+    #[case(|facts: &mut Facts| facts.now += jiff::SignedDuration::from_hours(1), Some("offline"))]
+    #[case(|facts: &mut Facts| facts.requests.clear(), Some("2 clusters (")) ]
+    #[case(|facts: &mut Facts| facts.clusters[1].status.conditions.0 = vec![fleet_crds::Condition::new("Ready", false).because("Offline", "")], Some("b): offline"))]
+    #[case(|facts: &mut Facts| facts.clusters[0].status.agent.version.clear(), Some("Fleet's agent"))]
+    #[case(|facts: &mut Facts| facts.tokens.push(named("t", json!({"status": {"message": "bad ttl"}}))), Some("bad ttl"))]
     fn each_fault_is_one_finding(#[case] spoil: fn(&mut Facts), #[case] expected: Option<&str>) {
-        let mut attributes = healthy();
-        spoil(&mut attributes);
-        let mut findings = installation(&attributes);
+        let mut facts = healthy();
+        spoil(&mut facts);
+        let mut findings = installation(&facts);
         findings.retain(|check| check.severity != Severity::Ok);
         assert_eq!(findings.len(), expected.iter().len(), "{findings:?}");
         assert!(expected.is_none_or(|words| findings[0].finding.contains(words)), "{findings:?}");

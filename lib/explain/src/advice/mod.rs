@@ -4,7 +4,7 @@ mod agent;
 pub(crate) mod cluster;
 pub(crate) mod hub;
 mod object;
-mod postponed;
+pub(crate) mod postponed;
 pub(crate) mod source;
 
 use fleet_crds::{BundleState, Key};

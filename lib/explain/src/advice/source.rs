@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fleet_crds::condition::{ACCEPTED, READY, STALLED, reason};
 use fleet_crds::{Bundle, Condition, HeldRemoval, Key, Problem, Rollback};
+use jiff::Timestamp;
 
 use super::hub;
 use crate::bundle_fault::BundleFault;
@@ -27,7 +28,7 @@ pub(crate) fn findings(snapshot: &Snapshot, subject: &Subject, source: Source<'_
         findings.push(rolled_back(subject, rollback));
     }
     findings.extend(source.status().held_removals.iter().map(|held| awaiting_approval(snapshot, subject, held)));
-    findings.extend(super::postponed::finding(snapshot, subject, source));
+    findings.extend(super::postponed::of_source(snapshot, subject, source));
     findings.extend(problems(subject, source));
     findings
 }
@@ -36,7 +37,7 @@ fn problems(subject: &Subject, source: Source<'_>) -> Vec<Finding> {
     let status = source.status();
     let stalled = status.conditions.get(STALLED).filter(|stalled| stalled.is_true());
     let rejected = status.conditions.get(ACCEPTED).filter(|accepted| accepted.is_false());
-    let since = stalled.or(rejected).or(status.conditions.get(READY)).and_then(Condition::since);
+    let since = problems_since(source);
     if !status.problems.is_empty() {
         // The finding that asks for the approval already says what becomes of the bundles.
         let can_be_approved = status.held_removals.iter().any(|held| held.kind == HeldRemoval::DEPLOYMENTS);
@@ -55,6 +56,13 @@ fn problems(subject: &Subject, source: Source<'_>) -> Vec<Finding> {
     }
 }
 
+fn problems_since(source: Source<'_>) -> Option<Timestamp> {
+    let conditions = &source.status().conditions;
+    let stalled = conditions.get(STALLED).filter(|stalled| stalled.is_true());
+    let rejected = conditions.get(ACCEPTED).filter(|accepted| accepted.is_false());
+    stalled.or(rejected).or(conditions.get(READY)).and_then(Condition::since)
+}
+
 pub(crate) fn bundle_fault(snapshot: &Snapshot, key: &Key, bundle: &Bundle, fault: BundleFault<'_>) -> Finding {
     let subject = Subject::new(Kind::Bundle, key);
     match fault {
@@ -62,8 +70,7 @@ pub(crate) fn bundle_fault(snapshot: &Snapshot, key: &Key, bundle: &Bundle, faul
         BundleFault::Refused(ready) => problem(&subject, &problem_in(ready)).since(ready.since()),
         BundleFault::Folder(in_folder) => {
             let owner = super::owner_of(snapshot, key);
-            let ready = snapshot.source(&owner).and_then(|source| source.status().conditions.get(READY));
-            problem(&owner, in_folder).since(ready.and_then(Condition::since))
+            problem(&owner, in_folder).since(snapshot.source(&owner).and_then(problems_since))
         }
     }
 }
