@@ -10,6 +10,7 @@ use crate::workloads::{BUNDLES, folders};
 
 const RUNS: usize = 9;
 const PAGE_TIME: Duration = Duration::from_millis(100);
+const FIRST_PAGE_TIME: Duration = Duration::from_secs(2);
 const PAGE_BYTES: usize = 500_000;
 const COMMAND_TIME: Duration = Duration::from_secs(1);
 
@@ -22,7 +23,16 @@ pub fn run() {
     println!("{:66} {:>9} {:>9} {:>7}", format!("{RUNS} runs of"), "median", "slowest", "size");
 
     let mut met = true;
-    for arguments in [&["status"][..], &["status", "shop"], &["why", "shop"], &["why", "cluster/edge-0000"]] {
+    let commands = [
+        &["status"][..],
+        &["status", "shop"],
+        &["why", "shop"],
+        &["why", "cluster/edge-0000"],
+        &["history", "shop"],
+        &["versions", "bundle/shop-app-00"],
+        &["versions", "cluster/edge-0000"],
+    ];
+    for arguments in commands {
         let name = format!("fleetctl {}", arguments.join(" "));
         met &= measure(&name, COMMAND_TIME, || {
             let output = app.hub.command(program("fleetctl")).args(arguments).output().unwrap();
@@ -33,8 +43,11 @@ pub fn run() {
 
     let started = Instant::now();
     let dashboard = Dashboard::start(&world, "bench", &app.hub, &[]);
-    let startup = started.elapsed();
     let bearer = dashboard.authorization();
+    let [first_page, every_page] = ["/", "/map"].map(|page| {
+        assert_eq!(dashboard.request("GET", page, &[("authorization", &bearer)]).0, 200);
+        started.elapsed()
+    });
     let pages = [
         "/",
         "/map",
@@ -58,8 +71,8 @@ pub fn run() {
             body.len()
         });
     }
-    println!("The dashboard started in {startup:.1?}.");
-    assert!(met, "a goal was missed");
+    println!("From the dashboard's start: {first_page:.1?} to the overview, and {every_page:.1?} to every page.");
+    assert!(met && first_page < FIRST_PAGE_TIME, "a goal was missed");
 }
 
 /// Prints a line, and says whether the median and the size are within their goals.

@@ -5,6 +5,7 @@
 
 mod crowd;
 mod floor;
+mod growth;
 mod interface;
 mod meter;
 mod plan;
@@ -23,17 +24,26 @@ struct Comparison {
     floor: Option<fn(&Stage) -> Figures>,
 }
 
-const COMPARISONS: [Comparison; 6] = [
+const COMPARISONS: [Comparison; 7] = [
     Comparison { name: "latency", targets: 1, run: workloads::latency, floor: None },
     Comparison { name: "push", targets: 1, run: workloads::push, floor: None },
     Comparison { name: "raw_bundles", targets: 1, run: workloads::raw_bundles, floor: Some(floor::bundles) },
     Comparison { name: "helm_bundles", targets: 1, run: workloads::helm_bundles, floor: Some(floor::bundles) },
+    Comparison {
+        name: "kustomize_bundles",
+        targets: 1,
+        run: workloads::kustomize_bundles,
+        floor: Some(floor::bundles),
+    },
     Comparison { name: "idle", targets: 1, run: workloads::idle, floor: None },
     Comparison { name: "fan_out", targets: 0, run: workloads::fan_out, floor: Some(floor::fan_out) },
 ];
 
 /// These take long, and run only when they are named.
-const LARGE: [(&str, fn()); 4] = [
+const LARGE: [(&str, fn()); 7] = [
+    ("pruning", growth::pruning),
+    ("large_bundles", growth::large_bundles),
+    ("large_chart", growth::large_chart),
     ("scale", scale::fleet),
     ("large_repository", scale::repository),
     ("interface", interface::run),

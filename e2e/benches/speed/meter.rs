@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fleet_e2e::*;
@@ -11,8 +13,12 @@ use fleet_e2e::*;
 pub type Figures = Vec<(&'static str, f64)>;
 
 pub const TIME: &str = "time, s";
+pub const PEAK_MEMORY: &str = "peak memory, MiB";
+pub const WITH_CHILDREN: &str = "with child processes, MiB";
 pub const REQUESTS: &str = "requests";
 
+/// Helm runs for several times as long.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_secs(3600);
 /// Fixed by Linux's interface, whatever the kernel's own clock.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -60,7 +66,7 @@ impl Meter {
         vec![
             (TIME, self.seconds()),
             ("CPU, s", self.processor_seconds()),
-            ("peak memory, MiB", peak_mib(&self.processes)),
+            (PEAK_MEMORY, peak_mib(&self.processes)),
             (REQUESTS, self.requests().len() as f64),
         ]
     }
@@ -74,7 +80,52 @@ fn processor_seconds(process: &Process) -> f64 {
 }
 
 pub fn peak_mib(processes: &[Process]) -> f64 {
-    processes.iter().map(|process| process.memory_kib("VmHWM").unwrap() as f64 / 1024.0).sum()
+    memory_mib(processes, "VmHWM")
+}
+
+pub fn resident_mib(processes: &[Process]) -> f64 {
+    memory_mib(processes, "VmRSS")
+}
+
+fn memory_mib(processes: &[Process], field: &str) -> f64 {
+    processes.iter().map(|process| process.memory_kib(field).unwrap() as f64 / 1024.0).sum()
+}
+
+/// The most that some processes and all that they start, such as Helm and kustomize, have resident at one moment.
+pub struct PeakWithChildren {
+    stop: mpsc::Sender<()>,
+    sampler: JoinHandle<u64>,
+}
+
+impl PeakWithChildren {
+    pub fn follow(processes: &[Process]) -> Self {
+        let pids: Vec<_> = processes.iter().map(|process| process.pid().to_string()).collect();
+        let (stop, stopped) = mpsc::channel();
+        let sampler = std::thread::spawn(move || {
+            let mut peak = 0;
+            while stopped.recv_timeout(SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                peak = peak.max(pids.iter().map(|pid| resident_kib_with_children(pid)).sum());
+            }
+            peak
+        });
+        Self { stop, sampler }
+    }
+
+    /// In MiB.
+    pub fn stop(self) -> f64 {
+        drop(self.stop);
+        self.sampler.join().unwrap() as f64 / 1024.0
+    }
+}
+
+/// A process that has just ended counts as nothing.
+fn resident_kib_with_children(pid: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let own = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    own.unwrap_or(0) + children.split_whitespace().map(resident_kib_with_children).sum::<u64>()
 }
 
 /// The seconds from the start of `act` until `is_done`, which is asked at a steady pace.
@@ -102,4 +153,9 @@ pub fn shown(value: Option<f64>) -> String {
         Some(value) if value >= 1.0 => format!("{value:.2}"),
         Some(value) => format!("{value:.3}"),
     }
+}
+
+pub fn print(name: &str, figures: &Figures) {
+    let figures: Vec<_> = figures.iter().map(|(name, value)| format!("{name}: {}", shown(Some(*value)))).collect();
+    println!("  {name:30} {}", figures.join("   "));
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use fleet_e2e::*;
 
 use crate::crowd::{self, Crowd, Failures};
-use crate::meter::{self, Figures, Meter, timed};
-use crate::size;
+use crate::meter::{self, Meter, print, timed};
 use crate::stage::Stage;
-use crate::workloads::{BUNDLES, LOOSELY, folder_name, folders, is_ready};
+use crate::workloads::{BUNDLES, LOOSELY, folder_name, folders, is_ready, is_ready_at};
+use crate::{floor, size};
 
 /// Processor time is counted in hundredths of a second, so a small step is measured many times over.
 const REPORTS: usize = 100;
@@ -56,13 +56,14 @@ pub fn fleet() {
         let commit = app.commit(content(&folder_name(0), "2").under(&folder_name(0)));
         until_at(&app, &commit, BUNDLES * clusters);
     });
-    print("all of the above", &vec![("peak memory, MiB", meter::peak_mib(&stage.controllers))]);
+    print("all of the above", &vec![(meter::PEAK_MEMORY, meter::peak_mib(&stage.controllers))]);
 
     stage.world.controller().kill();
+    print("a bare list of the deployments", &floor::list_of_deployments(&stage));
     stage.world.controller().start().unwrap();
     // The small GitRepo's Ready shows that every Bundle has been looked at. It costs a dozen writes.
     step(&stage, "a restart and a small commit", 1, || until_at(&small, &small.commit(content("small", "2")), 1));
-    print("since the restart", &vec![("peak memory, MiB", meter::peak_mib(&stage.controllers))]);
+    print("since the restart", &vec![(meter::PEAK_MEMORY, meter::peak_mib(&stage.controllers))]);
 }
 
 pub fn repository() {
@@ -83,12 +84,14 @@ pub fn repository() {
     step(&stage, "a commit to one folder", 1, || {
         until_at(&app, &app.commit(content(&folder_name(7), 2).under(&folder_name(7))), FOLDERS);
     });
-    print("both", &vec![("peak memory, MiB", meter::peak_mib(&stage.controllers))]);
+    print("both", &vec![(meter::PEAK_MEMORY, meter::peak_mib(&stage.controllers))]);
+    let bundles = app.hub.list("Bundle", "");
+    drop((crowd, stage));
+    print("a bare client", &floor::first_commit(&Stage::without_programs(0), &bundles));
 }
 
 fn until_at(app: &App, commit: &str, deployments: usize) {
-    let has_arrived = |gitrepo: Value| gitrepo["status"]["commit"] == commit && is_ready(&gitrepo, deployments);
-    timed(|| (), LOOSELY, || has_arrived(app.gitrepo()));
+    timed(|| (), LOOSELY, || is_ready_at(app, commit, deployments));
 }
 
 /// Prints the cost of one of the `count` things that `act` does, with the writes that trail it.
@@ -106,10 +109,4 @@ fn step(stage: &Stage, name: &str, count: usize, act: impl FnOnce()) {
     }
     let totals = [(meter::TIME, seconds), ("CPU, ms", meter.processor_seconds() * 1000.0), ("writes", meter.writes())];
     print(name, &totals.map(|(name, total)| (name, total / count.max(1) as f64)).to_vec());
-}
-
-fn print(name: &str, figures: &Figures) {
-    let figures: Vec<_> =
-        figures.iter().map(|(name, value)| format!("{name}: {}", meter::shown(Some(*value)))).collect();
-    println!("  {name:30} {}", figures.join("   "));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fleet_e2e::*;
 
 use crate::crowd::{Crowd, Failures};
-use crate::meter::{self, Figures, Meter, REQUESTS, median, timed};
+use crate::meter::{self, Figures, Meter, PeakWithChildren, REQUESTS, median, timed};
 use crate::size;
 use crate::stage::Stage;
 
@@ -64,12 +64,20 @@ pub fn helm_bundles(stage: &Stage) -> Figures {
     on_one_agent(stage, |name| chart("", "", files! {"all.yaml" => application(name)}))
 }
 
+pub fn kustomize_bundles(stage: &Stage) -> Figures {
+    on_one_agent(
+        stage,
+        |name| files! {"all.yaml" => application(name), "kustomization.yaml" => "resources: [all.yaml]"},
+    )
+}
+
 fn on_one_agent(stage: &Stage, content: impl Fn(&str) -> Files) -> Figures {
     let app = stage.world.app("app");
     app.commit(folders(BUNDLES, content));
     let meter = Meter::start(&stage.world, &stage.agents, "one");
+    let peak = PeakWithChildren::follow(&stage.agents);
     timed(|| app.create(json!({"pollingInterval": null})), LOOSELY, || is_ready(&app.gitrepo(), BUNDLES));
-    meter.read()
+    [meter.read(), vec![(meter::WITH_CHILDREN, peak.stop())]].concat()
 }
 
 pub fn idle(stage: &Stage) -> Figures {
@@ -122,4 +130,9 @@ pub fn folders(count: usize, content: impl Fn(&str) -> Files) -> Files {
 
 pub fn is_ready(gitrepo: &Value, deployments: usize) -> bool {
     gitrepo["status"]["summary"]["ready"] == deployments && condition(gitrepo, "Ready")["status"] == "True"
+}
+
+pub fn is_ready_at(app: &App, commit: &str, deployments: usize) -> bool {
+    let gitrepo = app.gitrepo();
+    gitrepo["status"]["commit"] == commit && is_ready(&gitrepo, deployments)
 }
