@@ -95,7 +95,7 @@ impl Viewer {
         user: Option<String>,
         retired: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let live = Live::start_in(client.clone(), namespaces, true).await?;
+        let live = Live::start_in(client.clone(), namespaces).await?;
         Ok(Arc::new(Self { client, live, permissions: Permissions::default(), user, retired }))
     }
 }

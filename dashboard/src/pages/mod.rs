@@ -102,6 +102,10 @@ impl FromRequestParts<Arc<AppState>> for PageRequest {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Refusal> {
         let viewer = app.viewers.of_request(&parts.headers).await?;
+        // The overview can do with the hub's summaries, as `fleetctl status` does.
+        if parts.uri.path() != "/" {
+            viewer.live.until_complete().await;
+        }
         match Query::try_from_uri(&parts.uri) {
             Ok(Query(filters)) => Ok(Self { app: app.clone(), viewer, filters, behaviour: Behaviour::Live }),
             Err(rejection) => Err(Refusal::new(StatusCode::BAD_REQUEST, rejection.body_text())),
@@ -172,6 +176,7 @@ impl PageRequest {
         let outage = self.viewer.live.lost();
         let serving = Serving {
             outage: outage.as_ref(),
+            lacks_details: self.viewer.live.lacks_details(),
             namespace: self.app.namespace.as_deref(),
             user: self.viewer.user.as_deref(),
             read_only: self.app.read_only,

@@ -21,6 +21,7 @@ const LISTED_UNREADABLE: usize = 5;
 #[derive(Default)]
 pub struct Serving<'a> {
     pub outage: Option<&'a Outage>,
+    pub lacks_details: bool,
     pub namespace: Option<&'a str>,
     pub user: Option<&'a str>,
     pub read_only: bool,
@@ -121,6 +122,9 @@ fn banners(serving: &Serving<'_>) -> Markup {
                 } @else {
                     "The dashboard was restarted. Open the new link that it printed."
                 }
+            }
+            @if serving.lacks_details {
+                p.banner.hub { "The deployments are still being read. Until then, this page has only the hub's summaries." }
             }
             @if let Some(outage) = serving.outage {
                 p.banner.hub {

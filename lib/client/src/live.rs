@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use fleet_crds::{Bundle, BundleDeployment, Cluster, GitRepo, Key};
 use fleet_explain::{Controller, Kind, Objects, Snapshot};
 use fleet_runtime::Cache;
-use futures::future::{join_all, try_join_all};
+use futures::future::{join, join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use kube::api::{ApiResource, ListParams};
@@ -28,6 +28,8 @@ const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 /// A longer gap between two probes means that this machine slept, and its connections may be dead.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(20);
+/// To list more than these takes the API server most of a second.
+const MANY_DEPLOYMENTS: i64 = 2000;
 
 /// What to watch.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +70,7 @@ struct Shared {
     snapshot: RwLock<Arc<RwLock<Snapshot>>>,
     lost: RwLock<Option<Outage>>,
     changed: watch::Sender<()>,
+    lacks_details: watch::Sender<bool>,
 }
 
 /// One set of watches, with the snapshot that they fill.
@@ -105,21 +108,36 @@ impl<K: Stored> Watch for KindWatch<K> {
 impl Live {
     /// Returns once everything has been listed.
     pub async fn start(client: Client, scope: Scope) -> Result<Self> {
-        Self::start_in(client, vec![scope.namespace], scope.detailed).await
-    }
-
-    /// As [`Live::start`], with several namespaces in one snapshot.
-    pub async fn start_in(client: Client, namespaces: Vec<Option<String>>, detailed: bool) -> Result<Self> {
-        let shared = Arc::new(Shared {
-            client,
-            namespaces,
-            detailed,
-            snapshot: RwLock::default(),
-            lost: RwLock::default(),
-            changed: watch::Sender::new(()),
-        });
+        let shared = Shared::new(client, vec![scope.namespace], scope.detailed);
         let session = shared.connect().await?;
         Ok(Self { _task: AbortOnDropHandle::new(tokio::spawn(shared.clone().stay_connected(session))), shared })
+    }
+
+    /// As [`Live::start`] with details, and with several namespaces in one snapshot. For a large fleet it returns
+    /// before the details are listed: see [`Live::until_complete`].
+    pub async fn start_in(client: Client, namespaces: Vec<Option<String>>) -> Result<Self> {
+        let shared = Shared::new(client, namespaces, true);
+        let mut session = shared.watch_summaries().await?;
+        let deployments: i64 = session.snapshot.read().bundles.values().map(|it| it.status.summary.desired_ready).sum();
+        let is_large = deployments > MANY_DEPLOYMENTS;
+        if is_large {
+            shared.lacks_details.send_replace(true);
+        } else {
+            shared.watch_details(&mut session).await?;
+        }
+        shared.publish(&session).await;
+        let task = tokio::spawn(shared.clone().complete_and_stay_connected(session));
+        Ok(Self { _task: AbortOnDropHandle::new(task), shared })
+    }
+
+    /// Whether deployments and Events are still being listed, so that only the hub's summaries tell of them.
+    pub fn lacks_details(&self) -> bool {
+        *self.shared.lacks_details.borrow()
+    }
+
+    /// Returns once they are listed, or the hub is known to be out of reach.
+    pub async fn until_complete(&self) {
+        let _ = self.shared.lacks_details.subscribe().wait_for(|lacks_details| !lacks_details).await;
     }
 
     /// Changes wait while `look` runs.
@@ -139,6 +157,34 @@ impl Live {
 }
 
 impl Shared {
+    fn new(client: Client, namespaces: Vec<Option<String>>, detailed: bool) -> Arc<Self> {
+        Arc::new(Self {
+            client,
+            namespaces,
+            detailed,
+            snapshot: RwLock::default(),
+            lost: RwLock::default(),
+            changed: watch::Sender::new(()),
+            lacks_details: watch::Sender::new(false),
+        })
+    }
+
+    async fn complete_and_stay_connected(self: Arc<Self>, mut session: Session) {
+        if *self.lacks_details.borrow() {
+            let since = Timestamp::now();
+            let failure = self.watch_details(&mut session).await.err();
+            if let Some(error) = &failure {
+                self.note_failure(since, error);
+            }
+            self.lacks_details.send_replace(false);
+            self.changed.send_replace(());
+            if failure.is_some() {
+                session = self.reconnect(since).await;
+            }
+        }
+        self.stay_connected(session).await;
+    }
+
     /// After an outage everything is listed anew, and only then called current: a watch that lost its peer without
     /// notice looks just like a quiet one.
     async fn stay_connected(self: Arc<Self>, mut session: Session) {
@@ -146,13 +192,17 @@ impl Shared {
             let (since, error) = self.until_broken(&session).await;
             drop(session);
             self.note_failure(since, &error);
-            session = loop {
-                match self.connect().await {
-                    Ok(session) => break session,
-                    Err(error) => self.note_failure(since, &error),
-                }
-                sleep(PROBE_INTERVAL).await;
-            };
+            session = self.reconnect(since).await;
+        }
+    }
+
+    async fn reconnect(&self, since: Timestamp) -> Session {
+        loop {
+            match self.connect().await {
+                Ok(session) => return session,
+                Err(error) => self.note_failure(since, &error),
+            }
+            sleep(PROBE_INTERVAL).await;
         }
     }
 
@@ -248,6 +298,16 @@ impl Shared {
     }
 
     async fn connect(&self) -> Result<Session> {
+        let mut session = self.watch_summaries().await?;
+        if self.detailed {
+            self.watch_details(&mut session).await?;
+        }
+        self.publish(&session).await;
+        Ok(session)
+    }
+
+    /// Everything but deployments and Events.
+    async fn watch_summaries(&self) -> Result<Session> {
         self.probe(FIRST_ANSWER_TIMEOUT).await?;
         let mut session = Session { snapshot: Arc::default(), git_repos: Vec::new(), watches: Vec::new() };
         let mut listings = Vec::new();
@@ -259,8 +319,27 @@ impl Shared {
             session.git_repos.push(git_repos);
             session.watches.extend(watches);
         }
-        self.publish(&session).await;
         Ok(session)
+    }
+
+    async fn watch_details(&self, session: &mut Session) -> Result<()> {
+        let writer = &SnapshotWriter { snapshot: &session.snapshot, shared: self };
+        let mut listings = Vec::new();
+        for namespace in self.namespaces.iter().map(Option::as_deref) {
+            let by_bundle = Config::default().labels(&bundles_in(namespace)).any_semantic();
+            let about_fleet =
+                Config::default().fields(&format!("involvedObject.apiVersion={}", fleet_crds::API_VERSION));
+            listings.push(join(
+                writer.watch(None, by_bundle, |same| same, store_deployment),
+                writer.objects(namespace, about_fleet, |same| same, |snapshot| &mut snapshot.events),
+            ));
+        }
+        let listed = timeout(LIST_TIMEOUT, join_all(listings)).await.context("the hub's lists do not end")?;
+        for (deployments, events) in listed {
+            session.watches.push(Box::new(deployments));
+            session.watches.push(Box::new(events));
+        }
+        Ok(())
     }
 
     async fn watch_namespace(
@@ -284,7 +363,7 @@ impl Shared {
             writer.objects(None, by_bundle(), |same| same, |snapshot| &mut snapshot.removals),
         );
         let Some(git_repo_cache) = git_repos.cache.clone() else { bail!("the hub refuses to list gitrepos") };
-        let mut watches: Vec<Box<dyn Watch>> = vec![
+        let watches: Vec<Box<dyn Watch>> = vec![
             Box::new(git_repos),
             Box::new(helm_ops),
             Box::new(bundles),
@@ -292,15 +371,6 @@ impl Shared {
             Box::new(groups),
             Box::new(removals),
         ];
-        if self.detailed {
-            let about_fleet = all().fields(&format!("involvedObject.apiVersion={}", fleet_crds::API_VERSION));
-            let (deployments, events) = tokio::join!(
-                writer.watch(None, by_bundle().any_semantic(), |same| same, store_deployment),
-                writer.objects(namespace, about_fleet, |same| same, |snapshot| &mut snapshot.events),
-            );
-            watches.push(Box::new(deployments));
-            watches.push(Box::new(events));
-        }
         Ok((git_repo_cache, watches))
     }
 }

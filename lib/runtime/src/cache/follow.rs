@@ -83,7 +83,8 @@ where
         };
         // Only a first list may be stale: a later one would look like a restore.
         if self.config.list_semantic == ListSemantic::Any && self.position.is_empty() {
-            parameters = parameters.at("0").matching(VersionMatch::NotOlderThan);
+            // The API server's cache has no pages, and kube leaves the version out of a request for one.
+            parameters = ListParams { limit: None, ..parameters }.at("0").matching(VersionMatch::NotOlderThan);
         }
         self.shared.entries.write().begin_list();
         loop {
