@@ -130,7 +130,7 @@ fn group_row(view: &View<'_>, bundle: &Key, group: &Group) -> Markup {
     let version = view.snapshot.bundles.get(bundle).and_then(|bundle| bundle.version_in_history(&deployed.version));
     html! {
         tr {
-            td { (brief(&group.name, 100)) }
+            td { @if group.name.is_empty() { span.muted { "none" } } @else { (brief(&group.name, 100)) } }
             td.named {
                 (number(group.count))
                 @if !group.clusters.is_empty() {
@@ -158,7 +158,8 @@ fn group_row(view: &View<'_>, bundle: &Key, group: &Group) -> Markup {
                     }
                     " "
                 }
-                @if group.unready > 0 && !deployed.version.is_empty() { span.badge.warning { (number(group.unready)) " not ready" } }
+                @if deployed.pending { span.badge.warning { "Not applied yet" } }
+                @else if group.unready > 0 && !deployed.version.is_empty() { span.badge.warning { (number(group.unready)) " not ready" } }
             }
         }
     }

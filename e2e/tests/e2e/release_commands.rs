@@ -206,6 +206,28 @@ fn the_return_of_a_whole_commit_shows_nothing_for_a_partition_that_stays() {
 }
 
 #[test]
+fn no_wait_ends_while_a_deletion_awaits_approval() {
+    let app = world().app("held-wait");
+    let extra = files! {
+        "web/fleet.yaml" => "defaultNamespace: held-wait",
+        "web/extra.yaml" => object("v1", "Namespace", "held-wait-extra", json!({})),
+    };
+    app.deploy(good("web", 1) + extra, json!({"targetNamespace": null}));
+    app.until_ready();
+    app.one.within("held-wait-extra").create("ConfigMap", "data", json!({}));
+    app.repo.remove(&["web/extra.yaml"]);
+    until("it is held", || app.gitrepo()["status"]["heldRemovals"][0].is_object());
+    let places = [&["held-wait", "--cluster=one"][..], &["held-wait", "--partition=All"], &["bundle/held-wait-web"]];
+    for place in places {
+        assert_fails(app.fleetctl(&[&["wait", "--timeout=2s"], place].concat()), 4, "yet to be approved");
+    }
+    app.fleetctl(&["approve", "held-wait", "--yes"]).ok();
+    for place in places {
+        app.fleetctl(&[&["wait"], place].concat()).ok();
+    }
+}
+
+#[test]
 fn whoever_sees_only_the_source_and_its_bundles_can_promote_wait_and_roll_back() {
     let workspace = world().workspace("own-rights");
     let clusters = ["lab", "shop"].map(|name| workspace.cluster(name, json!({})));

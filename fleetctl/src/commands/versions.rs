@@ -58,11 +58,8 @@ pub async fn show(
         let warning = paint(Tone::Warning, "warning:");
         note!("{warning} you may not see single clusters, so their names and their images are left out");
     }
+    views::note_stopped_controller(&snapshot);
     let stopped_since = snapshot.controller_stopped_since();
-    if let Some(since) = stopped_since {
-        let warning = paint(Tone::Warning, "warning:");
-        note!("{warning} the controller stopped at {since:.0}, so this is how things stood then, and nothing is Ready");
-    }
     if !output.print(&json!({"by": label, "bundles": rows, "controllerStoppedSince": stopped_since}))? {
         say!("{}", views::versions::lines(&rows, label, output == Format::Wide).join("\n"));
     }

@@ -64,7 +64,7 @@ impl Extent {
             };
         }
         if self.awaits_removal(&releases, subject) {
-            parts.push(Progress::Moving("a bundle has yet to be removed".into()));
+            parts.push(Progress::Moving("a removal has yet to be approved or carried out".into()));
         }
         Progress::worst(parts)
     }
@@ -115,7 +115,7 @@ impl Extent {
         }
     }
 
-    /// Whether a bundle of the subject has yet to be uninstalled there.
+    /// Whether a bundle of the subject, or an object of one, has yet to be deleted there.
     fn awaits_removal(&self, releases: &Releases<'_>, subject: &Subject) -> bool {
         let snapshot = releases.snapshot;
         let bundles = snapshot.bundles_of(subject);
@@ -141,7 +141,10 @@ impl Extent {
             let names = held.flat_map(|hold| &hold.clusters).filter_map(|name| name.split_once('/'));
             clusters.extend(names.map(|(namespace, name)| Key::new(namespace, name)));
         }
-        clusters.iter().any(is_within)
+        let is_about_readiness = !matches!(self, Self::Promoted { .. } | Self::Moved(_));
+        let holds_deletion =
+            is_about_readiness && bundles.iter().any(|(key, _)| snapshot.may_hold_deletion(key, is_within));
+        holds_deletion || clusters.iter().any(is_within)
     }
 }
 

@@ -104,6 +104,18 @@ pub(crate) fn unapproved<'a>(
 }
 
 impl Snapshot {
+    /// Whether the deletion of a bundle's objects may await approval on one of the clusters that `is_meant`.
+    pub fn may_hold_deletion(&self, bundle: &Key, is_meant: impl Fn(&Key) -> bool) -> bool {
+        if let Some(deployments) = self.deployments.get(bundle) {
+            let mut meant = deployments.iter().filter(|(cluster, _)| is_meant(cluster));
+            return meant.any(|(_, deployment)| !deployment.status.held_removals.is_empty());
+        }
+        let source = self.source_of(bundle).and_then(|source| self.source(&source));
+        let Some(deletion) = source.and_then(|source| Deletion::of(source, bundle)) else { return false };
+        !deletion.names_all_clusters()
+            || deletion.clusters().filter_map(|name| crate::lookup::parse_key(name)).any(|cluster| is_meant(&cluster))
+    }
+
     /// The groups of the source's status. If those are cut short, the deployments may tell the rest.
     pub(crate) fn removal_groups(&self, source: &Subject, held: &HeldRemoval) -> Vec<RemovalGroup> {
         let named = |groups: &[RemovalGroup]| groups.iter().map(RemovalGroup::named).sum::<usize>() as i64;

@@ -46,7 +46,7 @@ async fn definitions_come_from_the_chart_and_its_enabled_subcharts() {
 
     let failing = [&files[..], &[("charts/used/charts/deep/templates/a.yaml", "{{ fail `no such kind` }}")]].concat();
     let listed = crate::definitions(request("helm: {values: {spare: {enabled: false}}}", &failing)).await.unwrap();
-    assert_eq!(listed, rendered.crds);
+    assert_eq!(Vec::from_iter(listed.iter().map(crate::PackedObject::unpack)), rendered.crds);
 }
 
 #[rstest]
