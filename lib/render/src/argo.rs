@@ -88,40 +88,38 @@ pub(crate) fn delete_policies(object: &Value) -> Vec<String> {
     entries(object, DELETE_POLICY).filter_map(helm_policy).map(str::to_owned).collect()
 }
 
-/// What cannot be honoured among an object's annotations.
-pub(crate) fn faults(object: &Value) -> Vec<String> {
+/// The first of an object's annotations that cannot be honoured.
+pub(crate) fn fault(object: &Value) -> Option<String> {
     if annotation(object, HELM_HOOK).is_some() || events(object) == [SKIP] {
-        return Vec::new();
+        return None;
     }
-    let mut faults = Vec::new();
-    for event in entries(object, HOOK).filter(|event| !EVENTS.contains(event)) {
-        faults.push(format!("{event:?} in {HOOK} is none of {}", EVENTS.join(", ")));
+    if let Some(event) = entries(object, HOOK).find(|event| !EVENTS.contains(event)) {
+        return Some(format!("{event:?} in {HOOK} is none of {}", EVENTS.join(", ")));
     }
-    for policy in entries(object, DELETE_POLICY).filter(|policy| helm_policy(policy).is_none()) {
+    if let Some(policy) = entries(object, DELETE_POLICY).find(|policy| helm_policy(policy).is_none()) {
         let known = DELETE_POLICIES.map(|(name, _)| name).join(", ");
-        faults.push(format!("{policy:?} in {DELETE_POLICY} is none of {known}"));
+        return Some(format!("{policy:?} in {DELETE_POLICY} is none of {known}"));
     }
     if let Some(wave) = annotation(object, WAVE).map(str::trim)
         && !wave.is_empty()
         && wave.parse::<i64>().is_err()
     {
-        faults.push(format!("{wave:?} in {WAVE} is no whole number"));
+        return Some(format!("{wave:?} in {WAVE} is no whole number"));
     }
     for option in entries(object, SYNC_OPTIONS).filter(|option| !is_accepted(option)) {
         if !option.eq_ignore_ascii_case(FORCE) {
-            faults.push(format!("{option:?} in {SYNC_OPTIONS} is not supported"));
-        } else if !is_hook(object) {
+            return Some(format!("{option:?} in {SYNC_OPTIONS} is not supported"));
+        }
+        if !is_hook(object) {
             let recreate = fleet_crds::labels::annotation::RECREATE;
-            faults.push(format!(
+            return Some(format!(
                 "{option:?} in {SYNC_OPTIONS} is not supported; make the object a Sync hook to create it anew at each \
                  deploy, or annotate it with {recreate}"
             ));
         }
     }
-    for option in entries(object, COMPARE_OPTIONS).filter(|option| !ACCEPTED_COMPARE_OPTIONS.contains(option)) {
-        faults.push(format!("{option:?} in {COMPARE_OPTIONS} is not supported"));
-    }
-    faults
+    let option = entries(object, COMPARE_OPTIONS).find(|option| !ACCEPTED_COMPARE_OPTIONS.contains(option))?;
+    Some(format!("{option:?} in {COMPARE_OPTIONS} is not supported"))
 }
 
 fn is_accepted(option: &str) -> bool {

@@ -49,7 +49,7 @@ pub(crate) fn assemble(
         {
             return Err(object.error(fault));
         }
-        if let Some(fault) = argo::faults(&object.value).into_iter().next() {
+        if let Some(fault) = argo::fault(&object.value) {
             return Err(object.error(fault));
         }
         metadata::add_bundle_metadata(job, &mut object);

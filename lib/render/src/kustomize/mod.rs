@@ -5,6 +5,7 @@
 //! bundle, and the Helm that kustomize starts only renders them.
 
 mod downloads;
+mod outside_files;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -68,7 +69,7 @@ pub(crate) async fn build(job: &Arc<Job>, folder: String, from_helm: String) -> 
 /// Leaves out the command line that follows a complaint of Helm, whose temporary names differ each time.
 fn cause(complaint: &str) -> String {
     let cause = complaint.split_once(": unable to run: '").map_or(complaint, |(cause, _)| cause);
-    cause.trim_start_matches("Error: ").replace(&format!("/{ROOT}/"), "")
+    cause.trim_start_matches("Error: ").replace(&format!("/{ROOT}/"), "").replace(outside_files::FOLDER, "")
 }
 
 fn lay_out(job: &Job, folder: &str, from_helm: String) -> Result<Layout, Error> {
@@ -153,6 +154,7 @@ impl Walk<'_> {
         {
             return Err(Error::at(file.name, None, "a folder of transformers or generators may only list `resources`"));
         }
+        outside_files::localize(&mut self.tree, folder, &mut document.value);
         let downloaded = downloads::localize_bases(&mut self.tree, folder, file, &mut document)?;
         for chart in downloads::localize_charts(&mut self.tree, folder, file, &mut document)? {
             self.verbatim.extend(self.tree.below(&chart).map(|(name, _)| format!("{chart}/{name}")));

@@ -23,6 +23,31 @@ async fn an_overlay_uses_a_base_elsewhere_in_the_repository() {
     assert_eq!(rendered.objects[0].annotation("objectset.rio.cattle.io/id"), Some("default-app-shop"));
 }
 
+#[tokio::test]
+async fn single_files_may_lie_anywhere_in_the_repository() {
+    let kustomization = "resources: [../../shared/a.yaml]\npatches: [{path: ../patch.yaml}]\nconfigMapGenerator: \
+        [{name: b, files: [../../shared/value, other=../../shared/value], options: {disableNameSuffixHash: true}}]";
+    let files = [
+        (".repository-path", "overlays/dev"),
+        (".repository/shared/a.yaml", &config_map("a", "base")),
+        (".repository/shared/value", "word"),
+        (".repository/overlays/patch.yaml", &config_map("a", "patched")),
+        ("kustomization.yaml", kustomization),
+    ];
+    assert_eq!(summary(&rendered(request("", &files)).await.objects), "a=patched b=word");
+}
+
+#[tokio::test]
+async fn a_file_from_elsewhere_never_becomes_a_kustomization() {
+    let files = [
+        ("kustomization.yaml", "resources: [a, a/.fleet-outside/b]"),
+        ("a/kustomization.yaml", "configMapGenerator: [{name: a, files: [../b/kustomization.yaml]}]"),
+        ("a/.fleet-outside/b/note.txt", ""),
+        ("b/kustomization.yaml", "configMapGenerator: [{name: unchecked}]"),
+    ];
+    assert_says(refusal(request("", &files)).await, "is not in or below");
+}
+
 #[rstest]
 #[tokio::test]
 async fn a_kustomization_works_on_helm_output(#[values("[b.yaml]", "[fleet-manifests.yaml, b.yaml]")] resources: &str) {
