@@ -1,7 +1,7 @@
 //! Finding the project's programs, and running commands to their end.
 
 use std::io::{Read, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Once;
 
@@ -23,6 +23,12 @@ impl Output {
         assert!(self.code == 0, "{} ended with {}:\n{}{}", self.command, self.code, self.stdout, self.stderr);
         self.stdout
     }
+}
+
+/// Runs fleetctl in a folder, with no hub to ask.
+#[track_caller]
+pub fn offline(folder: impl AsRef<Path>, arguments: &str) -> Output {
+    run(Command::new(program("fleetctl")).args(arguments.split(' ')).current_dir(folder).env("KUBECONFIG", "absent"))
 }
 
 /// Runs a command with no input. One that never ends fails the test.

@@ -35,7 +35,7 @@ use tokio::runtime::Runtime;
 pub use crate::app::{App, condition, everywhere};
 pub use crate::balancer::Balancer;
 pub use crate::browser::{Browser, web_client};
-pub use crate::command::{Output, git, program, run};
+pub use crate::command::{Output, git, offline, program, run};
 pub use crate::dashboard::Dashboard;
 pub use crate::kubernetes::{Kube, Refusal};
 pub use crate::manifests::*;

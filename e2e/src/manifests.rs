@@ -1,9 +1,12 @@
 //! Small manifests and sets of files. Each manifest starts with `---`, so they can be joined with `+`.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::ops::Add;
+use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 /// Files by their path in a repository. Of two sets that are added, the second wins.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,14 @@ macro_rules! files {
 }
 
 impl Files {
+    pub fn write_into(self, folder: &Path) {
+        for (path, content) in self.0 {
+            let path = folder.join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+    }
+
     /// The same files, in a folder.
     pub fn under(self, folder: &str) -> Self {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
@@ -105,4 +116,11 @@ pub fn merged(mut base: Value, patch: &Value) -> Value {
 /// As JSON, which every YAML reader reads alike.
 fn document(object: Value) -> String {
     format!("---\n{object:#}\n")
+}
+
+/// A folder with these files, which goes when it is dropped.
+pub fn working_tree(files: Files) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    files.write_into(folder.path());
+    folder
 }

@@ -32,11 +32,7 @@ impl Repository {
     /// Puts the files into the working tree.
     #[track_caller]
     pub fn write(&self, files: Files) {
-        for (path, content) in files.0 {
-            let path = self.folder.join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, content).unwrap();
-        }
+        files.write_into(&self.folder);
     }
 
     /// Writes the files, commits all changes in the working tree, and returns the commit.

@@ -104,9 +104,6 @@ async fn run_post_hooks_and_tests(
         release.progress.waited = true;
     }
     hooks::run(context, release, &format!("post-{}", action.word()), timeout).await?;
-    if action == Action::Rollback {
-        return Ok(());
-    }
 
     let are_tests_due = hooks::are_tests_due(deployment, release);
     let is_post_sync_due = hooks::are_due(release, argo::POST_SYNC);
@@ -136,17 +133,12 @@ async fn run_pre_hooks_and_apply(
         None => conflicts::claim_objects(context, deployment, release, objects).await?,
     };
     let helm_event = format!("pre-{}", release.progress.action.word());
-    let mut events = vec![helm_event.as_str()];
-    if release.progress.action != Action::Rollback {
-        events.push(argo::PRE_SYNC);
-    }
+    let events = [helm_event.as_str(), argo::PRE_SYNC];
     if events.iter().any(|event| hooks::are_yet_to_start(release, event)) {
         objects::check_before_hooks(context, deployment, earlier, objects, live.clone()).await?;
     }
     namespace::apply_metadata(context, deployment, earlier).await?;
-    if release.progress.action != Action::Rollback
-        && hooks::create_prerequisites(context, release, objects, &live).await?
-    {
+    if hooks::create_prerequisites(context, release, objects, &live).await? {
         live = conflicts::claim_objects(context, deployment, release, objects).await?;
     }
     for event in events {
@@ -177,8 +169,8 @@ async fn prune(
     let mut dropped = manifest::difference(previous, objects);
     dropped.retain(|object| !release.progress.has_become_hook(&object.reference));
     let waits_for_health = dropped.iter().any(|object| argo::has_sync_option(&object.body.head(), argo::PRUNE_LAST));
-    if waits_for_health && release.progress.action != Action::Rollback {
-        readiness::require_healthy(context, deployment, release, "pruning waits for healthy objects".into())?;
+    if waits_for_health {
+        readiness::require_healthy_to_go_on(context, deployment, release, "pruning waits for healthy objects".into())?;
     }
     let to_retain = moves::to_retain(deployment, earlier);
     let retained = dropped.extract_if(.., |object| to_retain.contains(&object.reference.identity()));

@@ -4,7 +4,7 @@ use fleet_crds::BundleDeployment;
 use jiff::Timestamp;
 
 use super::live_objects::LiveObjects;
-use super::{conflicts, copies, crds, history_limit, hooks, moves, namespace, unchanged};
+use super::{conflicts, copies, crds, flux_records, history_limit, hooks, moves, namespace, unchanged};
 use crate::compat::HubKind;
 use crate::context::ReconcileContext;
 use crate::deployment::{self, DeploymentExt};
@@ -59,6 +59,16 @@ pub async fn begin(
     if action == Action::Install && !deployment.helm().take_ownership {
         conflicts::check_may_adopt(&release, &objects, &live)?;
     }
+    if history.revisions.is_empty() && deployment.helm().take_ownership {
+        for mut inherited in flux_records::copies(context, deployment, &live).await? {
+            save_new(context, deployment, &mut inherited, &objects).await?;
+            history.revisions.push(inherited);
+        }
+        if !history.revisions.is_empty() {
+            // It is an upgrade after all, and a chart may render differently for that.
+            return Box::pin(begin(context, deployment, inputs, history, None)).await;
+        }
+    }
     release.progress.adopted = conflicts::adopts_any(context, history, &release, &objects, &live).await?;
     let set_id = context.agent.set_id(context.name);
     release.progress.moved_in = moves::moved_in(history.possibly_live(), &objects, &live, &set_id);
@@ -73,12 +83,23 @@ pub async fn begin(
         context.save(overtaken).await?;
     }
     history_limit::make_room(context, deployment, history).await?;
-    if context.agent.releases.try_save(&context.api, &mut release).await? == SaveOutcome::NamespaceMissing {
-        namespace::create(context, deployment, &objects).await?;
-        context.save(&mut release).await?;
-    }
+    save_new(context, deployment, &mut release, &objects).await?;
     history.revisions.push(release);
     Ok(Prepared { objects, live })
+}
+
+/// Creates the release's namespace if the record needs it.
+async fn save_new(
+    context: &mut ReconcileContext<'_>,
+    deployment: &BundleDeployment,
+    release: &mut Release,
+    objects: &[ManifestObject],
+) -> Result {
+    if context.agent.releases.try_save(&context.api, release).await? == SaveOutcome::NamespaceMissing {
+        namespace::create(context, deployment, objects).await?;
+        context.save(release).await?;
+    }
+    Ok(())
 }
 
 /// The objects that the `earlier` revisions give a new one the right to delete.

@@ -20,6 +20,7 @@ mod crds;
 mod drift;
 mod dry_run;
 mod earlier_manifests;
+mod flux_records;
 mod history_limit;
 mod hook_run;
 mod hook_status;

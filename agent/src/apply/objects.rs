@@ -113,7 +113,7 @@ async fn plan<'a>(
     let mut writes = Vec::with_capacity(objects.len());
     for (object, live) in objects.iter().zip(live) {
         let has_passed_dry_run = matches!(live, LiveObject::Creatable);
-        let replaces = helm.force || argo::has_sync_option(&object.body.head(), argo::REPLACE);
+        let replaces = fleet_apply::is_replaced(&object.body.head(), &deployment.spec.options);
         let mut write = ObjectWrite::new(object, manifests.bodies(&object.reference), replaces);
         if let LiveObject::Exists(live) = live {
             let update = write.update_of(take_over_fields(context, live.unpack()).await?);

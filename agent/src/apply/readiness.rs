@@ -11,7 +11,7 @@ use super::retries::time_left;
 use crate::context::ReconcileContext;
 use crate::deployment::{self, DeploymentExt};
 use crate::error::{Reason, ReconcileError, Result, Retry, Wait};
-use crate::release::Release;
+use crate::release::{Action, Release};
 
 /// How long `atomic` waits when `timeoutSeconds` does not say. It is Helm's default.
 const ATOMIC_TIMEOUT: Duration = Duration::from_secs(300);
@@ -72,6 +72,21 @@ pub fn require_healthy(
     })?;
     release.progress.awaiting_health_since = None;
     Ok(())
+}
+
+/// The wait before further objects are written or pruned.
+///
+/// A rollback goes on once its time is up, since it would otherwise leave objects as the failed revision had them.
+pub fn require_healthy_to_go_on(
+    context: &ReconcileContext<'_>,
+    deployment: &BundleDeployment,
+    release: &mut Release,
+    waiter: String,
+) -> Result {
+    match require_healthy(context, deployment, release, waiter) {
+        Err(error) if release.progress.action == Action::Rollback && error.is_failure_of(Reason::Readiness) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 fn timeout(deployment: &BundleDeployment) -> Option<Duration> {

@@ -56,6 +56,8 @@ fn rollback_to(success: &Release, version: u32, attempt: FailedAttempt) -> Relea
         applied_wave: None,
         healthy_wave: None,
         completed_jobs: Vec::new(),
+        awaiting_health_since: None,
+        was_healthy: false,
         applied: false,
         pruned: false,
         pending_prunes: Vec::new(),

@@ -13,8 +13,8 @@ use super::{conflicts, hooks, monitoring, objects, readiness};
 use crate::context::ReconcileContext;
 use crate::deployment;
 use crate::error::Result;
+use crate::release::Release;
 use crate::release::manifest::{self, ManifestObject};
-use crate::release::{Action, Release};
 
 #[derive(Debug, PartialEq)]
 struct Wave {
@@ -34,8 +34,7 @@ pub async fn apply(
 ) -> Result {
     let hook_waves = hooks::waves(release, argo::SYNC);
     let waves = divide(&manifest::waves(objects), &hook_waves);
-    // Nothing may hold up the way back to what worked.
-    if release.progress.action == Action::Rollback || (waves.len() <= 1 && hook_waves.is_empty()) {
+    if waves.len() <= 1 && hook_waves.is_empty() {
         let responses = objects::apply(context, deployment, release, earlier, objects, live, 0..objects.len()).await?;
         monitoring::monitor_objects(context, deployment, release, objects, responses).await;
         return Ok(());
@@ -65,7 +64,7 @@ pub async fn apply(
         hooks::run_wave(context, release, wave.number, deployment::timeout(&deployment.spec.options)).await?;
         let Some(next) = waves.get(position + 1) else { break };
         let waiter = format!("sync wave {} waits for wave {}", next.number, wave.number);
-        readiness::require_healthy(context, deployment, release, waiter)?;
+        readiness::require_healthy_to_go_on(context, deployment, release, waiter)?;
         release.progress.healthy_wave = Some(wave.number);
         // A Job may expire before the last wave is applied, and is then not missing.
         if let Some(health) = context.agent.monitor.health(context.name) {

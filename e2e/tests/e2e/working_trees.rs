@@ -2,26 +2,9 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use fleet_e2e::*;
 use rstest::rstest;
-use tempfile::TempDir;
-
-fn working_tree(files: Files) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (path, content) in files.0 {
-        let path = folder.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
-    folder
-}
-
-/// Runs fleetctl in a folder, with no hub to ask.
-fn offline(folder: &Path, arguments: &str) -> Output {
-    run(Command::new(program("fleetctl")).args(arguments.split(' ')).current_dir(folder).env("KUBECONFIG", "absent"))
-}
 
 fn examples() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"))

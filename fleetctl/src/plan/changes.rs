@@ -15,6 +15,7 @@ use kube::ResourceExt;
 use super::clusters::PlannedCluster;
 use super::helm_op_chart::ChartAccess;
 use super::inventory::Inventory;
+use super::live_cluster::LiveCluster;
 use super::report::Findings;
 use super::restrictions::Restrictions;
 use super::sources::{PlannedBundle, PlannedSource};
@@ -48,6 +49,7 @@ impl Version {
 }
 
 /// A change to one bundle on one cluster.
+#[derive(Clone)]
 pub struct DeploymentChange<'a> {
     pub cluster: &'a PlannedCluster,
     pub source: &'a PlannedSource,
@@ -58,6 +60,8 @@ pub struct DeploymentChange<'a> {
     pub new: Option<Arc<Version>>,
     /// The revision of the Helm release on the cluster, or 0 if there is none.
     pub revision: u32,
+    /// The cluster itself, if its context is given.
+    pub live: Option<Arc<LiveCluster>>,
 }
 
 impl DeploymentChange<'_> {
@@ -244,10 +248,11 @@ impl<'a: 'r, 'r> Comparer<'a, 'r> {
                 old,
                 new,
                 revision: u32::from(was_deployed),
+                live: None,
             });
         }
         let Some(deployment) = deployment else {
-            return Some(DeploymentChange { cluster, source, was_deployed, old: None, new, revision: 0 });
+            return Some(DeploymentChange { cluster, source, was_deployed, old: None, new, revision: 0, live: None });
         };
         if !deployment.is_applied() {
             let unknown = format!("{name}: how much of its last change is applied, which is unfinished");
@@ -258,7 +263,15 @@ impl<'a: 'r, 'r> Comparer<'a, 'r> {
             && current.was_made_from(&old_inputs)
             && deployment.is_applied();
         let old = if keeps_own_random_values { old } else { deployed(deployment, old, &mut self.deployed_by_id) };
-        Some(DeploymentChange { cluster, source, was_deployed, old, new, revision: release_revision(deployment) })
+        Some(DeploymentChange {
+            cluster,
+            source,
+            was_deployed,
+            old,
+            new,
+            revision: release_revision(deployment),
+            live: None,
+        })
     }
 }
 

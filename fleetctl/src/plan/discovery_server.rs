@@ -34,11 +34,16 @@ impl DiscoveryServer {
     }
 
     pub fn kubeconfig(&self, cluster: &Capabilities) -> String {
-        let server = json!({"server": format!("{}/{}", self.address, cluster.number)});
-        let contexts = [json!({"name": "it", "context": {"cluster": "it"}})];
-        let clusters = [json!({"name": "it", "cluster": server})];
-        json!({"apiVersion": "v1", "kind": "Config", "current-context": "it", "contexts": contexts, "clusters": clusters}).to_string()
+        kubeconfig_for(&format!("{}/{}", self.address, cluster.number))
     }
+}
+
+/// For a server that asks for no credentials.
+pub fn kubeconfig_for(address: &str) -> String {
+    let contexts = [json!({"name": "it", "context": {"cluster": "it"}})];
+    let clusters = [json!({"name": "it", "cluster": {"server": address}})];
+    json!({"apiVersion": "v1", "kind": "Config", "current-context": "it", "contexts": contexts, "clusters": clusters})
+        .to_string()
 }
 
 async fn answer(

@@ -15,7 +15,7 @@ const SECRET_KEYS: [&str; 8] =
 #[derive(Default)]
 pub struct MaskInputs {
     secret: BTreeSet<String>,
-    /// Helm values that were read from a Secret of the hub.
+    /// Helm values that were read from a Secret of the hub or of a cluster.
     stored: BTreeSet<String>,
     /// Helm values that the checkout has, and so whoever runs the plan.
     written: BTreeSet<String>,
@@ -24,16 +24,20 @@ pub struct MaskInputs {
 impl MaskInputs {
     pub fn of_values(values: &Value, are_stored: bool) -> Self {
         let mut texts = Self::default();
+        texts.add_values(values, are_stored);
+        texts
+    }
+
+    pub fn add_values(&mut self, values: &Value, are_stored: bool) {
         visit_scalars(values, "", &mut |key, text| {
             let key = key.to_lowercase().replace(['_', '-'], "");
             let is_secret = SECRET_KEYS.iter().any(|end| key.ends_with(end)) && !key.starts_with("existing");
             match (is_secret, are_stored) {
-                (true, _) => texts.secret.insert(text),
-                (false, true) => texts.stored.insert(text),
-                (false, false) => texts.written.insert(text),
+                (true, _) => self.secret.insert(text),
+                (false, true) => self.stored.insert(text),
+                (false, false) => self.written.insert(text),
             };
         });
-        texts
     }
 
     /// The images that workloads run are in every deployment's status, so the values that name them stay readable.

@@ -6,7 +6,7 @@
 //! GitRepos     old, new   has and would get   each version            of brake and rollout
 //! ```
 //!
-//! `live` corrects the comparison of objects, on the clusters whose context is given.
+//! On the clusters whose context is given, `live_inputs` serves the rendering, and `live` corrects the comparison.
 //! `requests` feeds the same steps with two versions from the hub, for a promotion or rollback, and `whole_commit` with
 //! the copy of a commit that the hub retains.
 
@@ -20,6 +20,8 @@ mod helm_op_chart;
 mod impact;
 mod inventory;
 mod live;
+mod live_cluster;
+mod live_inputs;
 mod masking;
 mod objects;
 mod rendering;
@@ -105,7 +107,8 @@ pub async fn make(request: &PlanRequest, fleet: &ClusterList) -> Result<Report> 
     let live = live::assign(&request.contexts, &clusters, &bundles)?;
     live.continue_releases(&mut bundles).await?;
     let changes: Vec<_> = bundles.iter().flat_map(|planned| &planned.changes).collect();
-    let rendered = rendering::all(&changes, hub, &mut findings).await?;
+    let mut rendered = rendering::all(&changes, hub, &mut findings).await?;
+    live::continue_flux_releases(&changes, &mut rendered, hub, &mut findings).await?;
     let groups = groups(&changes, rendered, &live, &mut findings).await?;
     let held = sources.iter().flat_map(|source| forecasts::brake(source, &bundles)).collect();
     let rollouts = bundles.iter().filter_map(|planned| forecasts::rollout(planned, &mut findings)).collect();

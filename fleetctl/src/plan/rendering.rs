@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fleet_apply::values_from;
 use fleet_charts::Charts;
 use fleet_crds::names;
 use fleet_render::{Files, Request};
@@ -14,6 +15,8 @@ use super::changes::{DeploymentChange, Version};
 use super::chart_inputs::ChartInputs;
 use super::clusters::Capabilities;
 use super::discovery_server::DiscoveryServer;
+use super::live_cluster::LiveCluster;
+use super::live_inputs::{self, LiveValues, LookupProxy};
 use super::masking::{Mask, MaskInputs};
 use super::objects::{RenderedChange, Rendering};
 use super::report::Findings;
@@ -37,12 +40,19 @@ struct Job<'a> {
     cluster: Option<&'a Arc<Capabilities>>,
     revision: u32,
     is_new: bool,
+    /// `None` if it reads no objects, or if those of the cluster are not at hand.
+    live: Option<&'a LiveCluster>,
+    /// `None` if its `valuesFrom` are not known.
+    live_values: Option<LiveValues>,
 }
+
+/// The version, the number of the capabilities, the revision and the live cluster.
+type JobKey = (*const Version, Option<usize>, u32, Option<*const LiveCluster>);
 
 #[derive(Default)]
 struct Jobs<'a> {
     all: Vec<Job<'a>>,
-    positions: HashMap<(*const Version, Option<usize>, u32), usize>,
+    positions: HashMap<JobKey, usize>,
     /// By the name of the Content, or for a HelmOp by that of its chart's folder.
     files_by_origin: HashMap<String, Result<Arc<BundleFiles>, String>>,
     charts: Charts,
@@ -65,13 +75,12 @@ pub async fn all(
     let mut jobs = Jobs::default();
     let mut all_positions = Vec::new();
     for change in changes {
-        let capabilities = &change.cluster.capabilities;
         let mut positions = JobPositions::default();
         if let Some(old) = &change.old {
-            positions.old = Some(jobs.add(old, capabilities, change.revision.max(1), false, hub).await);
+            positions.old = Some(jobs.add(old, change, change.revision.max(1), false, hub).await);
         }
         if let Some(new) = &change.new {
-            positions.new = Some(jobs.add(new, capabilities, change.revision.saturating_add(1), true, hub).await);
+            positions.new = Some(jobs.add(new, change, change.revision.saturating_add(1), true, hub).await);
         }
         all_positions.push(positions);
     }
@@ -145,7 +154,7 @@ impl<'a> Jobs<'a> {
     async fn add(
         &mut self,
         version: &'a Arc<Version>,
-        cluster: &'a Arc<Capabilities>,
+        change: &'a DeploymentChange<'_>,
         revision: u32,
         is_new: bool,
         hub: Option<&Client>,
@@ -167,14 +176,24 @@ impl<'a> Jobs<'a> {
         let in_values = in_values
             .or_insert_with(|| ChartInputs::of_text(serde_json::json!(version.options.helm).to_string().as_bytes()));
         let inputs = *in_values | bundle_files.as_ref().map(|bundle_files| bundle_files.inputs).unwrap_or_default();
-        let cluster =
-            Some(cluster).filter(|cluster| (inputs.reads_capabilities || inputs.reads_revision) && cluster.are_known());
+        let cluster = Some(&change.cluster.capabilities)
+            .filter(|cluster| (inputs.reads_capabilities || inputs.reads_revision) && cluster.are_known());
         let revision = if inputs.reads_revision { revision } else { 1 };
-        let key = (Arc::as_ptr(version), cluster.map(|cluster| cluster.number), revision);
+        let reads_objects = inputs.looks_up || !values_from::keys(&version.options).is_empty();
+        // A bundle that is confined to an account must not get to read with the user's rights.
+        let is_confined = !version.options.service_account.is_empty();
+        let live = if reads_objects && !is_confined { change.live.as_deref() } else { None };
+        let key = (Arc::as_ptr(version), cluster.map(|cluster| cluster.number), revision, live.map(std::ptr::from_ref));
         let position = *self.positions.entry(key).or_insert(self.all.len());
         match self.all.get_mut(position) {
             Some(job) => job.is_new |= is_new,
-            None => self.all.push(Job { version, bundle_files, inputs, cluster, revision, is_new }),
+            None => {
+                let live_values = match live {
+                    Some(live) => live_inputs::values(live, &version.options).await,
+                    None => None,
+                };
+                self.all.push(Job { version, bundle_files, inputs, cluster, revision, is_new, live, live_values });
+            }
         }
         position
     }
@@ -191,6 +210,14 @@ impl Job<'_> {
         }
         let values = serde_json::json!(options.helm.as_ref().map(|helm| &helm.values));
         rendering.texts = MaskInputs::of_values(&values, self.version.has_stored_values);
+        for secret in self.live_values.iter().flat_map(|values| &values.from_secrets) {
+            rendering.texts.add_values(secret, true);
+        }
+        let proxy = match self.live {
+            Some(live) if self.inputs.looks_up => Some(LookupProxy::start(live).await?),
+            _ => None,
+        };
+        let without_objects = self.cluster.map(|cluster| discovery_server.kubeconfig(cluster));
         let request = Request {
             programs: programs_for(files, &options).await?,
             files: files.clone(),
@@ -200,18 +227,25 @@ impl Job<'_> {
             revision: self.revision,
             is_upgrade: self.revision > 1,
             set_id: names::set_id(bundle, ""),
-            kubeconfig: self.cluster.map(|cluster| discovery_server.kubeconfig(cluster)),
+            kubeconfig: proxy.as_ref().map(LookupProxy::kubeconfig).or(without_objects),
+            values_from: self.live_values.as_ref().map(|values| values.all.clone()).unwrap_or_default(),
             options,
             ..Request::default()
         };
+        let mut second_render = Ok(Vec::new());
+        if self.inputs.is_random && self.is_new {
+            second_render = fleet_render::render(request.clone()).await.map(|rendered| rendered.objects);
+        }
+        let rendered = fleet_render::render(request).await;
+        if let Some(proxy) = proxy {
+            proxy.add_secrets_to(&mut rendering.texts).await;
+        }
         // Helm quotes values in its errors.
         let masked = |error: fleet_render::Error| {
             anyhow::anyhow!(Mask::of([&rendering.texts].into_iter()).message(&error.to_string()))
         };
-        if self.inputs.is_random && self.is_new {
-            rendering.second_render = fleet_render::render(request.clone()).await.map_err(masked)?.objects;
-        }
-        rendering.rendered = fleet_render::render(request).await.map_err(masked)?;
+        rendering.second_render = second_render.map_err(masked)?;
+        rendering.rendered = rendered.map_err(masked)?;
         rendering.texts.add_secrets_among(&rendering.rendered.objects);
         rendering.texts.reveal_images_among(&rendering.rendered.objects);
         Ok(rendering)
@@ -225,12 +259,12 @@ impl Job<'_> {
     fn unknowns(&self) -> impl Iterator<Item = &'static str> {
         let version = self.version;
         let inputs = self.inputs;
-        let helm = version.options.helm.as_ref();
+        let lacks_values = !values_from::keys(&version.options).is_empty() && self.live_values.is_none();
         let all = [
-            (inputs.looks_up, "what `lookup` finds in the cluster; here it finds nothing"),
+            (inputs.looks_up && self.live.is_none(), "what `lookup` finds in the cluster; here it finds nothing"),
             (inputs.is_random, "random or timed values, which each deploy makes anew"),
             (version.has_random_values, "the random or timed values of its ${ } templates, for which others stand"),
-            (helm.is_some_and(|helm| !helm.values_from.is_empty()), "its valuesFrom, which only the cluster holds"),
+            (lacks_values, "its valuesFrom, which only the cluster holds"),
             (
                 self.bundle_files.as_ref().is_ok_and(|it| it.is_encrypted),
                 "its encrypted values, for which placeholders stand",

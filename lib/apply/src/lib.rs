@@ -9,9 +9,10 @@ pub mod ownership;
 pub mod record;
 mod release_key;
 mod update;
+pub mod values_from;
 
 pub use release_key::ReleaseKey;
-pub use update::{AdaptedUpdate, replacement};
+pub use update::{AdaptedUpdate, is_replaced, replacement};
 
 /// Fleet's agent uses the same name, so field ownership survives a move in either direction.
 pub const FIELD_MANAGER: &str = "fleetagent";

@@ -11,6 +11,8 @@ use crate::object::{self, annotation, text};
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+/// The namespace of the HelmRelease for which Flux applied an object.
+pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const SET_ID: &str = "objectset.rio.cattle.io/id";
 
 /// Adds the keys by which Helm knows an object as part of a release.
@@ -33,6 +35,13 @@ pub fn copy_ownership(from: &Value, to: &mut Value) {
 
 pub fn release_of(live: &Value) -> Option<ReleaseKey> {
     Some(ReleaseKey::new(annotation(live, RELEASE_NAMESPACE)?, annotation(live, RELEASE_NAME)?))
+}
+
+/// Where Flux keeps the records of this object's `release`, if that is not in the release's namespace.
+pub fn flux_records(live: &Value, release: &ReleaseKey) -> Option<ReleaseKey> {
+    let namespace = live["metadata"]["labels"][FLUX_NAMESPACE].as_str()?;
+    let is_of_release = release_of(live).as_ref() == Some(release);
+    (is_of_release && namespace != release.namespace).then(|| ReleaseKey::new(namespace, &release.name))
 }
 
 /// Names the bundle that applied the object last; empty if none did.

@@ -1,6 +1,8 @@
 //! What is sent for an object that exists.
 
+use fleet_crds::BundleDeploymentOptions;
 use fleet_health::drift::{ExemptedUpdate, Exemptions, Update};
+use fleet_render::argo;
 use serde_json::Value;
 
 use crate::merge::{self, Path};
@@ -34,7 +36,12 @@ impl AdaptedUpdate {
     }
 }
 
-/// What replaces the live object whole, under `helm.force`.
+/// Whether a deploy replaces the live object whole.
+pub fn is_replaced(body: &Value, options: &BundleDeploymentOptions) -> bool {
+    options.helm.as_ref().is_some_and(|helm| helm.force) || argo::has_sync_option(body, argo::REPLACE)
+}
+
+/// What is sent for an object that [is replaced](is_replaced).
 pub fn replacement(body: &Value, live: &Value) -> Value {
     let mut whole = body.clone();
     // Finalizers are not configuration: dropping one would let a volume in use be deleted.

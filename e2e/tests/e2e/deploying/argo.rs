@@ -166,3 +166,87 @@ fn a_namespace_comes_before_the_hooks_and_waves_that_need_it() {
     app.until_ready();
     assert_eq!(["argo-hooked", "argo-early"].map(|name| app.one.within(name).value("a")), ["1", "1"]);
 }
+
+#[test]
+fn an_atomic_rollback_runs_the_hooks_and_waves_of_the_revision_that_it_restores() {
+    let app = world().app("argo-undone");
+    let version = |number: &str, image: &str, last: String| {
+        let all = on("PreSync", config_map("before", number))
+            + &deployment("web", image)
+            + &in_wave(1, on("Sync", config_map("during", number)))
+            + &in_wave(2, config_map("late", number))
+            + &on("PostSync", config_map("after", number))
+            + &last;
+        files! {"fleet.yaml" => "helm: {atomic: true}", "all.yaml" => all}
+    };
+    let values = || ["before", "during", "late", "after"].map(|name| app.one.value(name));
+    app.deploy(version("1", "web:1", String::new()), json!({}));
+    app.until_ready();
+
+    app.commit(version("2", "web:2", in_wave(1, on("PostSync", job("check", "task-endless:1")))));
+    app.until_says(&["waiting for the PostSync hook", "check"]);
+    assert_eq!(values(), ["2"; 4]);
+    // A paused Deployment cannot return to its old pods, so the rollback has to wait for it.
+    app.one.patch("Deployment", "web", json!({"spec": {"paused": true}}));
+    app.one.set_pods("app=check", Behaviour::Failing);
+    app.until_says(&["sync wave 1 waits for wave 0"]);
+    assert_eq!(values(), ["1", "2", "2", "2"]);
+
+    app.one.patch("Deployment", "web", json!({"spec": {"paused": null}}));
+    app.until_says(&["rolled back to revision 1", "next attempt at"]);
+    assert_eq!((values(), app.one.revision(&app.name)), (["1"; 4].map(String::from), deployed(3)));
+}
+
+#[test]
+fn a_wave_that_stays_unhealthy_does_not_stop_a_rollback() {
+    let app = world().app("argo-overdue");
+    let version = |seconds: u32, value: &str| {
+        let options = format!("helm: {{atomic: true, timeoutSeconds: {seconds}}}");
+        files! {"fleet.yaml" => options, "all.yaml" => deployment("web", "web:1") + &in_wave(1, config_map("late", value))}
+    };
+    app.deploy(version(600, "1"), json!({}));
+    app.until_ready();
+    app.one.set_pods("app=web", Behaviour::Unready);
+    until("the pod is unready", || !app.is_ready());
+    let early = files! {"all.yaml" => config_map("late", "2") + &deployment("web", "web:1")};
+    app.commit(version(1, "2") + early);
+    app.until_says(&["rolled back to revision 1"]);
+    assert_eq!((app.one.value("late"), app.one.revision(&app.name)), ("1".to_owned(), deployed(3)));
+}
+
+#[test]
+fn replace_removes_the_fields_of_others_from_its_object_alone() {
+    let app = world().app("argo-replace");
+    let version = |value| {
+        files! {"all.yaml" => argo(config_map("whole", value), "sync-options", "Replace=true") + &config_map("part", value)}
+    };
+    app.deploy(version("1"), json!({}));
+    app.until_ready();
+    let uid = app.one.uid("ConfigMap", "whole");
+    for name in ["whole", "part"] {
+        app.one.patch("ConfigMap", name, json!({"data": {"added": "1"}}));
+    }
+    app.commit(version("2"));
+    app.until_ready();
+    let data = ["whole", "part"].map(|name| app.one.get("ConfigMap", name)["data"].take());
+    assert_eq!(data, [json!({"value": "2"}), json!({"value": "2", "added": "1"})]);
+    assert_eq!(app.one.uid("ConfigMap", "whole"), uid);
+}
+
+#[test]
+fn a_kind_that_an_earlier_wave_brings_may_be_missing_only_on_request() {
+    let app = world().app("argo-missing");
+    let group = "argo-missing.example.com";
+    let widget = in_wave(1, object(&format!("{group}/v1"), "Widget", "late", json!({})));
+    let with_operator = |widget: &str| files! {"all.yaml" => deployment("operator", "web-held:1") + widget};
+    app.deploy(options(&app, "") + with_operator(&widget), unconfined());
+    app.until_says(&["Widget", group]);
+    assert!(!app.one.exists("Deployment", "operator"));
+
+    app.commit(with_operator(&argo(widget, "sync-options", "SkipDryRunOnMissingResource=true")));
+    app.until_says(&["sync wave 1 waits for wave 0"]);
+    kubectl_with(&app, &["create"], &definition("Widget", group)).ok();
+    app.one.set_pods("app=operator", Behaviour::Healthy);
+    app.until_ready();
+    app.one.kubectl(&["get", &format!("widgets.{group}"), "late"]).ok();
+}

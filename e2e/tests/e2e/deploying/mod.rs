@@ -82,11 +82,6 @@ fn kubectl_with(app: &App, arguments: &[&str], manifests: &str) -> Output {
 
 /// Installs a chart on the cluster `one` with the helm command.
 fn helm_install(app: &App, release: &str, chart: Files, flags: &[&str]) {
-    let folder = tempfile::tempdir().unwrap();
-    for (path, content) in chart.0 {
-        let path = folder.path().join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, content).unwrap();
-    }
+    let folder = working_tree(chart);
     app.one.helm(&[&["install", release, folder.path().to_str().unwrap()], flags].concat()).ok();
 }

@@ -70,6 +70,20 @@ fn flux_labels(namespace: &str) -> Value {
     json!({format!("{FLUX_LABELS}/name"): "web", format!("{FLUX_LABELS}/namespace"): namespace})
 }
 
+/// To where Flux keeps it, beside the HelmRelease.
+fn move_record(app: &App, release: &str, home: &Kube) {
+    home.kubectl(&["create", "namespace", &home.namespace]).ok();
+    let name = format!("sh.helm.release.v1.{release}.v1");
+    let record = app.one.get("Secret", &name);
+    let labels = &record["metadata"]["labels"];
+    home.create(
+        "Secret",
+        &name,
+        json!({"metadata": {"labels": labels}, "type": record["type"], "data": record["data"]}),
+    );
+    app.one.delete("Secret", &name);
+}
+
 /// Waits for the three pods. A restart would replace them, and add a ReplicaSet.
 fn uids(app: &App) -> Vec<Value> {
     until_eq("the ready pods", || app.one.get("Deployment", "web")["status"]["readyReplicas"].take(), json!(3));
@@ -103,16 +117,7 @@ fn a_release_that_flux_recorded_in_its_own_namespace_is_adopted_unchanged() {
     let release = "plan-flux-web";
     let home = app.one.within("plan-flux-system");
     install(&app, release, "helm-controller", web_chart(&flux_labels(&home.namespace), ""));
-    home.kubectl(&["create", "namespace", &home.namespace]).ok();
-    let name = format!("sh.helm.release.v1.{release}.v1");
-    let record = app.one.get("Secret", &name);
-    let labels = &record["metadata"]["labels"];
-    home.create(
-        "Secret",
-        &name,
-        json!({"metadata": {"labels": labels}, "type": record["type"], "data": record["data"]}),
-    );
-    app.one.delete("Secret", &name);
+    move_record(&app, release, &home);
 
     app.commit(web_chart(&json!({}), "") + options(release, "takeOwnership: true"));
     let blind = plan(&app, 1, &[]);
@@ -128,6 +133,53 @@ fn a_release_that_flux_recorded_in_its_own_namespace_is_adopted_unchanged() {
 
     app.repo.write(options(release, "takeOwnership: true, values: {replicas: 3}"));
     assert_adopted_as_planned(&app);
+}
+
+#[test]
+fn a_release_that_flux_recorded_in_its_own_namespace_is_carried_on_as_an_upgrade() {
+    let app = world().app("plan-elsewhere");
+    let home = app.one.within("plan-elsewhere-system");
+    install(&app, "web", "helm-controller", web_chart(&flux_labels(&home.namespace), &config_map("dropped", "1")));
+    move_record(&app, "web", &home);
+
+    let hook = |event| with(config_map(event, "1"), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}));
+    let more = hook("pre-install") + &hook("pre-upgrade") + &config_map("revision", "{{ .Release.Revision }}");
+    app.commit(web_chart(&json!({}), &more) + options("web", "takeOwnership: true, values: {replicas: 3}"));
+    let planned = live_plan(&app, 1);
+    let mut planned_changes = changes(&planned["groups"][0]);
+    planned_changes.retain(|change| change.contains("ConfigMap"));
+    planned_changes.sort();
+    assert_eq!(planned_changes, ["create ConfigMap revision", "delete ConfigMap dropped", "run ConfigMap pre-upgrade"]);
+    assert!(planned["groups"].to_string().contains(r#"value: \"2\""#), "{planned:#}");
+
+    let before = uids(&app);
+    app.deploy(Files::default(), json!({}));
+    app.until_ready();
+    let exists = ["dropped", "pre-install", "pre-upgrade"].map(|name| app.one.exists("ConfigMap", name));
+    assert_eq!((exists, app.one.value("revision"), uids(&app)), ([false, false, true], "2".to_owned(), before));
+    assert!(home.exists("Secret", "sh.helm.release.v1.web.v1"));
+}
+
+#[test]
+fn a_chart_reads_its_values_and_lookups_from_the_live_cluster() {
+    let app = world().app("plan-reads");
+    let lookup = "{{ dig `data` `value` `` (lookup `v1` `Secret` .Release.Namespace `found`) | b64dec }}";
+    let chart = |value: &str| web_chart(&json!({}), &config_map("read", value));
+    install(&app, "web", "helm", chart("hunter-found hunter-given"));
+    app.one.create("Secret", "found", json!({"stringData": {"value": "hunter-found"}}));
+    app.one.create("Secret", "given", json!({"stringData": {"values.yaml": "{replicas: 3, word: hunter-given}"}}));
+
+    let reading = "takeOwnership: true, valuesFrom: [{secretKeyRef: {name: given}}]";
+    app.commit(chart(&format!("{lookup} {{{{ .Values.word }}}}")) + options("web", reading));
+    assert_eq!(live_plan(&app, 0)["unknown"], json!([]));
+
+    app.repo.write(chart(&format!("{{{{ .Values.word }}}} {lookup}")));
+    let text = plan(&app, 1, &["--cluster-context=live", "-owide"]);
+    assert!(text.contains("change ConfigMap") && !text.contains("hunter"), "{text}");
+
+    app.repo.write(files! {"fleet.yaml" => format!("{{serviceAccount: team, helm: {{releaseName: web, {reading}}}}}")});
+    let unknown = live_plan(&app, 1)["unknown"].to_string();
+    assert!(unknown.contains("lookup") && unknown.contains("valuesFrom"), "{unknown}");
 }
 
 #[test]

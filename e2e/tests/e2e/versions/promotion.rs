@@ -145,3 +145,24 @@ fn a_version_whose_secret_was_edited_is_not_deployed() {
     );
     assert_eq!(prod.deployments(), Vec::<Value>::new());
 }
+
+#[test]
+fn a_promoted_version_has_its_own_variables_and_those_of_the_cluster() {
+    let workspace = world().workspace("promoted-variables");
+    let app = workspace.app("app");
+    let dev = answering_cluster(&workspace, "dev", "dev");
+    let prod = answering_cluster(&workspace, "prod", "prod");
+    let release = |size: &str, value: &str| {
+        let options = json!({"substitute": {"enabled": true, "variables": {"size": size}}});
+        files! {"web/fleet.yaml" => options.to_string(), "web/a.yaml" => config_map("a", value)}
+    };
+    let variables =
+        |cluster: &SimulatedCluster| cluster.deployment("app-web")["spec"]["options"]["substitute"]["variables"].take();
+    let first = app.deploy(release("small", "${size} ${stage}"), stages(true));
+    let approved = until_healthy_in(&app, "app-web", &first, "dev");
+    app.commit(release("large", "${size}"));
+    until_eq("what dev is given", || variables(&dev), json!({"size": "large"}));
+
+    assert_eq!(promote(&app, "app-web", &approved)["refusal"], Value::Null);
+    until_eq("what prod is given", || variables(&prod), json!({"size": "small", "stage": "prod"}));
+}

@@ -7,10 +7,10 @@ use fleet_crds::Key;
 use kube::Client;
 
 use super::LiveClusters;
-use super::cluster::LiveCluster;
 use crate::hub::suggestion;
 use crate::plan::changes::BundleChanges;
 use crate::plan::clusters::{PlannedCluster, is_named};
+use crate::plan::live_cluster::LiveCluster;
 
 pub struct ClusterContext {
     /// `NAME` or `NAMESPACE/NAME`.
@@ -29,7 +29,7 @@ pub fn assign(
     let mut live = LiveClusters::default();
     for ClusterContext { cluster, context, client } in contexts {
         let key = choose(cluster.as_deref(), context, &all, &targeted)?;
-        let earlier = live.0.insert(key.clone(), LiveCluster::new(client.clone()));
+        let earlier = live.0.insert(key.clone(), LiveCluster::new(client.clone()).into());
         ensure!(earlier.is_none(), "--cluster-context is given twice for the cluster {key}");
     }
     Ok(live)

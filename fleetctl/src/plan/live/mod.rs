@@ -1,7 +1,7 @@
 //! Corrects the plan of one cluster by what is live there. It sends only reads and dry runs.
 
-mod cluster;
 mod contexts;
+mod flux_records;
 mod prediction;
 mod releases;
 mod verdict;
@@ -16,22 +16,20 @@ use fleet_render::Removal;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use self::cluster::LiveCluster;
 pub use self::contexts::{ClusterContext, assign};
+pub use self::flux_records::continue_flux_releases;
 use self::releases::StoredRelease;
 use super::changes::BundleChanges;
 use super::clusters::{Capabilities, PlannedCluster};
+use super::live_cluster::LiveCluster;
 use super::masking::{Mask, MaskInputs};
 use super::objects::{self, Identity, PlacedObject, RenderedChange, Rendering};
 use super::report::{Action, Change, Effect, Findings};
 use crate::repository::preview::CONCURRENCY;
 
-/// Flux keeps a release's records in the namespace of its HelmRelease, which this label of each object names.
-const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
-
 /// The clusters whose live objects are read.
 #[derive(Default)]
-pub struct LiveClusters(BTreeMap<Key, LiveCluster>);
+pub struct LiveClusters(BTreeMap<Key, Arc<LiveCluster>>);
 
 type Objects<'a> = BTreeMap<Identity, PlacedObject<'a>>;
 
@@ -40,11 +38,12 @@ impl LiveClusters {
         self.0.contains_key(cluster)
     }
 
-    /// A chart that takes a release over is rendered as that release's next revision.
+    /// Gives each change its live cluster. A chart that takes a release over is rendered as its next revision.
     pub async fn continue_releases(&self, bundles: &mut [BundleChanges<'_>]) -> Result<()> {
         for change in bundles.iter_mut().flat_map(|planned| &mut planned.changes) {
             let key = &change.cluster.key;
-            let (Some(cluster), None, Some(new)) = (self.0.get(key), &change.old, &change.new) else { continue };
+            change.live = self.0.get(key).cloned();
+            let (Some(cluster), None, Some(new)) = (&change.live, &change.old, &change.new) else { continue };
             let release = StoredRelease::read(cluster, &new.release_key()).await.with_context(|| failure(key))?;
             if let Some(release) = release.filter(|release| release.has_succeeded) {
                 change.revision = release.revision;
@@ -99,7 +98,7 @@ impl Comparison<'_> {
             self.findings.problems.add(problem, [self.key]);
         }
         let (mut before, after) = objects::before_and_after(changes, self.capabilities);
-        let live = self.read(before.iter().chain(&after)).await?;
+        let live = read(self.cluster, before.iter().chain(&after)).await?;
         let former_releases = self.former_releases(&after, &live).await?;
 
         let mut live_texts = MaskInputs::default();
@@ -176,16 +175,6 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    async fn read<'o>(
-        &self,
-        objects: impl Iterator<Item = (&'o Identity, &'o PlacedObject<'o>)>,
-    ) -> Result<BTreeMap<Identity, Value>> {
-        let references: BTreeMap<_, _> = objects.map(|(identity, object)| (identity, &object.reference)).collect();
-        let requests: Vec<_> = references.values().map(|reference| self.cluster.get(reference)).collect();
-        let found: Vec<_> = stream::iter(requests).buffered(CONCURRENCY).try_collect().await?;
-        Ok(references.into_keys().zip(found).filter_map(|(identity, live)| Some((identity.clone(), live?))).collect())
-    }
-
     async fn former_releases<'c>(
         &mut self,
         after: &Objects<'c>,
@@ -195,8 +184,7 @@ impl Comparison<'_> {
         let mut found = Vec::new();
         for (new, live) in after.iter().filter_map(|(identity, new)| Some((new, live.get(identity)?))) {
             let Some(owner) = ownership::release_of(live).filter(|_| !new.is_install_only) else { continue };
-            let namespace = live["metadata"]["labels"][FLUX_NAMESPACE].as_str().unwrap_or(&owner.namespace);
-            let key = ReleaseKey::new(namespace, &owner.name);
+            let key = ownership::flux_records(live, &owner).unwrap_or_else(|| owner.clone());
             let is_from_a_bundle = !ownership::set_id(live).is_empty();
             if is_from_a_bundle || key == new.version.release_key() || !seen.insert(key.clone()) {
                 continue;
@@ -207,6 +195,10 @@ impl Comparison<'_> {
                 "{bundle}: the release recorded as {key} stays, and uninstalling it would delete the adopted objects"
             );
             self.findings.warnings.add(warning, [self.key]);
+            let is_carried_on = owner == new.version.release_key() && new.bundle_change.is_upgrade;
+            if is_carried_on {
+                continue;
+            }
             found.push(FormerRelease {
                 rendering: release.into_rendering(bundle, &owner),
                 new_owner: new.bundle_change,
@@ -226,6 +218,16 @@ impl Comparison<'_> {
             self.findings.unknown.add(unknown, [self.key]);
         }
     }
+}
+
+async fn read<'o>(
+    cluster: &LiveCluster,
+    objects: impl Iterator<Item = (&'o Identity, &'o PlacedObject<'o>)>,
+) -> Result<BTreeMap<Identity, Value>> {
+    let references: BTreeMap<_, _> = objects.map(|(identity, object)| (identity, &object.reference)).collect();
+    let requests: Vec<_> = references.values().map(|reference| cluster.get(reference)).collect();
+    let found: Vec<_> = stream::iter(requests).buffered(CONCURRENCY).try_collect().await?;
+    Ok(references.into_keys().zip(found).filter_map(|(identity, live)| Some((identity.clone(), live?))).collect())
 }
 
 /// Removes what the manifests alone say of an object. A hook of the same name is another matter.

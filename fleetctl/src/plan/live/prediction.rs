@@ -9,7 +9,7 @@ use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
 use super::Objects;
-use super::cluster::LiveCluster;
+use crate::plan::live_cluster::LiveCluster;
 use crate::plan::objects::{Identity, PlacedObject};
 
 const AUTOSCALER: &str = "HorizontalPodAutoscaler";
@@ -65,7 +65,7 @@ pub async fn dry_run(
 
 /// The agent sends up to three requests for an object. Dry runs do not build on each other, so one stands for all.
 struct Write {
-    /// Under `helm.force`.
+    /// If the object is replaced whole.
     replacement: Option<DynamicObject>,
     body: Value,
     patch: Value,
@@ -75,7 +75,7 @@ struct Write {
 impl Write {
     fn of(new: &PlacedObject<'_>, live: &Value, previous: Option<&Value>, autoscalers: &[Value]) -> Self {
         let options = &new.version.options;
-        let replaces = options.helm.as_ref().is_some_and(|helm| helm.force);
+        let replaces = fleet_apply::is_replaced(&new.body, options);
         let mut desired = new.body.clone();
         ownership::set_release(&mut desired, &new.version.release_key());
 

@@ -7,8 +7,8 @@ use fleet_crds::json::text;
 use fleet_render::Object;
 use serde_json::Value;
 
-use super::cluster::LiveCluster;
 use crate::plan::changes::Version;
+use crate::plan::live_cluster::LiveCluster;
 use crate::plan::masking::MaskInputs;
 use crate::plan::objects::Rendering;
 

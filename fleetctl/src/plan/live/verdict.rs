@@ -23,7 +23,7 @@ const OWNERSHIP_MARKS: [&str; 13] = [
     ownership::RELEASE_NAME,
     ownership::RELEASE_NAMESPACE,
     "helm.toolkit.fluxcd.io/name",
-    super::FLUX_NAMESPACE,
+    ownership::FLUX_NAMESPACE,
     "kustomize.toolkit.fluxcd.io/name",
     "kustomize.toolkit.fluxcd.io/namespace",
     "argocd.argoproj.io/instance",

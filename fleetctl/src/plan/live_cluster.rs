@@ -20,6 +20,10 @@ impl LiveCluster {
         Self { client, resources: Mutex::default() }
     }
 
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     pub async fn get(&self, object: &ObjectReference) -> Result<Option<Value>> {
         let Some(api) = self.api(object).await? else { return Ok(None) };
         let found = api.get_opt(&object.name).await.with_context(|| format!("cannot read {object}"))?;
