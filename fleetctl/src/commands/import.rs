@@ -8,7 +8,7 @@ use fleet_bundle::{
 };
 use fleet_crds::GitRepo;
 use fleet_explain::words::counted;
-use fleet_import::{Effect, Import, NewFile, Renderer, Settings};
+use fleet_import::{Effect, Import, Renderer, Settings};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
@@ -123,13 +123,10 @@ fn origin(root: &Path) -> Option<String> {
 fn write(import: &Import, out: &str, folder: &Path) -> io::Result<()> {
     let draft = folder.with_file_name(format!(".fleetctl-import-{}", std::process::id()));
     let write_all = || {
-        for (name, file) in &import.files {
+        for (name, text) in &import.files {
             let name = draft.join(path::within(name, out).unwrap_or(name));
             fs::create_dir_all(name.parent().unwrap_or(&draft))?;
-            match file {
-                NewFile::Text(text) => fs::write(name, text)?,
-                NewFile::Link(target) => std::os::unix::fs::symlink(target, name)?,
-            }
+            fs::write(name, text)?;
         }
         fs::rename(&draft, folder)
     };

@@ -9,6 +9,7 @@
 //! `Resource`, which notes each field that is asked for, so that any other becomes a finding.
 
 mod argocd;
+mod edits;
 mod flux;
 mod json;
 mod layout;
@@ -25,7 +26,7 @@ mod workload;
 use std::collections::BTreeMap;
 
 use fleet_bundle::{Problem, Tree, path};
-pub use layout::{GitRepoSummary, NewFile};
+pub use layout::GitRepoSummary;
 pub use probe::Renderer;
 pub use report::{Effect, Finding, FoundObject};
 
@@ -57,7 +58,8 @@ pub struct Settings {
 }
 
 pub struct Import {
-    pub files: BTreeMap<String, NewFile>,
+    /// The text of each new file, by its path.
+    pub files: BTreeMap<String, String>,
     pub gitrepos: Vec<GitRepoSummary>,
     pub objects: Vec<FoundObject>,
     pub findings: Vec<Finding>,
@@ -78,7 +80,7 @@ pub fn import(tool: Tool, tree: &dyn Tree, renderer: &dyn Renderer, settings: &S
         (None, _) => {}
         (Some(_), Tool::Flux) => {
             let rule = "# Flux applies the folder above, and must not see these files.\n*\n";
-            files.insert(path::join(&settings.out, repository::SOURCE_IGNORE), NewFile::Text(rule.into()));
+            files.insert(path::join(&settings.out, repository::SOURCE_IGNORE), rule.into());
         }
         (Some(place), Tool::ArgoCd) => {
             let message = format!(

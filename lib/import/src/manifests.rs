@@ -14,6 +14,10 @@ use crate::workload::{Content, Overlay, Workload};
 pub const PINNED: &str =
     "is no branch, and the new files are not in it; set the GitRepo's `revision` to one that has them";
 
+/// What to say of a second branch of this repository.
+pub const OTHER_BRANCH: &str =
+    "follows another branch than the bundle's GitRepo, whose files it gets here; see that the two are the same";
+
 /// What to say where the old tool does not prune.
 pub const ALWAYS_PRUNES: &str = "is off, but here an object that leaves git is deleted; annotate those that must stay with helm.sh/resource-policy: keep";
 
@@ -59,6 +63,7 @@ pub fn drop_files_of(overlay: &mut Overlay, is_the_tools: impl Fn(&Value) -> boo
     overlay.files.retain(|name| !objects(name).all(&is_the_tools));
     !overlay.bases.is_empty()
         || !overlay.components.is_empty()
+        || overlay.copy_of.is_some()
         || overlay.files.iter().flat_map(objects).any(&is_the_tools)
 }
 

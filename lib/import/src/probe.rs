@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use fleet_bundle::{Entry, EntryKind, Problem, Tree, path};
-use fleet_gocompat::yaml;
+use fleet_gocompat::{kustomization, yaml};
 use serde_json::{Value, json};
 
 use crate::json;
-use crate::layout::{self, NewFile};
+use crate::layout::{self, Files};
 use crate::repository::{Repository, is_kustomization_name};
 use crate::workload::{Content, Overlay};
 
@@ -29,8 +29,6 @@ pub struct Probe<'a> {
     results: RefCell<BTreeMap<Files, Result<Vec<Value>, String>>>,
 }
 
-type Files = BTreeMap<String, NewFile>;
-
 #[derive(Default)]
 pub struct Built {
     pub objects: Vec<Value>,
@@ -46,13 +44,12 @@ impl<'a> Probe<'a> {
 
     pub fn overlay(&self, overlay: &Overlay) -> Result<Built, String> {
         let files = self.files_of(overlay);
-        let is_partial =
-            !overlay.remote_bases.is_empty() || files.iter().any(|name| self.without_downloads(name).is_some());
+        let is_partial = self.needs_downloads(overlay);
         let is_plain = overlay.bases.is_empty() && overlay.components.is_empty() && json::is_empty(&overlay.settings);
         if !is_plain {
-            let local = Overlay { remote_bases: Vec::new(), ..overlay.clone() };
-            let has_nothing = local.bases.is_empty() && local.files.is_empty() && local.components.is_empty();
-            let objects = if has_nothing { Vec::new() } else { self.render(json!({}), &Content::Overlay(local))? };
+            let settings = without_downloads(&overlay.settings).unwrap_or_else(|| overlay.settings.clone());
+            let local = Overlay { remote_bases: Vec::new(), settings, ..overlay.clone() };
+            let objects = if files.is_empty() { Vec::new() } else { self.render(json!({}), &Content::Overlay(local))? };
             return Ok(Built { objects, files, is_partial });
         }
         let mut objects = Vec::new();
@@ -66,7 +63,14 @@ impl<'a> Probe<'a> {
     }
 
     pub fn files_of(&self, overlay: &Overlay) -> BTreeSet<String> {
-        self.repository.read_by_kustomize(overlay.bases.iter().chain(&overlay.files).chain(&overlay.components))
+        let references = kustomization::references(&overlay.settings);
+        let in_settings: Vec<_> = references.iter().filter_map(|it| Some(it.strip_prefix('/')?.to_owned())).collect();
+        let listed = overlay.bases.iter().chain(&overlay.files).chain(&overlay.components);
+        self.repository.read_by_kustomize(listed.chain(&overlay.copy_of).chain(&in_settings))
+    }
+
+    pub fn needs_downloads(&self, overlay: &Overlay) -> bool {
+        !overlay.remote_bases.is_empty() || self.files_of(overlay).iter().any(|name| self.local_part(name).is_some())
     }
 
     /// `options` name the chart in `folder`.
@@ -90,35 +94,37 @@ impl<'a> Probe<'a> {
         result
     }
 
-    /// A kustomization without what it would download, if it has any such thing.
-    fn without_downloads(&self, name: &str) -> Option<String> {
+    /// `None` unless the file is a kustomization that downloads something.
+    fn local_part(&self, name: &str) -> Option<Value> {
         if !is_kustomization_name(name) {
             return None;
         }
-        let written = &self.repository.file(name)?.documents.first()?.value;
-        let mut local = written.as_object()?.clone();
-        local.remove("helmCharts");
-        let is_remote =
-            |entry: &str| entry.contains("://") || entry.starts_with("git@") || entry.starts_with("github.com");
-        for key in ["resources", "bases", "components"] {
-            if let Some(Value::Array(entries)) = local.get_mut(key) {
-                entries.retain(|entry| !entry.as_str().is_some_and(is_remote));
-            }
-        }
-        if written.as_object() == Some(&local) {
-            return None;
-        }
-        // These may be meant for the objects that are now missing, and would then be errors.
-        for key in ["patchesStrategicMerge", "replacements", "replicas", "helmGlobals"] {
-            local.remove(key);
-        }
-        if let Some(Value::Array(patches)) = local.get_mut("patches") {
-            patches.retain(|patch| patch.get("target").is_some());
-        }
-        // kustomize refuses a kustomization that says nothing.
-        local.entry("buildMetadata").or_insert(json!(["managedByLabel"]));
-        Some(yaml::to_string(&local.into()))
+        without_downloads(&self.repository.file(name)?.documents.first()?.value)
     }
+}
+
+/// A kustomization without what it would download, if it has any such thing.
+fn without_downloads(written: &Value) -> Option<Value> {
+    let mut local = written.as_object()?.clone();
+    local.remove("helmCharts");
+    for key in ["resources", "bases", "components"] {
+        if let Some(Value::Array(entries)) = local.get_mut(key) {
+            entries.retain(|entry| !entry.as_str().is_some_and(kustomization::is_remote));
+        }
+    }
+    if written.as_object() == Some(&local) {
+        return None;
+    }
+    // These may be meant for the objects that are now missing, and would then be errors.
+    for key in ["patchesStrategicMerge", "replacements", "replicas", "helmGlobals"] {
+        local.remove(key);
+    }
+    if let Some(Value::Array(patches)) = local.get_mut("patches") {
+        patches.retain(|patch| patch.get("target").is_some());
+    }
+    // kustomize refuses a kustomization that says nothing.
+    local.entry("buildMetadata").or_insert(json!(["managedByLabel"]));
+    Some(local.into())
 }
 
 /// The repository, with one more folder.
@@ -131,11 +137,7 @@ impl Tree for ProbeTree<'_> {
     fn list(&self, folder: &str) -> io::Result<Vec<Entry>> {
         let entry = |name: &str, kind| Entry { name: name.to_owned(), kind, id: String::new() };
         if folder == FOLDER {
-            let entries = self.files.iter().map(|(name, file)| match file {
-                NewFile::Text(_) => entry(path::split(name).1, EntryKind::File),
-                NewFile::Link(_) => entry(path::split(name).1, EntryKind::Link),
-            });
-            return Ok(entries.collect());
+            return Ok(self.files.keys().map(|name| entry(path::split(name).1, EntryKind::File)).collect());
         }
         let mut entries = self.probe.tree.list(folder)?;
         if folder.is_empty() {
@@ -145,11 +147,11 @@ impl Tree for ProbeTree<'_> {
     }
 
     fn read(&self, file: &str, limit: u64) -> io::Result<Vec<u8>> {
-        if let Some(NewFile::Text(text) | NewFile::Link(text)) = self.files.get(file) {
+        if let Some(text) = self.files.get(file) {
             return Ok(text.clone().into_bytes());
         }
-        match self.probe.without_downloads(file) {
-            Some(text) => Ok(text.into_bytes()),
+        match self.probe.local_part(file) {
+            Some(local) => Ok(yaml::to_string(&local).into_bytes()),
             None => self.probe.tree.read(file, limit),
         }
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use fleet_gocompat::yaml::Document;
 use serde_json::Value;
 
+use crate::placeholder::Placeholder;
 use crate::report::{Effect, Finding, Place, Report};
 use crate::repository::Repository;
 use crate::workload::{Content, Workload, without_user};
@@ -219,6 +220,10 @@ impl Resource {
     fn settle_templates(&self, workload: &mut Workload) {
         if let Some(values) = workload.options.pointer_mut("/helm/values") {
             let text = values.to_string();
+            if text.contains(&Placeholder::Server.text()) {
+                let message = "uses the cluster's address; set `server` in each Cluster's templateValues";
+                self.note(Effect::Differs, "", message);
+            }
             if placeholder::is_in(&text) {
                 let Ok(()) = json::map_strings::<std::convert::Infallible>(values, &mut |text| {
                     Ok(placeholder::as_template(text).into())

@@ -58,8 +58,10 @@ pub struct Overlay {
     pub remote_bases: Vec<String>,
     pub files: Vec<String>,
     pub components: Vec<String>,
-    /// Its other keys.
+    /// Its other keys. A path that starts with `/` counts from the repository's root.
     pub settings: Value,
+    /// The kustomization that `settings` are an edited copy of. They then list the resources and components too.
+    pub copy_of: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

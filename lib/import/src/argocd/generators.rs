@@ -101,8 +101,10 @@ impl Reader<'_> {
             }
             "clusters" => {
                 let mut selector = setting("selector")?;
-                if let Some(Value::Object(labels)) = selector.get_mut("matchLabels") {
-                    // Every Cluster is one, and none has Argo CD's label for that.
+                if let Some(Value::Object(labels)) = selector.get_mut("matchLabels")
+                    && labels.len() > 1
+                {
+                    // It leaves out Argo CD's own cluster, which has no labels. Any other label does that too.
                     labels.remove("argocd.argoproj.io/secret-type");
                 }
                 if json::entries(&selector).all(|(_, terms)| json::is_empty(terms)) {

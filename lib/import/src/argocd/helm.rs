@@ -6,7 +6,7 @@ use fleet_gocompat::yaml;
 use serde_json::Value;
 
 use super::Reader;
-use super::source::follow_revision;
+use super::source::{follow_revision, name_build_environment, name_capabilities};
 use crate::report::Effect;
 use crate::resource::{LeftOut, Resource};
 use crate::workload::Workload;
@@ -23,8 +23,9 @@ impl Reader<'_> {
     ) -> Result<(), LeftOut> {
         let at = format!("{source}/helm");
         let field = |key: &str| format!("{at}/{key}");
-        // Helm asks the cluster for its version and APIs, and tests run only on request.
-        application.without_effect(&at, "version kubeVersion apiVersions skipTests");
+        // Tests run only on request.
+        application.without_effect(&at, "version skipTests");
+        name_capabilities(application, &at);
         application.note_if_set(
             Effect::Differs,
             &field("skipCrds"),
@@ -78,9 +79,7 @@ impl Reader<'_> {
                 json::helm_typed(&text)
             };
             self.copy_list_from_files(&mut values, &name, &files);
-            if text.contains("$ARGOCD_") || text.contains("${ARGOCD_") {
-                application.note(Effect::Paused, &pointer, "uses Argo CD's build environment; write the value out");
-            }
+            name_build_environment(application, &pointer);
             if json::set_helm_path(&mut values, &name, value).is_none() {
                 application.note(Effect::Paused, &pointer, "has a name that is no path; set the value in helm.values");
             }

@@ -1,4 +1,4 @@
-//! An Application's `syncPolicy` and `ignoreDifferences`.
+//! An Application's `syncPolicy`, `ignoreDifferences` and annotations.
 
 use super::application::Generated;
 use crate::report::Effect;
@@ -8,10 +8,29 @@ use crate::{json, manifests};
 
 const AUTOMATED: &str = "/spec/syncPolicy/automated";
 /// The sync options that say what the agent does anyway, or that only tune how Argo CD works.
-const WITHOUT_EFFECT: &str = "CreateNamespace ServerSideApply ApplyOutOfSyncOnly PruneLast PrunePropagationPolicy \
+const WITHOUT_EFFECT: &str = "CreateNamespace ServerSideApply ApplyOutOfSyncOnly \
     SkipDryRunOnMissingResource RespectIgnoreDifferences FailOnSharedResource ClientSideApplyMigration";
+/// How the annotations begin by which Argo CD and its add-ons treat an Application differently.
+const ANNOTATIONS: [(&str, Effect, &str); 3] = [
+    (
+        "argocd-image-updater.argoproj.io/image-list",
+        Effect::Paused,
+        "has no counterpart, and newer images may run than git names; commit those that run",
+    ),
+    (
+        "argocd.argoproj.io/skip-reconcile",
+        Effect::Paused,
+        "may keep Argo CD from syncing; remove `paused` to follow git",
+    ),
+    ("notifications.argoproj.io/", Effect::Differs, "is not carried over; set the GitRepo's `notifications`"),
+];
 
 pub fn carry_over(application: &Resource, generated: Option<&Generated>, workload: &mut Workload) {
+    for (key, _) in json::entries(application.peek("/metadata/annotations")) {
+        if let Some((_, effect, message)) = ANNOTATIONS.iter().find(|(start, ..)| key.starts_with(start)) {
+            application.note(*effect, &format!("/metadata/annotations/{}", key.replace('/', "~1")), message);
+        }
+    }
     application.without_effect("/spec/syncPolicy", "retry automated/allowEmpty");
     let is_disabled = application.take(&format!("{AUTOMATED}/enabled")) == false;
     let prunes = application.flag(&format!("{AUTOMATED}/prune"));
@@ -30,7 +49,12 @@ pub fn carry_over(application: &Resource, generated: Option<&Generated>, workloa
         let option = application.text(&at);
         match option.split_once('=').unwrap_or((&option, "")) {
             (name, _) if WITHOUT_EFFECT.split_whitespace().any(|known| known == name) => {}
-            ("Validate", "true") | ("Replace" | "Force", "false") => {}
+            ("Validate", "true") | ("Replace" | "Force" | "PruneLast", "false") => {}
+            ("PrunePropagationPolicy", "foreground" | "background") => {}
+            ("PruneLast" | "Prune", _) => {
+                let message = format!("is {option}, which counts only on an object; annotate those that need it");
+                application.note(Effect::Differs, &at, &message);
+            }
             ("Replace", _) => workload.set("/helm/force", true),
             ("Delete", "false") => workload.set("/keepResources", true),
             _ => {

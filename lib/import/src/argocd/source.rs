@@ -10,7 +10,7 @@ use crate::report::{Effect, Watched};
 use crate::repository::is_manifest_name;
 use crate::resource::{LeftOut, Resource};
 use crate::workload::{Content, Overlay, Workload, remote_folder};
-use crate::{json, manifests, placeholder};
+use crate::{Tool, edits, json, manifests, placeholder};
 
 const RENDER_IT: &str = "commit what it renders, and deploy that folder";
 
@@ -85,7 +85,14 @@ impl Reader<'_> {
             return self.local_chart(application, at, &folder, workload);
         }
         let overlay = match is_kustomization && !is_directory {
-            true => Overlay { bases: vec![folder.clone()], ..kustomize(application, &field("kustomize"), &folder) },
+            true => {
+                let mut edits = kustomize(application, &field("kustomize"), &folder);
+                edits.bases.push(folder.clone());
+                if application.flag(&field("kustomize/ignoreMissingComponents")) {
+                    edits.components.retain(|component| repository.has_folder(component));
+                }
+                edits::carry_over(edits, &folder, Tool::ArgoCd, self.probe, application, &field("path"))
+            }
             false => self.directory(application, at, &folder)?,
         };
         self.manifests(application, at, &folder, overlay, workload)
@@ -103,8 +110,13 @@ impl Reader<'_> {
             workload.set("/helm/chart", format!("git::{address}"));
             self.helm(application, at, None, &mut workload)?;
         } else if application.has(&kustomize_at) && !application.has(&format!("{kustomize_at}/components")) {
-            workload.content =
-                Content::Overlay(Overlay { remote_bases: vec![address], ..kustomize(application, &kustomize_at, "") });
+            let edits = edits::on_top(kustomize(application, &kustomize_at, ""));
+            if json::entries(&edits.settings).any(|(key, _)| key != "namespace") {
+                let message = "is edited into another repository's kustomization, and here lies on top of it; see that \
+                               `fleetctl plan` shows no change";
+                application.note(Effect::Paused, &kustomize_at, message);
+            }
+            workload.content = Content::Overlay(Overlay { remote_bases: vec![address], ..edits });
         } else {
             let message = "is another repository, whose files are not known here; copy this Application into a checkout \
                            of that one, and import it there";
@@ -159,7 +171,7 @@ impl Reader<'_> {
         let files = self.probe.files_of(&overlay);
         let may_lead_on =
             files.iter().filter_map(|name| repository.file(name)).any(|file| file.objects().any(is_argos));
-        let built = match may_lead_on || overlay.bases.is_empty() {
+        let built = match may_lead_on || !overlay.files.is_empty() {
             true => self.probe.overlay(&overlay).map_err(|error| unrendered(application, at, &error))?,
             false => Built { is_partial: true, ..Built::default() },
         };
@@ -224,8 +236,29 @@ pub(super) fn follow_revision(application: &Resource, pointer: &str, workload: &
         revision.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit() || "<>=^~*".contains(first));
     if is_commit || is_version || revision.starts_with("refs/tags/") || placeholder::is_in(&revision) {
         application.note(Effect::Paused, pointer, manifests::PINNED);
-    } else if revision != "HEAD" {
-        revision.trim_start_matches("refs/heads/").clone_into(&mut workload.git.branch);
+    } else if !matches!(revision.as_str(), "" | "HEAD") {
+        let branch = revision.trim_start_matches("refs/heads/");
+        if workload.git.branch.is_empty() {
+            branch.clone_into(&mut workload.git.branch);
+        } else if workload.git.branch != branch {
+            application.note(Effect::Paused, pointer, manifests::OTHER_BRANCH);
+        }
+    }
+}
+
+/// For a source's `helm` or `kustomize`.
+pub(super) fn name_capabilities(application: &Resource, at: &str) {
+    let message = "has no counterpart, as charts see the real cluster; see that `fleetctl plan` shows no change";
+    for key in ["kubeVersion", "apiVersions"] {
+        application.note_if_set(Effect::Paused, &format!("{at}/{key}"), message);
+    }
+}
+
+/// For a field in which Argo CD replaces its variables.
+pub(super) fn name_build_environment(application: &Resource, pointer: &str) {
+    let text = application.peek(pointer).to_string().replace("${", "$");
+    if text.contains("$ARGOCD_") || text.contains("$KUBE_") {
+        application.note(Effect::Paused, pointer, "uses Argo CD's build environment; write the value out");
     }
 }
 
@@ -241,10 +274,11 @@ fn delete_argos(overlay: &mut Overlay) {
 /// What Argo CD would edit into the kustomization.
 fn kustomize(application: &Resource, at: &str, folder: &str) -> Overlay {
     let field = |key: &str| application.take(&format!("{at}/{key}"));
-    application.without_effect(
-        at,
-        "version forceCommonLabels forceCommonAnnotations kubeVersion apiVersions ignoreMissingComponents",
-    );
+    application.without_effect(at, "version forceCommonLabels forceCommonAnnotations ignoreMissingComponents");
+    name_capabilities(application, at);
+    for key in ["images", "commonLabels"] {
+        name_build_environment(application, &format!("{at}/{key}"));
+    }
     let mut overlay = Overlay::default();
     for key in ["namePrefix", "nameSuffix", "namespace", "commonAnnotations"] {
         json::set(&mut overlay.settings, &format!("/{key}"), field(key).clone());

@@ -97,7 +97,7 @@ impl<'a> Cluster<'a> {
             }
             Start::Folder(folder) => {
                 // The Kustomization that bootstraps the folder, as the folder itself gives it if it does.
-                let built = self.probe.overlay(&self.scan(&folder)).unwrap_or_default();
+                let built = self.probe.overlay(&self.scan(&folder, "")).unwrap_or_default();
                 let is_sync = |object: &&serde_json::Value| {
                     is_kustomization(object)
                         && json::name(object) == FLUX_SYSTEM
@@ -172,7 +172,7 @@ impl<'a> Cluster<'a> {
                     }
                 }
                 "GitRepository" | "HelmRepository" | "OCIRepository" | "HelmChart" | "ArtifactGenerator" => {
-                    super::sources::account_for(resource)
+                    super::sources::account_for(resource, self.is_own(key))
                 }
                 "Alert" | "Provider" => {
                     resource.note(Effect::LeftOut, "", "is not carried over; set the GitRepo's `notifications`");

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use fleet_bundle::ignore::Rule;
 use fleet_bundle::path;
+use fleet_gocompat::yaml;
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, Key};
+use super::cluster::{Cluster, Key, referred};
 use super::sources::Location;
 use super::variables::Variables;
 use super::{is_fluxs, is_fluxs_kind, is_part_of_flux};
@@ -15,7 +16,7 @@ use crate::report::{Effect, Report, Watched};
 use crate::repository::{Repository, SOURCE_IGNORE};
 use crate::resource::{LeftOut, Resource};
 use crate::workload::{Overlay, Workload};
-use crate::{json, manifests};
+use crate::{Tool, edits, json, manifests};
 
 /// A Kustomization that was built.
 pub struct Applied {
@@ -56,7 +57,9 @@ impl Cluster<'_> {
                 if repository.kustomization_in(&folder).is_none() {
                     report.watched.push((Watched::Below(folder.clone()), kustomization.place("/spec/path")));
                 }
-                (folder.clone(), self.scan(&folder))
+                let source = self.objects.get(&referred(kustomization, "/spec/sourceRef", ""));
+                let ignored = source.map_or("", |source| json::text(&source.resource.value, "/spec/ignore"));
+                (folder.clone(), self.scan(&folder, ignored))
             }
             Location::Here(folder) => {
                 let message =
@@ -79,7 +82,6 @@ impl Cluster<'_> {
             json::set(&mut overlay.settings, &format!("/{key}"), kustomization.take(&format!("/spec/{field}")).clone());
         }
         manifests::add_patches(&mut overlay, kustomization, "/spec/patches");
-        manifests::add_metadata(&mut overlay, kustomization, "/spec/commonMetadata");
         let may_be_missing = kustomization.flag("/spec/ignoreMissingComponents");
         for at in kustomization.each("/spec/components") {
             match path::resolve(&folder, &kustomization.text(&at)).filter(|component| repository.has_folder(component))
@@ -89,6 +91,10 @@ impl Cluster<'_> {
                 None => return Err(kustomization.leave_out(&at, "is no folder of this checkout; correct it")),
             }
         }
+        if overlay.remote_bases.is_empty() {
+            overlay = edits::carry_over(overlay, &folder, Tool::Flux, self.probe, kustomization, "/spec/path");
+        }
+        manifests::add_metadata(&mut overlay, kustomization, "/spec/commonMetadata");
         let built = self.probe.overlay(&overlay).map_err(|error| {
             kustomization.leave_out("/spec/path", &format!("cannot be built; correct this, and import again: {error}"))
         })?;
@@ -96,9 +102,10 @@ impl Cluster<'_> {
     }
 
     /// A folder's kustomization, or the one that Flux generates: all YAML below it, and subfolders' kustomizations.
-    pub(super) fn scan(&self, folder: &str) -> Overlay {
+    /// `ignored` is the source's `spec.ignore`.
+    pub(super) fn scan(&self, folder: &str, ignored: &str) -> Overlay {
         let repository = self.probe.repository;
-        let rules = ignore_rules(repository);
+        let rules = ignore_rules(repository, ignored);
         let mut overlay = Overlay::default();
         for (name, file) in repository.files_below(folder) {
             let ancestors = name.match_indices('/').map(|(end, _)| &name[..end]);
@@ -134,6 +141,7 @@ impl Cluster<'_> {
             remove_fluxs(&mut overlay, built);
         }
         let own: Vec<_> = built.objects.iter().filter(|object| !is_fluxs(object)).collect();
+        remove_hook_annotations(&mut overlay, &own, kustomization);
         if let Some(variables) = variables {
             variables.carry_over(kustomization, &own, built.is_partial, &mut workload);
         }
@@ -177,8 +185,8 @@ impl Cluster<'_> {
     }
 }
 
-/// What Flux's copy of the repository lacks: the files of CI services, and what a `.sourceignore` lists.
-fn ignore_rules(repository: &Repository) -> Vec<Rule> {
+/// What Flux's copy of the repository lacks: the files of CI services, what a `.sourceignore` lists, and `ignored`.
+fn ignore_rules(repository: &Repository, ignored: &str) -> Vec<Rule> {
     const BY_DEFAULT: &str = ".github/ .circleci/ .travis.yml .gitlab-ci.yml appveyor.yml .drone.yml cloudbuild.yaml \
         codeship-services.yml codeship-steps.yml .goreleaser.yml .sops.yaml .flux.yaml";
     let mut files: Vec<_> =
@@ -187,6 +195,7 @@ fn ignore_rules(repository: &Repository) -> Vec<Rule> {
     let written =
         files.into_iter().flat_map(|(name, file)| file.text.lines().map(|line| (path::split(name).0, line.trim())));
     let lines = BY_DEFAULT.split_whitespace().map(|line| ("", line)).chain(written);
+    let lines = lines.chain(ignored.lines().map(|line| ("", line.trim())));
     let patterns = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     patterns.filter_map(|(folder, line)| Rule::new(folder, line).ok()).collect()
 }
@@ -205,6 +214,20 @@ fn remove_fluxs(overlay: &mut Overlay, built: &Built) {
     }
     if built.objects.iter().any(is_part_of_flux) {
         manifests::delete(overlay, json!({"labelSelector": "app.kubernetes.io/part-of=flux"}));
+    }
+}
+
+/// Flux applies such an object like any other, whereas here it would be a hook or be skipped.
+fn remove_hook_annotations(overlay: &mut Overlay, objects: &[&Value], kustomization: &Resource) {
+    for key in ["helm.sh/hook", "argocd.argoproj.io/hook"] {
+        if objects.iter().any(|object| object["metadata"]["annotations"].get(key).is_some()) {
+            let removal =
+                json!([{"op": "remove", "path": format!("/metadata/annotations/{}", key.replace('/', "~1"))}]);
+            let patch = json!({"target": {"annotationSelector": key}, "patch": yaml::to_string(&removal)});
+            json::push(&mut overlay.settings["patches"], patch);
+            let message = format!("has objects with {key}, which Flux ignores, so a patch removes that annotation");
+            kustomization.note(Effect::Differs, "/spec/path", &message);
+        }
     }
 }
 

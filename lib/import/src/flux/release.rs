@@ -23,10 +23,11 @@ impl Cluster<'_> {
 
         let (_, own_namespace, _) = key_of(release);
         let namespace = release.text_or("/spec/targetNamespace", &own_namespace);
-        if release.text_or("/spec/storageNamespace", &own_namespace) != namespace {
-            let message = "is not where Flux keeps the release's records, as it is here; copy its Secrets \
-                           sh.helm.release.v1.* there, or the objects are adopted by an install, which runs install hooks";
-            release.note(Effect::Differs, "/spec/targetNamespace", message);
+        // The agent finds the records in either of these.
+        if ![&namespace, &own_namespace].contains(&&release.text_or("/spec/storageNamespace", &own_namespace)) {
+            let message = "is not where the agent looks for the release's records; copy its Secrets sh.helm.release.v1.* \
+                           to the release's namespace, or install hooks run again";
+            release.note(Effect::Paused, "/spec/storageNamespace", message);
         }
         workload.set("/defaultNamespace", namespace);
         workload.set("/helm/releaseName", release_name(release));

@@ -37,8 +37,12 @@ impl Cluster<'_> {
             ));
         }
         if self.is_own(&source) {
-            if self.objects.get(&source).is_some_and(|known| is_pinned(&known.resource)) {
-                user.note(Effect::Paused, pointer, manifests::PINNED);
+            match (self.objects.get(&source).map(|known| &known.resource), self.main_source()) {
+                (Some(source), _) if is_pinned(source) => user.note(Effect::Paused, pointer, manifests::PINNED),
+                (Some(source), Some(main)) if branch_of(source) != branch_of(main) => {
+                    user.note(Effect::Paused, pointer, manifests::OTHER_BRANCH);
+                }
+                _ => {}
             }
             return Ok(Location::Here(folder));
         }
@@ -151,7 +155,7 @@ impl Cluster<'_> {
         })
     }
 
-    fn is_own(&self, source: &Key) -> bool {
+    pub(super) fn is_own(&self, source: &Key) -> bool {
         let url_of = |key: &Key| self.objects.get(key).map(|known| json::text(&known.resource.value, "/spec/url"));
         let given = self.settings.repo.iter().chain(&self.settings.origin).map(String::as_str);
         let mut own_urls = given.chain(self.own_sources.iter().filter_map(url_of));
@@ -159,15 +163,16 @@ impl Cluster<'_> {
             || url_of(source).is_some_and(|url| own_urls.any(|own| is_same_repository(own, url)))
     }
 
+    /// The source that the GitRepos stand in for, if it is in git.
+    fn main_source(&self) -> Option<&Resource> {
+        self.own_sources.iter().find_map(|key| self.objects.get(key)).map(|known| known.resource.as_ref())
+    }
+
     pub(super) fn own_git_source(&self) -> GitSource {
-        let known = self.own_sources.iter().find_map(|key| self.objects.get(key));
-        known.map_or_else(GitSource::default, |known| {
-            let repository = &known.resource;
-            let branch = repository.text_or(
-                "/spec/ref/branch",
-                repository.text("/spec/ref/name").strip_prefix("refs/heads/").unwrap_or_default(),
-            );
-            GitSource { url: repository.url("/spec/url"), branch, secret: repository.text("/spec/secretRef/name") }
+        self.main_source().map_or_else(GitSource::default, |repository| GitSource {
+            url: repository.url("/spec/url"),
+            branch: branch_of(repository),
+            secret: repository.text("/spec/secretRef/name"),
         })
     }
 
@@ -211,13 +216,22 @@ impl Cluster<'_> {
 
 const UNVERIFIED: &str = "has no counterpart: signatures are not checked; check them before you commit a version";
 
+/// Without any `ref`, Flux follows `master`.
+fn branch_of(repository: &Resource) -> String {
+    if !repository.has("/spec/ref") {
+        return "master".to_owned();
+    }
+    let name = repository.text("/spec/ref/name");
+    name.strip_prefix("refs/heads/").map_or_else(|| repository.text("/spec/ref/branch"), str::to_owned)
+}
+
 fn is_pinned(repository: &Resource) -> bool {
     let is_tag = json::text(&repository.value, "/spec/ref/name").starts_with("refs/tags/");
     is_tag || ["tag", "semver", "commit"].iter().any(|key| repository.has(&format!("/spec/ref/{key}")))
 }
 
 /// The fields of a source that say nothing of where it is. Those that do are read by what uses it.
-pub fn account_for(source: &Resource) {
+pub fn account_for(source: &Resource, is_this_repository: bool) {
     source.without_effect("/spec", "url ref suspend type interval timeout layerSelector recurseSubmodules gitImplementation sparseCheckout sources artifacts");
     if source.kind() == "HelmChart" {
         source.without_effect("/spec", "chart version sourceRef reconcileStrategy");
@@ -239,7 +253,11 @@ pub fn account_for(source: &Resource) {
     }
     source.note_if_set(Effect::Differs, "/spec/verify", UNVERIFIED);
     source.note_if_set(Effect::Differs, "/spec/insecure", "has no counterpart; serve the registry with TLS");
-    for field in ["/spec/ignore", "/spec/include"] {
+    if is_this_repository {
+        source.without_effect("/spec", "ignore");
+    }
+    let unread: &[&str] = if is_this_repository { &["/spec/include"] } else { &["/spec/ignore", "/spec/include"] };
+    for field in unread {
         source.note_if_set(
             Effect::Differs,
             field,

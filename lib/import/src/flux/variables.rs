@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::LazyLock;
 
+use fleet_gocompat::envsubst::{self, Piece};
 use fleet_gocompat::yaml;
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
 use super::cluster::{Cluster, referred};
@@ -15,9 +16,9 @@ use crate::report::Effect;
 use crate::resource::Resource;
 use crate::workload::Workload;
 
-/// An escaped `$`, or a variable's name and what follows it.
+/// An escaped `$`, or a variable: a `#` for its length, its name, and what follows unless that is a function.
 static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\$|\$\{([A-Za-z_]\w*)([^}]*)\}").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r"\$\$|\$\{(#?)(\w+)(:[-=?+]|=|\})?").expect("the pattern is valid"));
 
 #[derive(Default)]
 pub struct Variables {
@@ -66,25 +67,38 @@ impl Variables {
         !self.known.contains_key(name) && (self.is_open || self.secret.contains(name))
     }
 
+    /// Flux takes an unset variable for empty.
+    fn value(&self, name: &str) -> String {
+        if self.is_hidden(name) {
+            return Placeholder::Value(name.to_owned()).text();
+        }
+        self.known.get(name).cloned().unwrap_or_default()
+    }
+
+    /// An error goes on from the object's name.
+    fn fill(&self, text: &str) -> Result<String, String> {
+        for found in VARIABLE.captures_iter(text) {
+            let Some(name) = found.get(2).map(|name| name.as_str()) else { continue };
+            let has_function = !found[1].is_empty() || found.get(3).is_none();
+            if has_function && placeholder::is_in(&self.value(name)) {
+                return Err(format!("applies a function to {name}, which is not in git; write the result out"));
+            }
+        }
+        let pieces = envsubst::expand(text, &mut |name| Some(self.value(name)))
+            .map_err(|_| "has a `${` that begins no variable; correct it, or write `$${`")?;
+        Ok(pieces.iter().map(Piece::as_str).collect())
+    }
+
     pub fn substitute(&self, resource: &mut Resource) {
         if is_exempt(&resource.value) {
             return;
         }
-        let mut unsupported = BTreeSet::new();
+        let mut problems = BTreeSet::new();
         let mut fill = |text: &str| {
-            let filled = VARIABLE.replace_all(text, |found: &Captures<'_>| {
-                let Some(name) = found.get(1).map(|name| name.as_str()) else { return "$".to_owned() };
-                let default = [":=", ":-", "=", "-"].iter().find_map(|operator| found[2].strip_prefix(operator));
-                if default.is_none() && !found[2].is_empty() {
-                    unsupported.insert(name.to_owned());
-                }
-                if self.is_hidden(name) {
-                    return Placeholder::Value(name.to_owned()).text();
-                }
-                let value = self.known.get(name).map(String::as_str).filter(|value| !value.is_empty());
-                value.or(default).unwrap_or_default().to_owned()
-            });
-            filled.into_owned()
+            self.fill(text).unwrap_or_else(|problem| {
+                problems.insert(problem);
+                text.to_owned()
+            })
         };
         let Ok(()) = json::map_strings::<Infallible>(&mut resource.value, &mut |written| {
             let filled = fill(written);
@@ -96,12 +110,8 @@ impl Variables {
             Ok(if is_lone { yaml::parse(&filled).unwrap_or_else(|_| filled.into()) } else { filled.into() })
         });
         fill_keys(&mut resource.value, &mut fill);
-        if !unsupported.is_empty() {
-            resource.note(
-                Effect::Paused,
-                "",
-                &format!("applies a function to {}; write the result out", listed(&unsupported)),
-            );
+        for problem in problems {
+            resource.note(Effect::Paused, "", &problem);
         }
     }
 
@@ -115,28 +125,24 @@ impl Variables {
     ) {
         let text: String = objects.iter().filter(|object| !is_exempt(object)).map(ToString::to_string).collect();
         workload.set("/substitute/enabled", has_unknown_objects || VARIABLE.is_match(&text));
-        let mut used: BTreeMap<&str, bool> = BTreeMap::new();
-        for found in VARIABLE.captures_iter(&text) {
-            if let Some(name) = found.get(1) {
-                *used.entry(name.as_str()).or_default() |= found[2].is_empty();
-            }
-        }
+        let mut used: BTreeSet<_> = envsubst::names(&text).filter(|name| envsubst::is_name(name)).collect();
         if has_unknown_objects {
-            used.extend(self.known.keys().map(|name| (name.as_str(), true)));
+            used.extend(self.known.keys().map(String::as_str));
         }
         let mut hidden = BTreeSet::new();
-        for (name, lacks_default) in used {
-            match self.known.get(name) {
-                Some(value) if !placeholder::is_in(value) => {
-                    workload.options["substitute"]["variables"][name] = value.as_str().into()
-                }
-                // Flux takes an unset variable for empty, and here it is an error.
-                None if !self.is_hidden(name) && lacks_default => {
-                    workload.options["substitute"]["variables"][name] = "".into()
-                }
-                None if !self.is_hidden(name) => {}
-                _ => hidden.extend([name.to_owned()]),
+        for name in used {
+            let value = self.value(name);
+            if placeholder::is_in(&value) {
+                hidden.insert(name.to_owned());
+                continue;
             }
+            let stands_alone = text.contains(&format!("\"${{{name}}}\"")) || text.contains(&format!("\"${{{name}:="));
+            if stands_alone && is_more_than_text(&value) {
+                let message = format!("gives {name} a value that Flux reads as YAML, and here it is text; use a patch");
+                kustomization.note(Effect::Paused, "/spec/postBuild", &message);
+            }
+            // Even if it is empty, or else a label of the cluster would take the place of its default.
+            workload.options["substitute"]["variables"][name] = value.into();
         }
         if !hidden.is_empty() {
             kustomization.note(Effect::Differs, "/spec/postBuild", &from_the_cluster(&hidden));
@@ -165,6 +171,15 @@ fn fill_keys(value: &mut Value, fill: &mut impl FnMut(&str) -> String) {
         }
         Value::Array(items) => items.iter_mut().for_each(|item| fill_keys(item, fill)),
         _ => {}
+    }
+}
+
+/// Whether YAML reads it as a list or a map, or takes quotes off it.
+fn is_more_than_text(value: &str) -> bool {
+    match yaml::parse(value) {
+        Ok(Value::Array(_) | Value::Object(_)) => true,
+        Ok(Value::String(text)) => text != value,
+        _ => false,
     }
 }
 

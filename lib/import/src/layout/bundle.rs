@@ -1,10 +1,11 @@
 //! The files of one bundle.
 
 use fleet_bundle::path;
+use fleet_gocompat::kustomization;
 use serde_json::{Value, json};
 
 use super::grouping::Group;
-use super::{Files, NewFile, customizations, text};
+use super::{Files, customizations, text};
 use crate::json;
 use crate::workload::{Content, Overlay, Until, Workload};
 
@@ -33,7 +34,7 @@ pub fn write(group: &Group, out: &str, files: &mut Files) -> Value {
         json::push(&mut fleet_yaml["targetCustomizations"], own);
     }
     let origin = group.first().origin.replace(char::is_control, " ");
-    files.insert(options_file.clone(), NewFile::Text(format!("# From the {origin}.\n{}", text::yaml(&fleet_yaml))));
+    files.insert(options_file.clone(), format!("# From the {origin}.\n{}", text::yaml(&fleet_yaml)));
     match group.first().content {
         Content::Folder(_) => json!({"base": base, "options": relative(&base, &options_file)}),
         Content::Named | Content::Overlay(_) => json!({"base": base}),
@@ -47,7 +48,7 @@ pub fn single_bundle(folder: &str, mut options: Value, content: &Content) -> Fil
         write_overlay(overlay, folder, &mut files);
     }
     make_relative(&mut options, folder);
-    files.insert(path::join(folder, "fleet.yaml"), NewFile::Text(text::yaml(&options)));
+    files.insert(path::join(folder, "fleet.yaml"), text::yaml(&options));
     files
 }
 
@@ -66,7 +67,7 @@ fn options_of(member: &Workload, group: &Group, base: &str, files: &mut Files) -
         let is_shared = group.members.iter().all(|other| other.options["helm"]["values"] == values);
         let name =
             if is_shared { "overrides.yaml".to_owned() } else { format!("overrides-{}.yaml", member.target.word()) };
-        files.insert(path::join(base, &name), NewFile::Text(fleet_gocompat::yaml::to_string(&values)));
+        files.insert(path::join(base, &name), fleet_gocompat::yaml::to_string(&values));
         json::push(&mut options["helm"]["valuesFiles"], name.into());
     }
     make_relative(&mut options, base);
@@ -74,29 +75,24 @@ fn options_of(member: &Workload, group: &Group, base: &str, files: &mut Files) -
 }
 
 fn write_overlay(overlay: &Overlay, folder: &str, files: &mut Files) {
-    let mut resources: Vec<_> = overlay.bases.iter().map(|base| relative(folder, base)).collect();
-    resources.extend(overlay.remote_bases.iter().cloned());
-    // kustomize takes no single file from outside its folder, so each is linked into it.
-    for file in &overlay.files {
-        let (parent, name) = path::split(file);
-        let is_taken = |name: &str| {
-            let is_repeated = overlay.files.iter().filter(|other| path::split(other).1 == name).count() > 1;
-            is_repeated || name.starts_with('.') || name.to_lowercase().starts_with("fleet.") || name == "Chart.yaml"
-        };
-        let link = if is_taken(name) {
-            format!("{}_{name}", parent.trim_start_matches('.').replace('/', "_"))
-        } else {
-            name.to_owned()
-        };
-        files.insert(path::join(folder, &link), NewFile::Link(relative(folder, file)));
-        resources.push(link);
-    }
     let mut kustomization = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"});
     json::merge(&mut kustomization, &overlay.settings);
+    let from_here = |written: &str| Some(relative(folder, written.strip_prefix('/')?));
+    kustomization::replace_references(&mut kustomization, from_here);
+    if let Some(chart_home) = from_here(json::text(&kustomization, "/helmGlobals/chartHome")) {
+        kustomization["helmGlobals"]["chartHome"] = chart_home.into();
+    }
+    let mut resources: Vec<_> = overlay.bases.iter().map(|base| relative(folder, base)).collect();
+    resources.extend(overlay.remote_bases.iter().cloned());
+    resources.extend(overlay.files.iter().map(|file| relative(folder, file)));
     json::set(&mut kustomization, "/resources", resources);
     let components: Vec<_> = overlay.components.iter().map(|component| relative(folder, component)).collect();
     json::set(&mut kustomization, "/components", components);
-    files.insert(path::join(folder, "kustomization.yaml"), NewFile::Text(text::yaml(&kustomization)));
+    let heading = match &overlay.copy_of {
+        Some(original) => format!("# An edited copy of {}.\n", original.replace(char::is_control, " ")),
+        None => String::new(),
+    };
+    files.insert(path::join(folder, "kustomization.yaml"), heading + &text::yaml(&kustomization));
 }
 
 fn make_relative(options: &mut Value, folder: &str) {

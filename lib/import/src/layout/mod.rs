@@ -23,15 +23,7 @@ use crate::report::Report;
 use crate::workload::{Content, GitSource, Target, plain_name, without_user};
 use crate::{Settings, json};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum NewFile {
-    Text(String),
-    /// A symbolic link to this relative path.
-    Link(String),
-}
-
-type Files = BTreeMap<String, NewFile>;
+pub type Files = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GitRepoSummary {
@@ -72,7 +64,7 @@ pub fn lay_out(report: &mut Report, settings: &Settings) -> Result<(Files, Vec<G
             "spec": gitrepo_spec(&git, &bundles, &targets, settings)?,
         });
         let file = path::join(&settings.out, &format!("gitrepos/{name}.yaml"));
-        files.insert(file.clone(), NewFile::Text(text::yaml(&manifest)));
+        files.insert(file.clone(), text::yaml(&manifest));
         let bundles = bundles.iter().map(|(group, _)| group.name.clone()).collect();
         summaries.push(GitRepoSummary { name, file, bundles, targets });
     }

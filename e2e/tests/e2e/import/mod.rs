@@ -1,7 +1,8 @@
 //! `fleetctl import`: what it writes is rendered or deployed, and compared with what the old tool would deploy.
 
+mod meaning;
+
 use std::fs;
-use std::process::Command;
 
 use fleet_e2e::*;
 use rstest::rstest;
@@ -15,20 +16,6 @@ struct Imported {
     result: Value,
 }
 
-fn working_tree(files: Files) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (path, content) in files.0 {
-        let path = folder.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
-    folder
-}
-
-fn offline(folder: impl AsRef<std::path::Path>, arguments: &str) -> Output {
-    run(Command::new(program("fleetctl")).args(arguments.split(' ')).current_dir(folder).env("KUBECONFIG", "absent"))
-}
-
 #[track_caller]
 fn import(tool: &str, files: Files) -> Imported {
     let folder = working_tree(files);
@@ -40,7 +27,7 @@ fn import(tool: &str, files: Files) -> Imported {
 impl Imported {
     #[track_caller]
     fn file(&self, name: &str) -> Value {
-        let text = self.result["files"][format!("fleet/{name}")]["text"].as_str();
+        let text = self.result["files"][format!("fleet/{name}")].as_str();
         serde_yaml::from_str::<Value>(text.unwrap_or_else(|| panic!("no {name} in {:#}", self.result))).unwrap()
     }
 
@@ -237,7 +224,15 @@ fn what_is_not_carried_over_is_named_with_its_line() {
     assert!(findings[1].contains("leftOut spec.source.path holds Jsonnet (jsonnet/main.jsonnet)"), "{findings:?}");
     assert!(findings[2].contains("leftOut spec.source.plugin is a plugin"), "{findings:?}");
     assert_eq!(imported.file("options/novel.yaml")["paused"], true);
-    assert_eq!(offline(&imported.folder, "lint jsonnet").code, 1);
+}
+
+#[rstest]
+#[case::jsonnet(files! {"main.jsonnet" => "{}"})]
+#[case::nix(files! {"flake.nix" => "{}", "README.md" => ""})]
+#[case::helm_into_kustomize(chart("", "", files! {}) + files! {"kustomization.yaml" => "resources: [./all.yaml]"})]
+fn lint_refuses_a_folder_that_only_a_plugin_can_render(#[case] files: Files) {
+    let output = offline(working_tree(files.under("app")), "lint app");
+    assert!(output.code == 1 && output.stdout.contains("error:"), "{output:?}");
 }
 
 #[test]
@@ -378,6 +373,6 @@ fn manifests_never_get_the_name_of_a_release_and_a_doubt_pauses_what_it_concerns
 fn the_new_files_are_hidden_from_a_flux_that_applies_the_whole_repository() {
     let sync = kustomization("flux-system", "./", json!({}));
     let imported = import("flux", files! {"flux-system/gotk-sync.yaml" => sync, "a.yaml" => config_map("a", "1")});
-    assert!(imported.result["files"]["fleet/.sourceignore"]["text"].as_str().unwrap().ends_with("\n*\n"));
+    assert!(imported.result["files"]["fleet/.sourceignore"].as_str().unwrap().ends_with("\n*\n"));
     assert_eq!(imported.rendered("shop", "shop", json!({})), ["default/a=1"]);
 }
