@@ -166,7 +166,7 @@ async fn deploy_new_revision(
         Comparison::Unchanged => return Ok(()),
         Comparison::Changed(render) => render.map(|render| *render),
     };
-    let prepared = apply::begin(context, deployment, inputs, history, render).await?;
+    let Some(prepared) = apply::begin(context, deployment, inputs, history, render).await? else { return Ok(()) };
     apply::advance(context, deployment, history, Some(prepared)).await
 }
 

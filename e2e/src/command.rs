@@ -28,7 +28,7 @@ impl Output {
 /// Runs fleetctl in a folder, with no hub to ask.
 #[track_caller]
 pub fn offline(folder: impl AsRef<Path>, arguments: &str) -> Output {
-    run(Command::new(program("fleetctl")).args(arguments.split(' ')).current_dir(folder).env("KUBECONFIG", "absent"))
+    run(Command::new(program("fleetctl")).args(arguments.split(' ')).current_dir(&folder).env("KUBECONFIG", "absent"))
 }
 
 /// Runs a command with no input. One that never ends fails the test.

@@ -25,14 +25,15 @@ pub struct Prepared {
 
 /// Appends a pending revision to the history. No object of the release is written here.
 ///
-/// `render` is the result of rendering it, if the caller has done that.
+/// `render` is the result of rendering it, if the caller has done that. `None` means that the history has gained the
+/// records of Flux instead, so the revision has to be begun again as an upgrade.
 pub async fn begin(
     context: &mut ReconcileContext<'_>,
     deployment: &BundleDeployment,
     inputs: &Inputs,
     history: &mut History,
     render: Option<Result<rendering::Output>>,
-) -> Result<Prepared> {
+) -> Result<Option<Prepared>> {
     if let Err(error) = conflicts::require_release_is_free(context, deployment, history) {
         // The uninstall that is in the way waits to hear which objects this bundle wants.
         if let Some(Wait::ReleaseUninstall { .. }) = error.wait() {
@@ -65,8 +66,7 @@ pub async fn begin(
             history.revisions.push(inherited);
         }
         if !history.revisions.is_empty() {
-            // It is an upgrade after all, and a chart may render differently for that.
-            return Box::pin(begin(context, deployment, inputs, history, None)).await;
+            return Ok(None);
         }
     }
     release.progress.adopted = conflicts::adopts_any(context, history, &release, &objects, &live).await?;
@@ -85,7 +85,7 @@ pub async fn begin(
     history_limit::make_room(context, deployment, history).await?;
     save_new(context, deployment, &mut release, &objects).await?;
     history.revisions.push(release);
-    Ok(Prepared { objects, live })
+    Ok(Some(Prepared { objects, live }))
 }
 
 /// Creates the release's namespace if the record needs it.
