@@ -46,7 +46,7 @@ fn what_git_ignores_is_left_out_unless_it_is_tracked() {
     let tree = working_tree(manifests.into_iter().sum::<Files>() + files! {".gitignore" => "local-*"});
     run(git().args(["init", "--template="]).current_dir(&tree)).ok();
     run(git().args(["add", "--force", "app/local-b.yaml"]).current_dir(&tree)).ok();
-    let objects = items(&offline(&tree.path().join("app"), "render -o json").ok());
+    let objects = items(&offline(tree.path().join("app"), "render -o json").ok());
     assert_eq!(objects.iter().map(|object| &object["metadata"]["name"]).collect::<Vec<_>>(), ["local-b", "new"]);
 }
 
