@@ -37,6 +37,11 @@ gitClientTimeout: 30s
 # Lines for the ConfigMap known-hosts, which holds the large public git hosts already.
 additionalKnownHosts: []
 
+imagescan:
+  # Scan images, and commit new tags for the GitRepos that have imageScanCommit. If this is not set, a new hub does,
+  # and an upgrade leaves it as it was: off for a hub that has never scanned.
+  enabled: null
+
 # The hub as a target of its own: the Cluster "local".
 bootstrap:
   enabled: true

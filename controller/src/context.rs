@@ -20,6 +20,7 @@ use crate::history::commit_statuses::CommitStatusDeliveries;
 use crate::history::{NotificationDeliveries, RetainedCommit};
 use crate::index::clusters::ClusterIndex;
 use crate::index::deployments::DeploymentIndex;
+use crate::index::image_reports::{ImageReport, ImageSource};
 use crate::index::liveness::Liveness;
 use crate::index::source_key::{SourceKey, SourceKind};
 use crate::index::sync_report::{SyncReport, WriteProgress};
@@ -69,6 +70,10 @@ pub struct Context {
     pub notification_deliveries: WatchedMap<SourceKey, NotificationDeliveries>,
     /// From `commit_status` to `source`: the statuses that the git host has accepted.
     pub commit_status_deliveries: WatchedMap<SourceKey, CommitStatusDeliveries>,
+    /// From `fetch` to `images`: the commit of each GitRepo that new tags may be put on.
+    pub image_sources: WatchedMap<SourceKey, ImageSource>,
+    /// From `images` to `source`: what was pushed, or why not.
+    pub image_reports: WatchedMap<SourceKey, ImageReport>,
     /// From `cluster` to `status_writer`: conditions to show on a Cluster.
     pub cluster_conditions: WatchedMap<Key, Vec<Condition>>,
 }
@@ -100,6 +105,8 @@ impl Context {
             sync_reports: WatchedMap::default(),
             retained_commits: WatchedMap::default(),
             write_progress: WatchedMap::default(),
+            image_sources: WatchedMap::default(),
+            image_reports: WatchedMap::default(),
             allowed_removals: WatchedMap::default(),
             deletable_bundles: WatchedMap::default(),
             notification_deliveries: WatchedMap::default(),

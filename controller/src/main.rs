@@ -61,7 +61,7 @@ use crate::reconcile::deployment::DeploymentReconciler;
 use crate::reconcile::schedule::Schedules;
 use crate::reconcile::source::SourceReconciler;
 use crate::reconcile::status_writer::StatusWriter;
-use crate::reconcile::{action, fetch, image_scan, notification};
+use crate::reconcile::{action, fetch, images, notification};
 
 /// The hub of fleet-rs. It runs in the management cluster.
 #[derive(Parser)]
@@ -154,7 +154,7 @@ async fn run_reconcilers(process: &Process, arguments: Arguments, metrics: &metr
     tasks.spawn(action::run(context.clone()));
     tasks.spawn(notification::run(context.clone()));
     tasks.spawn(reconcile::commit_status::run(context.clone()));
-    tasks.spawn(image_scan::run(context.clone()));
+    tasks.spawn(images::run(context.clone()));
 
     if context.is_default_shard() {
         let registry = Registry::start(context.clone(), process.config.cluster_url.to_string()).await;

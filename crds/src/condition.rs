@@ -14,6 +14,10 @@ pub const STALLED: &str = "Stalled";
 pub const PROCESSED: &str = "Processed";
 pub const IMPORTED: &str = "Imported";
 pub const RECONCILED: &str = "Reconciled";
+/// On an ImageScan: the latest scan found a tag.
+pub const IMAGE_SCANNED: &str = "ImageScanned";
+/// On a GitRepo with image scans: git has all that they found. It has no part in Ready.
+pub const IMAGE_SYNCED: &str = "ImageSynced";
 /// On a Cluster, and only while it is True: an uninstall there awaits approval.
 pub const REMOVALS_HELD: &str = "RemovalsHeld";
 
@@ -44,6 +48,10 @@ pub mod reason {
     pub const DISALLOWED: &str = "Disallowed";
     /// The spec cannot be acted on as it is.
     pub const INVALID_SPEC: &str = "InvalidSpec";
+    /// An image has no tag that the scan's policy allows.
+    pub const NO_MATCHING_TAG: &str = "NoMatchingTag";
+    /// New image tags are on a branch of their own.
+    pub const AWAITING_MERGE: &str = "AwaitingMerge";
     pub const UNSUPPORTED: &str = "Unsupported";
     /// The hub's API server refused a write.
     pub const WRITE_FAILED: &str = "WriteFailed";

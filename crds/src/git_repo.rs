@@ -82,10 +82,10 @@ api_type! {
         pub commit_status: Option<crate::CommitStatusSettings>,
         /// Whether and how changes made in the clusters are undone.
         pub correct_drift: Option<CorrectDrift>,
-        /// How often image scans are committed. Unsupported, and reported in status when set.
+        /// The least time between two commits of new image tags. Defaults to 15m.
         pub image_scan_interval: String,
-        /// How image scans are committed. Unsupported, and reported in status when set.
-        pub image_scan_commit: Option<ImageScanCommit>,
+        /// Lets the hub commit new image tags to the repository, if at least one of its fields is set.
+        pub image_scan_commit: Option<crate::ImageScanCommit>,
         /// The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
         pub oci_registry_secret: String,
     }
@@ -136,18 +136,6 @@ api_type! {
 }
 
 api_type! {
-    /// The commits of image scans.
-    pub struct ImageScanCommit {
-        /// The author's name.
-        pub author_name: String,
-        /// The author's address.
-        pub author_email: String,
-        /// The template of the message.
-        pub message_template: String,
-    }
-}
-
-api_type! {
     /// Which commit is being deployed, and how far it has come.
     pub struct GitRepoStatus {
         /// The commit that the conditions and counts describe.
@@ -176,8 +164,10 @@ api_type! {
         pub last_notified_action: String,
         /// What `commitStatus` shows at the git host.
         pub commit_statuses: Option<crate::CommitStatuses>,
-        /// Never set: image scans are unsupported.
+        /// When the hub last pushed new image tags.
         pub last_synced_image_scan_time: Option<Time>,
+        /// What it pushed then, and the scans and markers that cannot be honoured.
+        pub image_updates: crate::ImageUpdates,
     }
     plain {
         #[serde(flatten)]

@@ -1,15 +1,15 @@
-//! Image scans, which are stored so that an installation can go back to Fleet, but not run.
+//! Image scans, and the commits that bring what they find into git.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Conditions, NameReference};
+use crate::{Conditions, GitRepoSpec, NameReference};
 
 api_kind! {
-    /// An ImageScan asks for new image tags to be committed to git. It is unsupported, and its status says so.
+    /// An ImageScan finds the newest tag of an image. The hub makes one for each entry of `imageScans` in a `fleet.yaml`.
     pub struct ImageScan("imagescans", NamespaceResourceScope) {
         /// Which image to scan.
         pub spec: ImageScanSpec,
-        /// Says that image scans are unsupported.
+        /// What was found.
         pub status: ImageScanStatus,
     }
 }
@@ -17,13 +17,13 @@ api_kind! {
 api_type! {
     /// Which image to scan.
     pub struct ImageScanSpec {
-        /// The name by which manifests refer to this scan.
+        /// The name by which markers refer to this scan.
         pub tag_name: String,
-        /// The GitRepo that it belongs to.
+        /// The GitRepo whose markers may refer to it.
         pub gitrepo_name: String,
-        /// The Secret with the registry's credentials.
+        /// A Secret of the type `kubernetes.io/dockerconfigjson` that lists the image's registry.
         pub secret_ref: Option<NameReference>,
-        /// Stops the scan.
+        /// Stops the scan, and leaves the marked values as they are.
         pub suspend: bool,
         /// How the newest tag is chosen.
         pub policy: ImagePolicy,
@@ -31,7 +31,7 @@ api_type! {
     plain {
         /// The image, without a tag.
         pub image: String,
-        /// How often to scan.
+        /// How often to scan, such as `5m`. Defaults to 15m.
         pub interval: String,
     }
 }
@@ -39,7 +39,7 @@ api_type! {
 api_type! {
     /// How the newest tag is chosen.
     pub struct ImagePolicy {
-        /// By semantic version.
+        /// By semantic version, which is the default. It wins over `alphabetical`.
         pub semver: Option<SemverPolicy>,
         /// By the alphabet.
         pub alphabetical: Option<AlphabeticalPolicy>,
@@ -49,7 +49,7 @@ api_type! {
 api_type! {
     /// Chooses by semantic version.
     pub struct SemverPolicy {
-        /// The versions that qualify.
+        /// The versions that qualify, such as `1.x`. Defaults to `*`, which leaves out prereleases.
         pub range: String,
     }
 }
@@ -57,7 +57,7 @@ api_type! {
 api_type! {
     /// Chooses by the alphabet.
     pub struct AlphabeticalPolicy {
-        /// `asc` or `desc`.
+        /// The first tag in this order is chosen: with `desc`, the default, the greatest, and with `asc` the least.
         pub order: String,
     }
 }
@@ -65,13 +65,13 @@ api_type! {
 api_type! {
     /// The result of a scan.
     pub struct ImageScanStatus {
-        /// Ready is False with the reason Unsupported.
+        /// Ready and ImageScanned say whether the latest scan found a tag.
         pub conditions: Conditions,
         /// The generation of the spec that this status describes.
         pub observed_generation: i64,
-        /// When Fleet last scanned.
+        /// When a scan last gave a new result.
         pub last_scan_time: Option<Time>,
-        /// The image that Fleet last found.
+        /// The newest image that the policy allows, with its tag.
         pub latest_image: String,
         /// That image's tag.
         pub latest_tag: String,
@@ -79,5 +79,55 @@ api_type! {
         pub latest_digest: String,
         /// The image's name with its registry.
         pub canonical_image_name: String,
+    }
+}
+
+api_type! {
+    /// How new tags are committed.
+    pub struct ImageScanCommit {
+        /// The author's name. Defaults to `fleet-rs`.
+        pub author_name: String,
+        /// The author's address. Defaults to `fleet-rs@localhost`.
+        pub author_email: String,
+        /// A Go template for the message. It sees `.GitRepo`, and `.Changes` with `.File`, `.Line`, `.Old` and `.New`.
+        pub message_template: String,
+        /// The branch to push to, for a pull request. Defaults to the branch that the GitRepo follows.
+        pub branch: String,
+    }
+}
+
+impl GitRepoSpec {
+    /// How the hub may write to the repository, if it may. Clients that are built on older versions of Fleet's types
+    /// store an `imageScanCommit` with empty fields in every GitRepo, so that one grants nothing.
+    pub fn image_commits(&self) -> Option<&ImageScanCommit> {
+        self.image_scan_commit.as_ref().filter(|settings| **settings != ImageScanCommit::default())
+    }
+}
+
+api_type! {
+    /// What has become of the tags that a GitRepo's image scans found.
+    pub struct ImageUpdates {
+        /// The commit that the hub last pushed.
+        pub commit: String,
+        /// The branch that it pushed it to.
+        pub branch: String,
+        /// The first twenty values that this commit changed.
+        pub changes: Vec<ImageChange>,
+        /// The first twenty scans and markers that cannot be honoured, each with its place.
+        pub problems: Vec<String>,
+    }
+}
+
+api_type! {
+    /// One marked value that is replaced.
+    pub struct ImageChange {
+        /// The file, from the repository's root.
+        pub file: String,
+        /// The line, counted from 1.
+        pub line: i64,
+        /// The value before.
+        pub old: String,
+        /// The value after.
+        pub new: String,
     }
 }

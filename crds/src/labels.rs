@@ -7,7 +7,7 @@ use crate::Key;
 /// How most of these keys begin.
 pub const PREFIX: &str = "fleet.cattle.io/";
 
-/// On a Bundle, BundleDeployment or BundleRemoval: the GitRepo that it comes from.
+/// On a Bundle, BundleDeployment, BundleRemoval or ImageScan: the GitRepo that it comes from.
 pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
 /// On a Bundle, BundleDeployment or BundleRemoval: the HelmOp that it comes from.
 pub const HELM_OP_NAME: &str = "fleet.cattle.io/fleet-helm-name";

@@ -59,12 +59,14 @@ api_type! {
         pub default_client_secret_name: String,
         /// The credentials that may be named.
         pub allowed_client_secret_names: Vec<String>,
-        /// Regular expressions, of which one must match the whole URL of the repository and of each submodule. Charts
-        /// and notifications must then match these too, or the patterns for Helm repositories and notifications.
+        /// Regular expressions, of which one must match the whole URL of the repository and of each submodule. Charts,
+        /// scanned images and notifications must then match these too, or the patterns of their own.
         pub allowed_repo_patterns: Vec<String>,
         /// Regular expressions for the whole of the addresses that notifications may be sent to, and commit statuses
         /// if their Secret names an API of its own.
         pub allowed_notification_patterns: Vec<String>,
+        /// Regular expressions for the whole of the images that may be scanned, with their registry and without a tag.
+        pub allowed_image_patterns: Vec<String>,
     }
 }
 

@@ -16,6 +16,15 @@
 {{- $_ := set $config "agentReplicas" .Values.agent.replicas }}
 {{- $_ := set $config "agentLogFormat" .Values.logFormat }}
 {{- $_ := set $config "registrationTokenTTLRequired" .Values.controller.registrationTokenTTL.required }}
+{{- /* Unless it is asked to, an upgrade must not make a hub start writing to git. */}}
+{{- $scansImages := (.Values.imagescan | default dict).enabled }}
+{{- if kindIs "invalid" $scansImages }}
+{{- $before := lookup "v1" "ConfigMap" .Release.Namespace "fleet-controller" }}
+{{- $scansImages = or (not $before) (dig "data" "config" "" $before | fromYaml | dig "imageScanEnabled" false) }}
+{{- else if not (kindIs "bool" $scansImages) }}
+{{- fail "imagescan.enabled must be true or false" }}
+{{- end }}
+{{- $_ := set $config "imageScanEnabled" $scansImages }}
 {{- if .Values.bootstrap.enabled }}
 {{- $_ := set $config "bootstrap" (set (omit .Values.bootstrap "enabled") "agentTolerations" .Values.tolerations) }}
 {{- end }}

@@ -12,6 +12,7 @@ pub mod agent_state;
 pub mod clusters;
 pub mod compact;
 pub mod deployments;
+pub mod image_reports;
 pub mod liveness;
 pub mod predicates;
 pub mod source_key;

@@ -11,7 +11,7 @@
 //! | `commit_status` | The commit statuses that a GitRepo's status lists as due | Requests to the git host |
 //! | `cluster` | Clusters, tokens and registrations | Agents, and their credentials |
 //! | `schedule` | Schedules | Their status, and the deployment windows in the index |
-//! | `image_scan` | ImageScans | A status that says that they are not supported |
+//! | `images` | ImageScans, their registries, and the commits that `fetch` has read | ImageScans and their status; commits with new tags |
 //!
 //! No module here imports another. They communicate through Kubernetes objects and through `Context`.
 
@@ -20,7 +20,7 @@ pub mod cluster;
 pub mod commit_status;
 pub mod deployment;
 pub mod fetch;
-pub mod image_scan;
+pub mod images;
 pub mod notification;
 pub mod schedule;
 pub mod source;

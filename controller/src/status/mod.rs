@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod cluster;
 pub mod events;
 pub mod group;
+pub mod image_updates;
 mod removals;
 mod resources;
 mod size;

@@ -158,12 +158,12 @@ fn what_cannot_be_honoured_is_said_in_status() {
     let workspace = world().workspace("unsupported");
     let hub = &workspace.hub;
     let shop = workspace.cluster("shop", json!({}));
-    hub.create("ImageScan", "scan", json!({"spec": {"image": "web", "interval": "1m"}}));
+    hub.create("ImageScan", "scan", json!({"spec": {"image": "Not an image", "interval": "1m"}}));
     hub.create("Bundle", "stored", bundle_spec(json!({"contentsId": "s-1"})));
     hub.create("Bundle", "limit", bundle_spec(json!({"rolloutStrategy": {"maxUnavailable": "half"}})));
     hub.create("Bundle", "copy", bundle_spec(json!({"downstreamResources": [{"kind": "Secret", "name": "login"}]})));
     let expected = [
-        ("ImageScan", "scan", "Unsupported"),
+        ("ImageScan", "scan", "InvalidSpec"),
         ("Bundle", "stored", "Unsupported"),
         ("Bundle", "limit", "InvalidSpec"),
         ("Bundle", "copy", "WriteFailed"),

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use checkout::Checkout;
-use fleet_bundle::{Folder, Problem, ReadBundle, values};
+use fleet_bundle::images::{Declarations, MarkedFiles};
+use fleet_bundle::{Discovery, Folder, Problem, ReadBundle, values};
 use fleet_crds::{Bundle, ClusterMatcher, GitRepo, LabelSelector, names};
 use fleet_gocompat::{text, yaml};
 use fleet_sources::RemoteCharts;
@@ -88,6 +89,7 @@ impl RepositoryArgs {
         gitrepo.metadata.name = Some(self.name.or(gitrepo.metadata.name).unwrap_or_else(folder_name));
 
         let mut found = fleet_bundle::discover(&checkout, &gitrepo);
+        found.warnings.extend(faults_of_image_updates(&checkout, &gitrepo, &found));
         let charts = RemoteCharts::anonymous();
         let mut bundles = Vec::new();
         for folder in found.folders {
@@ -118,6 +120,13 @@ impl RepositoryArgs {
             all_bundle_names,
         })
     }
+}
+
+/// They are warnings, since they stop no deploy.
+fn faults_of_image_updates(checkout: &Checkout, gitrepo: &GitRepo, found: &Discovery) -> Vec<Problem> {
+    let declarations = Declarations::of(checkout, gitrepo, found);
+    let markers = MarkedFiles::search(checkout, &declarations, &[]);
+    [declarations.problems, markers.problems].concat()
 }
 
 impl BundleNames {

@@ -83,7 +83,7 @@ fn path_beside_bundles(spec: &GitRepoSpec) -> Option<Problem> {
     ))
 }
 
-fn derived_name(gitrepo: &str, folder: &str, options_file: &str) -> String {
+pub(crate) fn derived_name(gitrepo: &str, folder: &str, options_file: &str) -> String {
     let stem =
         options_file.rsplit_once('.').filter(|(_, end)| !end.contains('/')).map_or(options_file, |(stem, _)| stem);
     let joined = path::join(gitrepo, folder);

@@ -63,7 +63,9 @@ pub fn warnings_if_unchanged(
     folder: &Folder,
     stored: &Bundle,
 ) -> Option<Vec<Problem>> {
-    let record = Record::of(stored)?;
+    let mut record = Record::of(stored)?;
+    // Format version 1 recorded this, and it would stay until the folder changes.
+    record.warnings.retain(|warning| !warning.message.starts_with("imageScans is unsupported"));
     let digest = digest(&Repository::new(tree), gitrepo, folder, &record.paths).ok()??;
     (digest == record.digest).then_some(record.warnings)
 }

@@ -10,7 +10,7 @@
 //!
 //! The hub's pure decisions are here too, so that `fleetctl plan` can make the same ones: [`targeting`] says which
 //! clusters a Bundle reaches, [`rollout`] which get a change now, [`brake`] whether a number of removals is over the limit, and
-//! [`policy`] what a namespace allows.
+//! [`policy`] what a namespace allows. [`images`] says which values of a repository new image tags change.
 //!
 //! # Adding a `fleet.yaml` option
 //!
@@ -39,6 +39,7 @@ mod discovery;
 mod encrypted;
 pub mod fleet_yaml;
 pub mod ignore;
+pub mod images;
 mod inputs;
 pub mod limits;
 pub mod options;

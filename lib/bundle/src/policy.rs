@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fleet_crds::names::AGENT_BUNDLE_PREFIX;
 use fleet_crds::{
     BundleDeploymentOptions, BundleSpec, GitRepoPolicy, GitRepoRestriction, GitRepoSpec, HelmOpPolicy, HelmOpSpec,
-    Policy,
+    NameReference, Policy,
 };
 use regex::Regex;
 
@@ -70,9 +70,7 @@ impl Rules {
     }
 
     pub fn check_client_secret(&self, name: &str) -> Result<(), Violation> {
-        let of_restrictions = self.restrictions.iter().flat_map(|rule| &rule.allowed_client_secret_names);
-        let of_policies = self.git_repo_policies().flat_map(|rule| &rule.allowed_client_secret_names);
-        one_of("clientSecretName", name, of_restrictions.chain(of_policies))
+        one_of("clientSecretName", name, self.allowed_client_secrets())
     }
 
     pub fn check_submodule(&self, address: &str) -> Result<(), Violation> {
@@ -93,6 +91,14 @@ impl Rules {
     pub fn allows_notification(&self, address: &str) -> bool {
         let own = self.git_repo_policies().flat_map(|rule| &rule.allowed_notification_patterns).map(Pattern::whole);
         matches_one("notification", address, own.chain(self.repo_patterns())).is_ok()
+    }
+
+    /// `image` names its registry. A pattern for repositories or charts allows it as `oci://IMAGE`.
+    pub fn check_image_scan(&self, image: &str, secret: Option<&NameReference>) -> Result<(), Violation> {
+        one_of("secretRef", secret.map_or("", |secret| &secret.name), self.allowed_client_secrets())?;
+        let own = self.git_repo_policies().flat_map(|rule| &rule.allowed_image_patterns).map(Pattern::whole);
+        let all = own.chain(self.repo_patterns()).chain(self.helm_repo_patterns());
+        matches_one("image", &format!("oci://{image}"), all.clone()).or_else(|_| matches_one("image", image, all))
     }
 
     /// The hub gives agents their own upgrades under these names, and exempts them from an uninstall.
@@ -185,6 +191,11 @@ impl Rules {
 
     fn allowed_accounts(&self) -> impl Iterator<Item = &String> + Clone {
         self.policies.iter().flat_map(|policy| &policy.allowed_service_accounts)
+    }
+
+    fn allowed_client_secrets(&self) -> impl Iterator<Item = &String> {
+        let of_restrictions = self.restrictions.iter().flat_map(|rule| &rule.allowed_client_secret_names);
+        of_restrictions.chain(self.git_repo_policies().flat_map(|rule| &rule.allowed_client_secret_names))
     }
 
     fn repo_patterns(&self) -> impl Iterator<Item = Pattern<'_>> + Clone {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Why git could not be read, with the remedy where there is one. No variant holds a credential.
+/// Why git could not be read or written, with the remedy where there is one. No variant holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -44,6 +44,10 @@ pub enum Error {
     NoRevision { name: String, is_branch: bool },
     #[error("commit {id} is on no branch or tag of the repository")]
     NoCommit { id: String },
+    #[error("{0:?} is not a valid name for a branch")]
+    BadBranch(String),
+    #[error("the server refused the push ({0})")]
+    PushRefused(String),
     #[error("{path} does not exist")]
     NoPath { path: String },
     #[error("{path} is larger than the limit of {} MiB", limit >> 20)]

@@ -1,4 +1,4 @@
-//! Polling, fetching and reading git repositories. Every call blocks: keep them off async tasks.
+//! Polling, fetching, reading and pushing to git repositories. Every call blocks: keep them off async tasks.
 //!
 //! libgit2 speaks the protocol and stores the objects. The bytes travel through our own transport, because libgit2's
 //! has one set of authorities and one timeout for the whole process, and chooses an SSH host key without looking at
@@ -9,6 +9,7 @@ mod commit;
 mod error;
 mod github_app;
 mod known_hosts;
+mod push;
 mod refs;
 mod snapshot;
 mod store;
@@ -29,6 +30,7 @@ pub use address::Address;
 pub use commit::Commit;
 pub use error::Error;
 pub use github_app::{GitHubApp, Tokens as GitHubAppTokens};
+pub use push::{NewCommit, Overwrite, Pushed};
 pub use refs::{Reference, Refs, Target};
 pub use snapshot::Snapshot;
 use store::Store;

@@ -31,6 +31,11 @@ impl Snapshot {
         &self.0.commit
     }
 
+    /// Where it was fetched from.
+    pub fn remote(&self) -> &Remote {
+        &self.0.remote
+    }
+
     /// Keeps the cache after this snapshot is gone, until it is the least recently used of too many.
     pub fn keep_cache(&self) {
         self.0.git.keep(&self.0.remote, &self.0.store);

@@ -1,5 +1,7 @@
 //! Against the real `git`, over its own protocol and from disk. HTTP and SSH are tested end to end.
 
+mod push;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
@@ -29,7 +31,14 @@ impl Origin {
             for stream in listener.incoming().flatten() {
                 let input = OwnedFd::from(stream.try_clone().unwrap());
                 let output = OwnedFd::from(stream);
-                let arguments = ["daemon", "--inetd", "--export-all", "--log-destination=none", &base_path];
+                let arguments = [
+                    "daemon",
+                    "--inetd",
+                    "--export-all",
+                    "--enable=receive-pack",
+                    "--log-destination=none",
+                    &base_path,
+                ];
                 Command::new("git").args(arguments).stdin(input).stdout(output).status().unwrap();
             }
         });

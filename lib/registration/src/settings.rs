@@ -29,6 +29,7 @@ pub struct Settings {
     #[serde(rename = "registrationTokenTTLRequired")]
     pub registration_token_ttl_required: bool,
     pub bootstrap: Bootstrap,
+    pub image_scan_enabled: Option<bool>,
 
     pub manage_agent: Option<bool>,
     pub agent_upgrade_batch: Option<usize>,
@@ -125,6 +126,10 @@ impl Settings {
             Self::deserialize(serde_json::json!({key: value})).with_context(|| key.clone())?;
         }
         Ok(Self::deserialize(Value::Object(fields))?)
+    }
+
+    pub fn scans_images(&self) -> bool {
+        self.image_scan_enabled != Some(false)
     }
 
     pub fn manages_agents(&self) -> bool {

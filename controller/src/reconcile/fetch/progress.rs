@@ -6,6 +6,7 @@ use fleet_crds::condition::reason;
 use kube::Resource;
 
 use crate::context::Context;
+use crate::index::image_reports::ReadCommit;
 use crate::index::source_key::SourceKey;
 use crate::index::sync_report::SyncReport;
 
@@ -35,13 +36,19 @@ pub struct SyncProgress {
     pub report: SyncReport,
     /// The first fault that calls for another try.
     pub retry: Option<String>,
+    /// Set once the folders of a GitRepo's commit have been found.
+    pub read_commit: Option<ReadCommit>,
 }
 
 impl SyncProgress {
     pub fn new(source: &impl Resource, force_sync_generation: i64) -> Self {
         let uid = source.meta().uid.clone().unwrap_or_default();
         let generation = source.meta().generation.unwrap_or_default();
-        Self { report: SyncReport { uid, generation, force_sync_generation, ..SyncReport::default() }, retry: None }
+        Self {
+            report: SyncReport { uid, generation, force_sync_generation, ..SyncReport::default() },
+            retry: None,
+            read_commit: None,
+        }
     }
 
     pub fn add(&mut self, error: SyncError) {

@@ -126,6 +126,7 @@ impl StatusKind for GitRepos {
         status.common.deletion_brake = review.record.clone();
 
         status.common.pending_promotions = pending_promotions(&self.context, key);
+        status::image_updates::show(self.context.image_reports.get(key).as_deref(), git_repo, &mut status, now());
 
         let stage = commit.as_ref().map_or(Stage::Unconfirmed, |commit| commit.stage);
         let mut requeue_after = None;

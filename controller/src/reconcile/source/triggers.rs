@@ -37,6 +37,7 @@ impl SourceReconciler {
         let enqueue_now =
             move |source: &SourceKey| shared.status_queue.add(StatusKey::Source(source.clone()), Urgency::Now);
         context.sync_reports.on_change(enqueue_now.clone());
+        context.image_reports.on_change(enqueue_now.clone());
         context.retained_commits.on_change(enqueue_now.clone());
         context.commit_status_deliveries.on_change(enqueue_now.clone());
         context.notification_deliveries.on_change(enqueue_now);

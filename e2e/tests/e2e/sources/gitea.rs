@@ -1,6 +1,7 @@
 //! A real git host: Gitea with private repositories over HTTPS and SSH, its webhooks, and its OCI registry.
 
 mod commit_statuses;
+mod image_updates;
 
 use std::fs;
 use std::path::PathBuf;

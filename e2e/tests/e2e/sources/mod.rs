@@ -8,6 +8,7 @@ mod git_access;
 mod git_repos;
 mod gitea;
 mod helm_ops;
+mod images;
 mod kustomize;
 mod policies;
 mod registry;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::Command;
 
 use fleet_e2e::*;
@@ -13,38 +14,57 @@ use super::{helm_ops, holds, lone_app, put_secret};
 /// `me:registry-password`, with bcrypt.
 const HTPASSWD: &str = "me:$2b$04$64a1RyUpVFsz4O3OjOQ5HeurJjq25m9FYBEe5TT9PuDoNTvlOmrEq\n";
 
+pub struct DockerRegistry {
+    pub port: Port,
+    folder: PathBuf,
+    _process: Process,
+}
+
+impl DockerRegistry {
+    pub fn start() -> Self {
+        let folder = world().scratch();
+        let port = Port::reserve().unwrap();
+        make_certificates(&folder);
+        fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
+        let settings = json!({
+            "version": 0.1,
+            "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
+            "http": {"addr": port.to_string(), "tls": {"certificate": "server.pem", "key": "server.key"}},
+            "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
+        });
+        fs::write(folder.join("config.yml"), settings.to_string()).unwrap();
+        let mut command = Command::new("docker-registry");
+        command.current_dir(&folder).args(["serve", "config.yml"]);
+        let registry = world().spawn("docker-registry", command);
+        until("the registry listens", || {
+            assert_eq!(registry.exit_status(), None, "{}", registry.log());
+            TcpStream::connect(port.to_string()).is_ok()
+        });
+        Self { port, folder, _process: registry }
+    }
+
+    pub fn authority(&self) -> String {
+        fs::read_to_string(self.folder.join("authority.pem")).unwrap()
+    }
+
+    /// Puts a chart's archive below `team`.
+    pub fn push(&self, hub: &Kube, archive: &str) {
+        let destination = format!("oci://{}/team", self.port);
+        let trust = format!("--ca-file={}", self.folder.join("authority.pem").display());
+        hub.helm(&["push", archive, &destination, &trust, "--username=me", "--password=registry-password"]).ok();
+    }
+}
+
 #[test]
 #[ignore = "needs Debian's docker-registry on PATH"]
 fn docker_registry_serves_helm_ops_and_git_repos() {
-    let folder = world().scratch();
-    let port = Port::reserve().unwrap();
-    make_certificates(&folder);
-    fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
-    let settings = json!({
-        "version": 0.1,
-        "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
-        "http": {"addr": port.to_string(), "tls": {"certificate": "server.pem", "key": "server.key"}},
-        "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
-    });
-    fs::write(folder.join("config.yml"), settings.to_string()).unwrap();
-    let mut command = Command::new("docker-registry");
-    command.current_dir(&folder).args(["serve", "config.yml"]);
-    let registry = world().spawn("docker-registry", command);
-    until("the registry listens", || {
-        assert_eq!(registry.exit_status(), None, "{}", registry.log());
-        TcpStream::connect(port.to_string()).is_ok()
-    });
-
+    let registry = DockerRegistry::start();
+    let port = &registry.port;
     let app = world().app("distribution");
     let charts = ChartRepository::new(&app.hub, "distribution");
-    let trust = format!("--ca-file={}", folder.join("authority.pem").display());
-    let push = |version: &str| {
-        let destination = format!("oci://{port}/team");
-        let login = ["--username=me", "--password=registry-password"];
-        app.hub.helm(&[&["push", &charts.package(version), &destination, &trust], &login[..]].concat()).ok();
-    };
+    let push = |version: &str| registry.push(&app.hub, &charts.package(version));
     push("1.0.0");
-    let authority = fs::read_to_string(folder.join("authority.pem")).unwrap();
+    let authority = registry.authority();
     let login = |password: &str| json!({"username": "me", "password": password, "cacerts": authority});
     let repo = format!("oci://{port}/team/demo");
 

@@ -40,6 +40,10 @@ pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
             problem("is rolled back, and Fleet would deploy the commit that failed", "Push a fix or a revert."),
         ),
         (
+            git_repo.spec.image_commits().is_some_and(|settings| !settings.branch.is_empty()),
+            problem("Fleet would push new image tags to the deployed branch", "Remove imageScanCommit."),
+        ),
+        (
             git_repo.spec.rollout_strategy.is_some(),
             problem("has a rolloutStrategy, which Fleet reads only in fleet.yaml", "Move it there."),
         ),

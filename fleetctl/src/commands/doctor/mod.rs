@@ -4,6 +4,7 @@ mod checks;
 mod finding;
 mod forecast;
 mod hand_back;
+mod image_updates;
 mod next_change;
 mod permissions;
 mod survey;

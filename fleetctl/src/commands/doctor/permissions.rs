@@ -64,6 +64,13 @@ impl Permissions {
         those_that_apply([(is_taken, problem(finding, "Rename that Secret. What is deployed is left running."))])
     }
 
+    pub async fn of_image_scan(&mut self, scan: &fleet_crds::ImageScan) -> Vec<Check> {
+        match self.rules(&Key::of(scan).namespace).await {
+            Ok(rules) => Vec::from_iter(super::image_updates::of_scan(&scan.spec, &rules)),
+            Err(cause) => vec![unknown_rules(&cause)],
+        }
+    }
+
     pub async fn of_cluster(&mut self, cluster: &Cluster) -> Vec<Check> {
         let own = Key::of(cluster).namespace;
         let name = &cluster.spec.kube_config_secret;

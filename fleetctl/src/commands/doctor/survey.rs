@@ -18,7 +18,7 @@ use super::finding::{Check, CheckGroups, problem, warning};
 use super::forecast::Forecast;
 use super::next_change::{self, BundleContents};
 use super::permissions::{self, Permissions};
-use super::{hand_back, takeover};
+use super::{hand_back, image_updates, takeover};
 use crate::repository::preview::CONCURRENCY;
 
 /// Small, because Bundles hold their files.
@@ -75,7 +75,13 @@ impl Survey {
         })
         .await?;
         hub.each(async |token: ClusterRegistrationToken| Findings::for_takeover(permissions::of_token(&token))).await?;
-        hub.each(async |_: ImageScan| Findings::for_takeover(vec![takeover::image_scan()])).await?;
+        hub.each(async |scan: ImageScan| {
+            let mut incompatibilities = permissions.of_image_scan(&scan).await;
+            let git_repo = git_repos.get(&Key::new(&Key::of(&scan).namespace, &scan.spec.gitrepo_name));
+            incompatibilities.extend(git_repo.and_then(|git_repo| image_updates::of_commits(git_repo, runs_fleet)));
+            Findings::for_takeover(incompatibilities)
+        })
+        .await?;
         hub.each(async |_: BundleRemoval| Findings {
             incompatibilities: Vec::new(),
             hand_back: vec![hand_back::open_removal()],

@@ -64,13 +64,6 @@ pub fn unreadable() -> Check {
     problem("fleet-rs cannot read it, and leaves it as it is", "Look for a field of the wrong type.")
 }
 
-pub fn image_scan() -> Check {
-    problem(
-        "image scans are unsupported: no new tag is committed. What is deployed is left running",
-        "Let another tool update the tags in git.",
-    )
-}
-
 pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
     let spec = &git_repo.spec;
     let has_helm_secret = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();

@@ -139,7 +139,7 @@ fn role() -> Value {
     json!({"rules": [
         {"apiGroups": [FLEET], "resources": ["gitrepos", "helmops"], "verbs": write},
         {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": write},
-        {"apiGroups": [FLEET], "resources": ["bundles", "policies"], "verbs": read},
+        {"apiGroups": [FLEET], "resources": ["bundles", "imagescans", "policies"], "verbs": read},
         {"apiGroups": ["", "events.k8s.io"], "resources": ["events"], "verbs": read},
     ]})
 }

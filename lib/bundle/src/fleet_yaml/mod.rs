@@ -3,6 +3,7 @@
 //! A file passes through `normalize` (types and unknown keys), `validate` (bad values), `unreachable` (options that
 //! would be lost) and `no_effect` (warnings), in this order.
 
+pub(crate) mod image_scans;
 mod no_effect;
 mod normalize;
 mod schema;
@@ -56,7 +57,8 @@ pub(crate) struct FleetYaml {
     pub targets: Vec<BundleTarget>,
     /// The clusters to deploy to, in place of the GitRepo's targets.
     pub override_targets: Option<Vec<ClusterMatcher>>,
-    /// Not supported: no image is scanned, and a warning says so.
+    /// The images whose newest tags replace the values that are marked with `# {"$imagescan": "TAG_NAME"}`.
+    // The module `image_scans` reads the entries, so that a fault in one holds up no deploy.
     pub image_scans: Vec<Value>,
 }
 
@@ -199,13 +201,18 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<(Fleet
     }
     refuse_conflict(file, document)?;
     refuse_no_break_space(file, &text)?;
-    let spelt = yaml::documents_keeping_text(&text, &|_, read| !read.is_null());
-    let as_written = spelt.ok().and_then(|all| all.into_iter().next()).map(|first| first.value).unwrap_or_default();
+    let as_written = as_written(&text);
     let schema = schema::for_reading();
     let mut normalizer = normalize::Normalizer { file, as_written: &as_written, warnings, lines: BTreeMap::new() };
     let normalized = normalizer.normalize(&document.value, schema, &normalize::Position::root(&document.outline))?;
     let fleet_yaml = serde_json::from_value(normalized).map_err(|error| Problem::new(file, error.to_string()))?;
     Ok((fleet_yaml, KeyLines { file: file.to_owned(), lines: normalizer.lines }))
+}
+
+/// The first document, with its numbers and booleans as text, in their own spelling.
+fn as_written(text: &str) -> Value {
+    let spelt = yaml::documents_keeping_text(text, &|_, read| !read.is_null());
+    spelt.ok().and_then(|all| all.into_iter().next()).map(|first| first.value).unwrap_or_default()
 }
 
 pub(crate) fn refuse_conflict(file: &str, document: &yaml::Document) -> Result<(), Problem> {

@@ -7,9 +7,6 @@ pub(super) fn warnings(fleet_yaml: &FleetYaml, key_lines: &KeyLines) -> Vec<Prob
     let options = &fleet_yaml.options;
     let mut warnings = Vec::new();
     let mut warn = |pointer: &str, message: &str| warnings.push(key_lines.problem(pointer, message));
-    if !fleet_yaml.image_scans.is_empty() {
-        warn("/imageScans", "imageScans is unsupported: no image is scanned, and no tag is updated");
-    }
     if options.force_sync_generation != 0 {
         warn("/forceSyncGeneration", "forceSyncGeneration has no effect here; set it on the GitRepo");
     }

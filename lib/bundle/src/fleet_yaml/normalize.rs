@@ -43,12 +43,12 @@ impl<'a> Position<'a> {
         }
     }
 
-    fn key(&self, outline: Option<&'a Outline>, written: &str, normalized: &str) -> Self {
+    pub fn key(&self, outline: Option<&'a Outline>, written: &str, normalized: &str) -> Self {
         let dot = if self.shown.is_empty() { "" } else { "." };
         self.child(outline, &escape(written), &escape(normalized), format!("{}{dot}{written}", self.shown))
     }
 
-    fn item(&self, index: usize) -> Self {
+    pub fn item(&self, index: usize) -> Self {
         let outline = self.children.get(index).map(|(_, outline)| outline);
         self.child(outline, &index.to_string(), &index.to_string(), format!("{}[{index}]", self.shown))
     }

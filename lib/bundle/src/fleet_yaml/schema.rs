@@ -2,10 +2,12 @@
 
 use std::sync::LazyLock;
 
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::FleetYaml;
+use super::image_scans::ImageScanYaml;
 
 /// Options that only the controller sets.
 const INTERNAL: [&str; 2] = ["overwrites", "allowedTargetNamespaceSelector"];
@@ -13,6 +15,7 @@ const INTERNAL: [&str; 2] = ["overwrites", "allowedTargetNamespaceSelector"];
 /// The schema for editors: it flags unknown keys, and leaves out what only the controller sets.
 pub fn schema() -> Value {
     let mut schema = for_reading().clone();
+    schema["properties"]["imageScans"]["items"] = of_image_scan().clone();
     visit(&mut schema, &|node| {
         if let Some(properties) = node.get_mut("properties").and_then(Value::as_object_mut) {
             properties.retain(|name, _| !INTERNAL.contains(&name.as_str()));
@@ -27,13 +30,27 @@ pub fn schema() -> Value {
 
 /// A schema without references or alternatives, so that one walk can follow it.
 pub(super) fn for_reading() -> &'static Value {
+    static SCHEMA: LazyLock<Value> = LazyLock::new(generate::<FleetYaml>);
+    &SCHEMA
+}
+
+/// The same for an entry of `imageScans`.
+pub(super) fn of_image_scan() -> &'static Value {
     static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-        let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
-        let mut schema = generator.into_root_schema_for::<FleetYaml>().to_value();
-        visit(&mut schema, &simplify);
+        let mut schema = generate::<ImageScanYaml>();
+        if let Some(keywords) = schema.as_object_mut() {
+            keywords.retain(|keyword, _| !["$schema", "title"].contains(&keyword.as_str()));
+        }
         schema
     });
     &SCHEMA
+}
+
+fn generate<T: JsonSchema>() -> Value {
+    let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+    let mut schema = generator.into_root_schema_for::<T>().to_value();
+    visit(&mut schema, &simplify);
+    schema
 }
 
 fn simplify(node: &mut Value) {

@@ -127,7 +127,7 @@ fn what_would_be_lost_or_changed_is_an_error(#[case] options: &str, #[case] expe
 #[case("description: The shop", "fleet.yaml:1: the unknown key \"description\" has no effect")]
 #[case("owner: web", "fleet.yaml:1: the unknown key \"owner\" has no effect")]
 #[case("helm: {comment: a}", "fleet.yaml:1: the unknown key \"helm.comment\" has no effect")]
-#[case("imageScans: [{image: web}]", "fleet.yaml:1: imageScans is unsupported")]
+#[case("imageScans: [{image: web, polcy: 7}]", "")]
 #[case("forceSyncGeneration: 2", "fleet.yaml:1: forceSyncGeneration has no effect")]
 #[case("namespace: a\ndefaultNamespace: b", "fleet.yaml:2: defaultNamespace has no effect")]
 #[case("helm:\n  version: 1.0.0", "fleet.yaml:2: helm.version has no effect")]

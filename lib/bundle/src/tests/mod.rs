@@ -6,6 +6,7 @@ mod downloads;
 mod elsewhere;
 mod files;
 mod fleet_yaml;
+mod images;
 mod inputs;
 mod options;
 mod properties;

@@ -1,4 +1,4 @@
-//! git's smart HTTP protocol: one GET for the refs, then a POST for each step of a fetch.
+//! git's smart HTTP protocol: one GET for the refs, then a POST for each step of a fetch or push.
 
 use std::io::Read;
 
@@ -13,6 +13,8 @@ use crate::{Access, Credential, Error, Git};
 pub(super) struct Endpoint {
     http: Http,
     url: Url,
+    /// `git-upload-pack` or `git-receive-pack`.
+    program: &'static str,
     tls: Tls,
     authorization: Option<Authorization>,
 }
@@ -23,7 +25,12 @@ pub(super) struct Exchange {
     response: Option<Response>,
 }
 
-pub(super) fn advertise(git: &Git, repository: &Url, access: &Access) -> Result<(Endpoint, Exchange), Error> {
+pub(super) fn advertise(
+    git: &Git,
+    repository: &Url,
+    program: &'static str,
+    access: &Access,
+) -> Result<(Endpoint, Exchange), Error> {
     let http = &git.0.http;
     let mut url = repository.clone();
     let written = Authorization::take_from(&mut url);
@@ -35,7 +42,7 @@ pub(super) fn advertise(git: &Git, repository: &Url, access: &Access) -> Result<
         Some(Credential::SshKey(_)) => return Err(Error::KeyOverHttp),
     };
     url.set_path(&format!("{}/info/refs", repository.path().trim_end_matches('/')));
-    url.set_query(Some("service=git-upload-pack"));
+    url.set_query(Some(&format!("service={program}")));
     let mut response = request_refs(http, &url, &access.tls, authorization.clone())?;
     // A user without a password is a token, or only the name that a host's clone button adds to a public address.
     if has_only_a_user && response.status() == 401 {
@@ -46,13 +53,14 @@ pub(super) fn advertise(git: &Git, repository: &Url, access: &Access) -> Result<
     }
     let response = response.success()?;
     let media_type = response.header("content-type").unwrap_or_default().to_lowercase();
-    if !media_type.starts_with("application/x-git-upload-pack") {
+    if !media_type.starts_with(&format!("application/x-{program}")) {
         let url = redact(repository.as_str());
         return Err(if lists_refs_as_text(response) { Error::DumbServer { url } } else { Error::NotGit { url } });
     }
     let endpoint = Endpoint {
         http: http.clone(),
-        url: response.url().join("../git-upload-pack").map_err(|_| Error::BadAddress)?,
+        url: response.url().join(&format!("../{program}")).map_err(|_| Error::BadAddress)?,
+        program,
         tls: access.tls.clone(),
         authorization: if response.is_authenticated() && may_share_credential(repository, response.url()) {
             authorization
@@ -77,15 +85,14 @@ fn lists_refs_as_text(mut response: Response) -> bool {
 }
 
 impl Endpoint {
-    pub(super) fn upload_pack(self) -> Exchange {
+    pub(super) fn exchange(self) -> Exchange {
         Exchange { endpoint: self, request: Vec::new(), response: None }
     }
 
     fn post(&self, body: Vec<u8>) -> Result<Response, fleet_http::Error> {
-        let headers = &[
-            ("content-type", "application/x-git-upload-pack-request"),
-            ("accept", "application/x-git-upload-pack-result"),
-        ];
+        let content_type = format!("application/x-{}-request", self.program);
+        let accept = format!("application/x-{}-result", self.program);
+        let headers = &[("content-type", content_type.as_str()), ("accept", accept.as_str())];
         let request = Request::get(self.url.clone(), &self.tls, self.authorization.clone());
         self.http.send(Request { headers, body: Some(body), ..request })?.success()
     }

@@ -1,4 +1,4 @@
-//! Carries libgit2's conversation with `git-upload-pack` over HTTP, SSH or plain TCP.
+//! Carries libgit2's conversation with `git-upload-pack` or `git-receive-pack` over HTTP, SSH or plain TCP.
 
 mod http;
 mod socket;
@@ -71,7 +71,7 @@ pub(crate) fn run_within<T>(
     })
 }
 
-/// One listing or fetch.
+/// One listing, fetch or push.
 #[derive(Clone)]
 struct Session {
     git: Git,
@@ -99,20 +99,26 @@ impl Session {
 
     fn open(&self, service: Service) -> Result<Box<dyn Channel>, Error> {
         let limits = self.git.0.http.limits();
+        let program = match service {
+            Service::UploadPackLs | Service::UploadPack => "git-upload-pack",
+            Service::ReceivePackLs | Service::ReceivePack => "git-receive-pack",
+        };
         Ok(match &self.remote.address {
-            Address::Http(url) if service == Service::UploadPackLs => {
-                let (endpoint, exchange) = http::advertise(&self.git, url, &self.remote.access)?;
+            Address::Http(url) if matches!(service, Service::UploadPackLs | Service::ReceivePackLs) => {
+                let (endpoint, exchange) = http::advertise(&self.git, url, program, &self.remote.access)?;
                 self.state.lock().endpoint = Some(endpoint);
                 Box::new(exchange)
             }
             Address::Http(_) => {
                 let endpoint = self.state.lock().endpoint.clone();
-                Box::new(endpoint.ok_or_else(|| Error::Git("a fetch began before the listing".into()))?.upload_pack())
+                Box::new(endpoint.ok_or_else(|| Error::Git("a transfer began before the listing".into()))?.exchange())
             }
             Address::Ssh { user, host, port, path } => {
-                Box::new(socket::Server::new(host, *port, limits).ssh(user, path, &self.remote.access)?)
+                Box::new(socket::Server::new(host, *port, limits).ssh(program, user, path, &self.remote.access)?)
             }
-            Address::Daemon { host, port, path } => Box::new(socket::Server::new(host, *port, limits).daemon(path)?),
+            Address::Daemon { host, port, path } => {
+                Box::new(socket::Server::new(host, *port, limits).daemon(program, path)?)
+            }
             Address::Local(_) => return Err(Error::BadAddress),
         })
     }

@@ -23,17 +23,17 @@ impl Server {
         Self { host: host.to_owned(), port, limits }
     }
 
-    pub(super) fn daemon(self, path: &str) -> Result<Daemon, Error> {
+    pub(super) fn daemon(self, program: &str, path: &str) -> Result<Daemon, Error> {
         // The server expands a home folder only at the very start.
         let path = if path.starts_with("/~") { &path[1..] } else { path };
         let host = if self.port == DAEMON_PORT { bracketed(&self.host) } else { self.name() };
-        let request = format!("git-upload-pack {path}\0host={host}\0");
+        let request = format!("{program} {path}\0host={host}\0");
         let mut daemon = Daemon { stream: self.connect()?, server: self };
         daemon.send(format!("{:04x}{request}", request.len() + 4).as_bytes())?;
         Ok(daemon)
     }
 
-    pub(super) fn ssh(self, user: &str, path: &str, access: &Access) -> Result<Ssh, Error> {
+    pub(super) fn ssh(self, program: &str, user: &str, path: &str, access: &Access) -> Result<Ssh, Error> {
         let Some(Credential::SshKey(key)) = &access.credential else { return Err(Error::KeyNeeded) };
         let failed = |error: ssh2::Error| self.failure(&error.into());
         let known = KnownKeys::of(&access.known_hosts, &self.host, self.port);
@@ -50,7 +50,7 @@ impl Server {
             _ => Error::KeyRefused { server: self.name(), user: user.to_owned() },
         })?;
         let mut channel = session.channel_session().map_err(failed)?;
-        channel.exec(&format!("git-upload-pack '{}'", path.replace('\'', r"'\''"))).map_err(failed)?;
+        channel.exec(&format!("{program} '{}'", path.replace('\'', r"'\''"))).map_err(failed)?;
         Ok(Ssh { server: self, channel })
     }
 

@@ -18,6 +18,8 @@ pub use random::{FUNCTIONS as RANDOM_FUNCTIONS, Seed, Seeds};
 
 use crate::{Error, Result};
 
+const DELIMITERS: [&str; 2] = ["${", "}"];
+
 /// What went wrong, without the place.
 type Outcome<T> = Result<T, String>;
 
@@ -32,12 +34,18 @@ pub fn render_after(source: &str, context: &serde_json::Value, seeds: Seeds<'_>,
     if !source.contains("${") {
         return Ok(source.to_owned());
     }
-    on_deep_stack(|| evaluator::run(&syntax::parse(source)?, context, seeds, spent))
+    on_deep_stack(|| evaluator::run(&syntax::parse(source, DELIMITERS)?, context, seeds, spent))
+}
+
+/// As [`render`], for a template with Go's own delimiters, `{{ }}`.
+pub fn render_with_double_braces(source: &str, context: &serde_json::Value) -> Result<String> {
+    let seed = rand::random();
+    on_deep_stack(|| evaluator::run(&syntax::parse(source, ["{{", "}}"])?, context, &|_| seed, &mut Spent::default()))
 }
 
 /// Finds bad syntax and unknown functions, without running the template.
 pub fn check(source: &str) -> Result<()> {
-    if source.contains("${") { on_deep_stack(|| syntax::parse(source).map(drop)) } else { Ok(()) }
+    if source.contains("${") { on_deep_stack(|| syntax::parse(source, DELIMITERS).map(drop)) } else { Ok(()) }
 }
 
 /// Parser and evaluator recurse within limits that this stack holds, whatever the caller's is.

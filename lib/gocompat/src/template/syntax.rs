@@ -8,8 +8,6 @@ use gotmpl::parse::{Expr, ListNode, Node, Parser, PipeNode};
 use super::functions;
 use crate::{Error, Result};
 
-/// The parser accepts an unclosed `if`, and stops at a stray `end`. Either way this is then not its last node.
-const SENTINEL: &str = "${ . }";
 /// The parser recurses once for each `else if` of a chain.
 pub(super) const MAX_ELSE: usize = 2000;
 
@@ -18,15 +16,19 @@ pub(super) struct Template {
     pub definitions: HashMap<String, ListNode>,
 }
 
-pub(super) fn parse(source: &str) -> Result<Template> {
+pub(super) fn parse(source: &str, [left, right]: [&str; 2]) -> Result<Template> {
     if source.matches("else").count() > MAX_ELSE {
         return Err(Error::new(format!("the template has more than {MAX_ELSE} `else` branches")));
     }
-    let guarded = format!("{source}{SENTINEL}");
-    let (mut body, defined) = Parser::new(&guarded, "${", "}").and_then(Parser::parse).map_err(explain)?;
+    // The parser accepts an unclosed `if`, and stops at a stray `end`. Either way this is then not its last node.
+    let guarded = format!("{source}{left} . {right}");
+    let (mut body, defined) = Parser::new(&guarded, left, right).and_then(Parser::parse).map_err(explain)?;
     match body.nodes.pop() {
         Some(Node::Action(last)) if last.pos.offset >= source.len() => {}
-        _ => return Err(Error::new("each `if`, `range`, `with` and `define` needs exactly one `${ end }`")),
+        _ => {
+            let message = format!("each `if`, `range`, `with` and `define` needs exactly one `{left} end {right}`");
+            return Err(Error::new(message));
+        }
     }
     for list in defined.iter().map(|definition| &definition.body).chain([&body]) {
         Scope { variables: vec!["$"], in_range: false }.list(list)?;

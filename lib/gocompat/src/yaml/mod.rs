@@ -1,5 +1,6 @@
 //! YAML as kubectl and Helm read and write it: version 1.1 scalars, converted to JSON values.
 
+mod comments;
 mod estimate;
 mod loader;
 mod scalar;
@@ -8,6 +9,7 @@ mod stream;
 mod tests;
 mod writer;
 
+pub use comments::{Comment, Subject, WrittenScalar, comments_containing};
 pub use estimate::estimate_weight;
 use loader::Rules;
 pub use loader::{MAX_DEPTH, merged, weight};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use fleet_bundle::images::Declarations;
 use fleet_bundle::{Discovery, Folder, Problem, ReadBundle};
 use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, PROGRESSING, READ_FAILED};
 use fleet_crds::{Bundle, GitRepo};
@@ -13,6 +14,7 @@ use tokio::sync::mpsc;
 
 use super::GitRepoSync;
 use crate::history::versions::Origin;
+use crate::index::image_reports::ReadCommit;
 use crate::reconcile::fetch::downloads::RepoDownloads;
 use crate::reconcile::fetch::progress::{SyncError, SyncProgress};
 
@@ -24,6 +26,7 @@ struct FolderScan {
     discovery: Discovery,
     stale: Vec<Folder>,
     unchanged_warnings: Vec<Problem>,
+    image_scans: Declarations,
 }
 
 type Read = (Folder, Result<Option<ReadBundle>, SyncError>);
@@ -43,13 +46,14 @@ impl GitRepoSync<'_> {
         let git_repo = Arc::new(git_repo);
 
         let scan = self.scan(&snapshot, &git_repo).await;
-        let FolderScan { discovery, stale, unchanged_warnings } = match scan {
+        let FolderScan { discovery, stale, unchanged_warnings, image_scans } = match scan {
             Ok(scan) => scan,
             Err(error) => {
                 progress.add(error);
                 return None;
             }
         };
+        progress.read_commit = Some(ReadCommit::new(snapshot.clone(), image_scans));
         let mut in_commit: HashSet<_> = discovery.folders.into_iter().map(|folder| folder.bundle_name).collect();
         let mut vanished = self.writer.bundles();
         vanished.retain(|name, _| discovery.problems.is_empty() && !in_commit.contains(name));
@@ -117,7 +121,8 @@ impl GitRepoSync<'_> {
                     None => stale.push(folder.clone()),
                 }
             }
-            FolderScan { discovery, stale, unchanged_warnings }
+            let image_scans = Declarations::of(tree, &git_repo, &discovery);
+            FolderScan { discovery, stale, unchanged_warnings, image_scans }
         })
         .await
     }

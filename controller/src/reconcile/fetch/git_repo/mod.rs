@@ -3,6 +3,7 @@
 mod access;
 mod folders;
 mod following;
+mod image_source;
 
 mod retention;
 mod rollback;
@@ -73,6 +74,7 @@ pub async fn reconcile(fetcher: &Fetcher, source: &SourceKey) -> Result<Option<D
         fetcher.downloads.forget(&source.key);
         fetcher.secrets.forget_reader(source);
         fetcher.context.write_progress.remove(source);
+        fetcher.context.image_sources.remove(source);
         return Ok(None);
     };
     let spec = &git_repo.spec;
@@ -171,6 +173,7 @@ impl GitRepoSync<'_> {
             return Ok(None);
         }
         progress.report.bundles = self.writer.generations();
+        self.report_to_image_updates(&mut progress);
         progress.publish(context, self.source)?;
         Ok(requeue_after)
     }
@@ -302,10 +305,6 @@ impl GitRepoSync<'_> {
 fn spec_warnings(spec: &GitRepoSpec, has_default_storage: bool) -> Vec<String> {
     let has_helm_secret = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();
     let warnings = [
-        (
-            !spec.image_scan_interval.is_empty() || spec.image_scan_commit.is_some(),
-            "imageScanInterval and imageScanCommit are unsupported: no image is scanned",
-        ),
         (
             !spec.oci_registry_secret.is_empty() || has_default_storage,
             "OCI storage (ociRegistrySecret, or the Secret ocistorage) is unsupported: bundles are stored in the hub",
