@@ -181,20 +181,23 @@ spec:
                 description: A Secret with chart credentials for each folder. It wins over `helmSecretName`.
                 type: string
               imageScanCommit:
-                description: How image scans are committed. Unsupported, and reported in status when set.
+                description: Lets the hub commit new image tags to the repository, if at least one of its fields is set.
                 properties:
                   authorEmail:
-                    description: The author's address.
+                    description: The author's address. Defaults to `fleet-rs@localhost`.
                     type: string
                   authorName:
-                    description: The author's name.
+                    description: The author's name. Defaults to `fleet-rs`.
+                    type: string
+                  branch:
+                    description: The branch to push to, for a pull request. Defaults to the branch that the GitRepo follows.
                     type: string
                   messageTemplate:
-                    description: The template of the message.
+                    description: A Go template for the message. It sees `.GitRepo`, and `.Changes` with `.File`, `.Line`, `.Old` and `.New`.
                     type: string
                 type: object
               imageScanInterval:
-                description: How often image scans are committed. Unsupported, and reported in status when set.
+                description: The least time between two commits of new image tags. Defaults to 15m.
                 type: string
               insecureSkipTLSVerify:
                 description: Accepts any certificate from the repository and from chart servers.
@@ -796,6 +799,42 @@ spec:
                       type: string
                   type: object
                 type: array
+              imageUpdates:
+                description: What it pushed then, and the scans and markers that cannot be honoured.
+                properties:
+                  branch:
+                    description: The branch that it pushed it to.
+                    type: string
+                  changes:
+                    description: The first twenty values that this commit changed.
+                    items:
+                      description: One marked value that is replaced.
+                      properties:
+                        file:
+                          description: The file, from the repository's root.
+                          type: string
+                        line:
+                          description: The line, counted from 1.
+                          format: int64
+                          type: integer
+                        new:
+                          description: The value after.
+                          type: string
+                        old:
+                          description: The value before.
+                          type: string
+                      type: object
+                    type: array
+                  commit:
+                    description: The commit that the hub last pushed.
+                    type: string
+                  problems:
+                    description: The first twenty scans and markers that cannot be honoured, each with its place.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                x-kubernetes-map-type: atomic
               incompleteState:
                 description: The lists here name only what is not ready, or were cut, to keep the status small. Counts are exact.
                 type: boolean
@@ -807,7 +846,7 @@ spec:
                 format: date-time
                 type: string
               lastSyncedImageScanTime:
-                description: 'Never set: image scans are unsupported.'
+                description: When the hub last pushed new image tags.
                 format: date-time
                 type: string
               lastVerifiedWebhookTime:

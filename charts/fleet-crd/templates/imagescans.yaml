@@ -24,7 +24,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: An ImageScan asks for new image tags to be committed to git. It is unsupported, and its status says so.
+        description: An ImageScan finds the newest tag of an image. The hub makes one for each entry of `imageScans` in a `fleet.yaml`.
         properties:
           apiVersion:
             type: string
@@ -36,13 +36,13 @@ spec:
             description: Which image to scan.
             properties:
               gitrepoName:
-                description: The GitRepo that it belongs to.
+                description: The GitRepo whose markers may refer to it.
                 type: string
               image:
                 description: The image, without a tag.
                 type: string
               interval:
-                description: How often to scan.
+                description: How often to scan, such as `5m`. Defaults to 15m.
                 type: string
               policy:
                 description: How the newest tag is chosen.
@@ -51,42 +51,42 @@ spec:
                     description: By the alphabet.
                     properties:
                       order:
-                        description: '`asc` or `desc`.'
+                        description: 'The first tag in this order is chosen: with `desc`, the default, the greatest, and with `asc` the least.'
                         type: string
                     type: object
                   semver:
-                    description: By semantic version.
+                    description: By semantic version, which is the default. It wins over `alphabetical`.
                     properties:
                       range:
-                        description: The versions that qualify.
+                        description: The versions that qualify, such as `1.x`. Defaults to `*`, which leaves out prereleases.
                         type: string
                     type: object
                 type: object
               secretRef:
-                description: The Secret with the registry's credentials.
+                description: A Secret of the type `kubernetes.io/dockerconfigjson` that lists the image's registry.
                 properties:
                   name:
                     description: The object's name.
                     type: string
                 type: object
               suspend:
-                description: Stops the scan.
+                description: Stops the scan, and leaves the marked values as they are.
                 type: boolean
               tagName:
-                description: The name by which manifests refer to this scan.
+                description: The name by which markers refer to this scan.
                 type: string
             required:
             - image
             - interval
             type: object
           status:
-            description: Says that image scans are unsupported.
+            description: What was found.
             properties:
               canonicalImageName:
                 description: The image's name with its registry.
                 type: string
               conditions:
-                description: Ready is False with the reason Unsupported.
+                description: Ready and ImageScanned say whether the latest scan found a tag.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -114,14 +114,14 @@ spec:
                   type: object
                 type: array
               lastScanTime:
-                description: When Fleet last scanned.
+                description: When a scan last gave a new result.
                 format: date-time
                 type: string
               latestDigest:
                 description: That image's digest.
                 type: string
               latestImage:
-                description: The image that Fleet last found.
+                description: The newest image that the policy allows, with its tag.
                 type: string
               latestTag:
                 description: That image's tag.

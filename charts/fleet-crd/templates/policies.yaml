@@ -37,6 +37,11 @@ spec:
                 items:
                   type: string
                 type: array
+              allowedImagePatterns:
+                description: Regular expressions for the whole of the images that may be scanned, with their registry and without a tag.
+                items:
+                  type: string
+                type: array
               allowedNotificationPatterns:
                 description: |-
                   Regular expressions for the whole of the addresses that notifications may be sent to, and commit statuses
@@ -46,8 +51,8 @@ spec:
                 type: array
               allowedRepoPatterns:
                 description: |-
-                  Regular expressions, of which one must match the whole URL of the repository and of each submodule. Charts
-                  and notifications must then match these too, or the patterns for Helm repositories and notifications.
+                  Regular expressions, of which one must match the whole URL of the repository and of each submodule. Charts,
+                  scanned images and notifications must then match these too, or the patterns of their own.
                 items:
                   type: string
                 type: array

@@ -65,7 +65,7 @@ impl Snapshot {
         if !git2::Reference::is_valid_name(&name) {
             return Err(Error::BadBranch(branch.to_owned()));
         }
-        let repository = self.0.store.open()?;
+        let repository = self.0.store.open_for_walking()?;
         // New objects stay in memory, so a push that is refused again and again fills no disk.
         let objects = repository.odb()?;
         let _in_memory = objects.add_new_mempack_backend(i32::from(i16::MAX))?;

@@ -55,6 +55,11 @@ impl Store {
         Ok(Repository::open_bare(self.folder.path())?)
     }
 
+    /// As [`Self::open`], for a walk through history. Only this way does libgit2 read where a shallow cache ends.
+    pub(crate) fn open_for_walking(&self) -> Result<Repository, Error> {
+        Ok(Repository::open(self.folder.path())?)
+    }
+
     pub(crate) fn has(&self, target: &Target) -> bool {
         self.commit(target.commit).is_some()
     }

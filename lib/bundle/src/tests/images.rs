@@ -137,6 +137,7 @@ fn a_name_that_two_other_folders_use_is_not_guessed() {
 #[case("tagName: a\n  image: web\n  filterTags: {}", "fleet.yaml:4: the unknown key")]
 #[case("tagName: a\n  image: web\n  policy:\n    semver: {range: new}", "fleet.yaml:5: policy.semver.range")]
 #[case("tagName: a\n  image: web\n  policy: {alphabetical: {order: up}}", "fleet.yaml:4: policy.alphabetical.order")]
+#[case("{tagName: a, image: web, policy: {semver: {range: 1.10}}}", "fleet.yaml:2: imageScans[0].policy.semver.range")]
 #[case("{tagName: a, image: web}\n- {tagName: a, image: db}", "fleet.yaml:2: another scan of this file")]
 fn a_faulty_entry_is_told_and_not_run(#[case] entry: &str, #[case] expected: &str) {
     let declarations = declarations(&tree(&[("fleet.yaml", &format!("imageScans:\n- {entry}"))]), "");
@@ -145,13 +146,11 @@ fn a_faulty_entry_is_told_and_not_run(#[case] entry: &str, #[case] expected: &st
 }
 
 #[test]
-fn scans_have_fleets_names_and_a_range_keeps_its_spelling() {
-    let options =
-        "name: other\nimageScans:\n- {tagName: a, image: a}\n- {tagName: b, image: b, policy: {semver: {range: 1.10}}}";
+fn scans_have_fleets_names() {
+    let options = "name: other\nimageScans:\n- {tagName: a, image: a}\n- {tagName: b, image: b}";
     let declarations = declarations(&tree(&[("web/fleet.yaml", options)]), "");
-    let scans: Vec<_> = declarations.scans().collect();
-    assert_eq!([&scans[0].name, &scans[1].name], ["imagescan-app-web-0", "imagescan-app-web-1"]);
-    assert_eq!(scans[1].spec.policy.semver.as_ref().unwrap().range, "1.10");
+    let names: Vec<_> = declarations.scans().map(|scan| &scan.name).collect();
+    assert_eq!(names, ["imagescan-app-web-0", "imagescan-app-web-1"]);
 }
 
 #[rstest]
