@@ -119,6 +119,12 @@ impl GitRepoSpec {
         self.branch.trim().is_empty() && self.revision.trim().is_empty()
     }
 
+    /// How the hub may write to the repository, if it may. Clients that are built on older versions of Fleet's types
+    /// store an `imageScanCommit` with empty fields in every GitRepo, so that one grants nothing.
+    pub fn image_commits(&self) -> Option<&crate::ImageScanCommit> {
+        self.image_scan_commit.as_ref().filter(|settings| **settings != Default::default())
+    }
+
     /// The clusters that no `fleet.yaml` may go beyond. Empty if there is no such limit.
     pub fn target_limits(&self) -> &[ClusterMatcher] {
         if self.allow_override_targets { &[] } else { &self.targets }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Conditions, GitRepoSpec, NameReference};
+use crate::{Conditions, NameReference};
 
 api_kind! {
     /// An ImageScan finds the newest tag of an image. The hub makes one for each entry of `imageScans` in a `fleet.yaml`.
@@ -93,14 +93,6 @@ api_type! {
         pub message_template: String,
         /// The branch to push to, for a pull request. Defaults to the branch that the GitRepo follows.
         pub branch: String,
-    }
-}
-
-impl GitRepoSpec {
-    /// How the hub may write to the repository, if it may. Clients that are built on older versions of Fleet's types
-    /// store an `imageScanCommit` with empty fields in every GitRepo, so that one grants nothing.
-    pub fn image_commits(&self) -> Option<&ImageScanCommit> {
-        self.image_scan_commit.as_ref().filter(|settings| **settings != ImageScanCommit::default())
     }
 }
 

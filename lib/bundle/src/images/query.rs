@@ -11,6 +11,8 @@ use super::ImageName;
 pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(15 * 60);
 /// A commit chooses the interval, and must not make the hub flood a registry.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+/// Keeps sums of times from overflowing.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MAX_TAG_LENGTH: usize = 128;
 
 /// The spec of a scan, checked.
@@ -46,7 +48,7 @@ impl Query {
     pub fn of(spec: &ImageScanSpec) -> Result<Self, InvalidScan> {
         let image = spec.image.parse().map_err(|fault| InvalidScan::new("image", fault))?;
         let interval = duration::parse(&spec.interval).map_err(|fault| InvalidScan::new("interval", fault))?;
-        let interval = interval.unwrap_or(DEFAULT_INTERVAL).max(SHORTEST_INTERVAL);
+        let interval = interval.unwrap_or(DEFAULT_INTERVAL).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         Ok(Self { image, policy: TagPolicy::of(&spec.policy)?, interval })
     }
 }

@@ -56,7 +56,7 @@ fn faults_are_told_with_their_lines_and_hold_up_nothing_else() {
     let options =
         format!("imageScans:\n- {{tagName: web, image: '{}'}}\n- {{tagName: db, imgae: db}}", registry.image());
     let stray = marked("old", "wbe").replace("name: web", "name: stray");
-    let files = files! {"fleet.yaml" => options, "stray.yaml" => &stray} + web("old");
+    let files = files! {"fleet.yaml" => options, "stray.yaml" => stray} + web("old");
     let first = app.deploy(files.under("app") + web("old"), merged(committing(), &json!({"paths": ["app"]})));
     until("the hub has pushed", || app.repo.head() != first);
     until_at_head(&app);
