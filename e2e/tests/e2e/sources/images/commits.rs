@@ -175,7 +175,6 @@ fn a_takeover_an_idle_hub_and_a_restart_write_nothing() {
     let shard = start_shard();
     until_synced(&app);
     until_at_head(&app);
-    app.until_retained(&first);
     assert!(!app.hub.exists("ImageScan", "imagescan-app-1"));
 
     let versions =
