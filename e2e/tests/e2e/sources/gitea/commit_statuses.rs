@@ -92,7 +92,7 @@ fn a_namesake_follows_a_tag_over_ssh(gitea: &Gitea, original: &App, commit: &str
 }
 
 /// The newest status of that name. Empty if there is none.
-fn shown(gitea: &Gitea, commit: &str, name: &str) -> String {
+pub(super) fn shown(gitea: &Gitea, commit: &str, name: &str) -> String {
     let combined = gitea.api("GET", &format!("repos/{USER}/app/commits/{commit}/status"), Value::Null);
     let mut statuses = combined["statuses"].as_array().into_iter().flatten();
     let Some(status) = statuses.find(|status| status["context"] == name) else { return String::new() };

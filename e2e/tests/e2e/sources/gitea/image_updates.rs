@@ -3,6 +3,7 @@
 use base64::prelude::*;
 use fleet_e2e::*;
 
+use super::commit_statuses::shown;
 use super::{Gitea, PASSWORD, USER};
 use crate::sources::charts::ChartRepository;
 use crate::sources::images::{committing, marked};
@@ -68,14 +69,19 @@ fn a_tag_in_docker_registry_reaches_dev_unaided_and_prod_on_promotion() {
     release("1.1.0");
     app.until_says(&["cannot push", "a credential that may write"]);
     put_secret(&app.hub, "login", json!({"password": PASSWORD}));
-    promote(&until_committed("1.1.0"));
+    let second = until_committed("1.1.0");
+    app.edit(json!({"commitStatus": {"provider": "gitea"}}));
+    let status = || shown(&gitea, &second, "fleet/gitea-images/app");
+    until_eq("the commit's status", status, "pending: Waits for promotion to prod; ready on 1 of 2 clusters");
+    promote(&second);
+    until_eq("the commit's status", status, "success: Deployed to 2 clusters");
 
     keygen(&["-t", "ed25519", "-N", "", "-f", gitea.folder.join("deploy").to_str().unwrap()]);
     let key = json!({"title": "hub", "key": gitea.read("deploy.pub"), "read_only": false});
     gitea.api("POST", &format!("repos/{USER}/app/keys"), key);
     let known_hosts = format!("[127.0.0.1]:{} {}", gitea.ssh.number(), gitea.read("host.pub"));
     put_secret(&app.hub, "key", json!({"ssh-privatekey": gitea.read("deploy"), "known_hosts": known_hosts}));
-    app.edit(json!({"repo": format!("ssh://git@{}/{USER}/app.git", gitea.ssh), "clientSecretName": "key"}));
+    app.edit(json!({"repo": format!("ssh://git@{}/{USER}/app.git", gitea.ssh), "clientSecretName": "key", "commitStatus": null}));
     release("1.2.0");
     until_committed("1.2.0");
 
