@@ -87,7 +87,7 @@ impl DeploymentExt for BundleDeployment {
     }
 
     fn is_frozen(&self) -> bool {
-        self.spec.paused || self.spec.off_schedule || self.spec.oci_contents
+        self.spec.paused || self.spec.off_schedule
     }
 
     fn is_rolled_back(&self) -> bool {

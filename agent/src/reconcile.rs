@@ -77,10 +77,6 @@ fn current_revision(context: &ReconcileContext<'_>, deployment: &BundleDeploymen
 /// The result for a deployment that the agent must not act on now.
 fn leave_unchanged(deployment: &BundleDeployment, current: Option<DeployedRevision>) -> Result<DeployedRevision> {
     let spec = &deployment.spec;
-    if spec.oci_contents {
-        let message = "this bundle is kept in OCI storage, which is unsupported; what is deployed is left running";
-        return Err(ReconcileError::failed(Reason::Unsupported, message).retry(Retry::OnChange));
-    }
     match current {
         Some(current) => Ok(current),
         None if spec.paused => Err(ReconcileError::waiting(Wait::Paused)),

@@ -110,9 +110,11 @@ impl ContentStore {
         Ok(())
     }
 
-    /// The files of a Content that is in one piece.
     pub async fn read(&self, name: &str) -> Result<Vec<BundleResource>> {
-        let content = self.api.get(name).await?;
+        let mut content = self.api.get(name).await?;
+        for part in std::mem::take(&mut content.parts) {
+            content.join(&self.api.get(&part).await?)?;
+        }
         Ok(tokio::task::block_in_place(|| content.resources())?)
     }
 
@@ -309,6 +311,10 @@ impl ContentStore {
 }
 
 fn used_by(deployment: &BundleDeployment) -> BTreeSet<&str> {
+    // Should it be waiting for files in the hub, their Content is made again when it is given them.
+    if deployment.spec.oci_contents {
+        return BTreeSet::new();
+    }
     let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
     ids.into_iter().map(|id| names::content_of(id)).filter(|name| !name.is_empty()).collect()
 }

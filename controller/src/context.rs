@@ -16,6 +16,7 @@ use kube::runtime::watcher;
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 
+use crate::artifacts::Artifacts;
 use crate::history::commit_statuses::CommitStatusDeliveries;
 use crate::history::{NotificationDeliveries, RetainedCommit};
 use crate::index::clusters::ClusterIndex;
@@ -50,6 +51,7 @@ pub struct Context {
     /// Without `spec.options`, which only agents read.
     pub removals: Cache<BundleRemoval>,
 
+    pub artifacts: Artifacts,
     pub cluster_index: Arc<ClusterIndex>,
     deployment_index: Mutex<DeploymentIndex>,
     /// `reconcile::status_writer` records each heartbeat here.
@@ -87,7 +89,11 @@ impl Context {
         let visible_removals = if shard.is_empty() { all() } else { own() };
         let clusters = Cache::start_with_view(&client, None, all(), without_apis);
         let cluster_groups = Cache::start(&client, None, all());
+        let policies = Cache::start(&client, None, all());
+        let restrictions = Cache::start(&client, None, all());
+        let secrets = Cache::start(&client, None, all().fields("type!=helm.sh/release.v1"));
         let context = Self {
+            artifacts: Artifacts::new(client.clone(), secrets.clone(), policies.clone(), restrictions.clone()),
             git_repos: Cache::start(&client, None, own()),
             helm_ops: Cache::start(&client, None, own()),
             // Bundles hold their files, so a page of them can be large.
@@ -95,9 +101,9 @@ impl Context {
             cluster_index: ClusterIndex::new(clusters.clone(), cluster_groups.clone()),
             clusters,
             cluster_groups,
-            policies: Cache::start(&client, None, all()),
-            restrictions: Cache::start(&client, None, all()),
-            secrets: Cache::start(&client, None, all().fields("type!=helm.sh/release.v1")),
+            policies,
+            restrictions,
+            secrets,
             removals: Cache::start_with_view(&client, None, visible_removals, without_options),
             deployment_index: Mutex::default(),
             liveness: Mutex::default(),

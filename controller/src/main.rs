@@ -15,7 +15,8 @@
 //! | `metrics` | Prometheus metrics |
 //! | `version_store`, `content_store` | The Secrets that hold Bundles' earlier versions; the Contents that hold their files |
 //! | `context` | What the loops share: the client, the caches, the indexes and their messages to each other |
-//! | `removal` | Pure. **Decides every deletion** of a Bundle or a BundleDeployment |
+//! | `artifacts` | The files of Bundles in OCI storage |
+//! | `removal` | Pure. **Decides every deletion** of a Bundle, a BundleDeployment or an artifact |
 //! | `history` | Pure. The versions of each Bundle, which of them have gone bad, and the record of commits and actions |
 //! | `status` | Pure. Computes each status. **Ready is decided** in `status/source/ready.rs` |
 //! | `status_queue` | Says when a changed status is written |
@@ -24,6 +25,7 @@
 //! | `api`, `settings` | Helpers for the Kubernetes API; the controller's ConfigMap |
 
 mod api;
+mod artifacts;
 mod compat;
 mod content_store;
 mod context;
@@ -149,7 +151,7 @@ async fn run_reconcilers(process: &Process, arguments: Arguments, metrics: &metr
     tasks.spawn(status_writer.run());
     tasks.spawn(sources.run());
     tasks.spawn(fetch::run(context.clone(), deployments.contents.clone(), activity, arguments.fetch));
-    tasks.spawn(deployments.run());
+    tasks.spawn(deployments.clone().run());
     tasks.spawn(schedules.run());
     tasks.spawn(action::run(context.clone()));
     tasks.spawn(notification::run(context.clone()));
@@ -157,6 +159,7 @@ async fn run_reconcilers(process: &Process, arguments: Arguments, metrics: &metr
     tasks.spawn(images::run(context.clone()));
 
     if context.is_default_shard() {
+        tasks.spawn(reconcile::artifacts::run(context.clone(), deployments.deployments.clone()));
         let registry = Registry::start(context.clone(), process.config.cluster_url.to_string()).await;
         let shared = registry.clone();
         tasks.spawn(async move { cluster::agents::run(shared).await });

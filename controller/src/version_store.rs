@@ -67,7 +67,8 @@ impl VersionStore<'_> {
     }
 
     async fn write(&self, bundle: &Bundle, id: &str, version: &RetainedVersion) -> Result<()> {
-        let content = version.content_name();
+        let artifact = &version.spec.contents_id;
+        let content = if artifact.is_empty() { version.content_name() } else { String::new() };
         if !content.is_empty() {
             self.contents.ensure(&content, &bundle.spec.resources).await.context("failed to store its files")?;
         }
@@ -78,7 +79,7 @@ impl VersionStore<'_> {
             "metadata": {
                 "name": &*key.name,
                 "labels": {labels::MANAGED: "true"},
-                "annotations": {annotation::VERSION: id, annotation::RETAINED_CONTENTS: content},
+                "annotations": {annotation::VERSION: id, annotation::RETAINED_CONTENTS: content, annotation::RETAINED_ARTIFACTS: artifact},
                 "ownerReferences": Vec::from_iter(bundle.owner_ref(&())),
             },
             "type": secret_type::RETAINED_VERSION,

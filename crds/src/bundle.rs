@@ -37,7 +37,7 @@ api_type! {
         pub target_limits: Vec<ClusterMatcher>,
         /// Bundles that must be deployed to a cluster before this one.
         pub depends_on: Vec<BundleDependency>,
-        /// The files' ID in OCI storage. Unsupported: such a Bundle says so, and its deployments are left running.
+        /// The ID of the files, if they are in OCI storage and not in `resources`. The Secret of that name says where.
         pub contents_id: String,
         /// How agents reach the chart, for the Bundle of a HelmOp.
         pub helm_op_options: Option<HelmOpOptions>,
@@ -59,6 +59,17 @@ impl BundleSpec {
     /// The options of each target, and then those of the top level.
     pub fn all_options(&self) -> impl Iterator<Item = &BundleDeploymentOptions> {
         self.targets.iter().map(|target| &target.options).chain([&self.options])
+    }
+
+    /// The ID of the artifact that holds the files, if they are in OCI storage.
+    pub fn artifact(&self) -> Option<&str> {
+        (!self.contents_id.is_empty()).then_some(&self.contents_id)
+    }
+
+    /// Puts the files of its artifact in the place of the ID. Deployment IDs and the version stay the same.
+    pub fn inline(&mut self, files: Vec<BundleResource>) {
+        self.contents_id.clear();
+        self.resources = files;
     }
 
     /// The SHA-256 digest of the Content that holds the files, if they are too large for the Bundle itself.
@@ -105,9 +116,9 @@ api_type! {
         pub display: BundleDisplay,
         /// No longer filled in. The GitRepo and the BundleDeployments list the objects.
         pub resource_key: Vec<ObjectReference>,
-        /// Where the files are in OCI storage, which is unsupported.
+        /// The address of the files, if they are in OCI storage.
         pub oci_reference: String,
-        /// The digest of the files.
+        /// The digest of the files, unless they are in OCI storage.
         pub resources_sha256_sum: String,
         /// What the hub is holding back, and why. Clusters with one cause share an entry.
         pub holds: Vec<Hold>,

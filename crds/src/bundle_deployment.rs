@@ -36,7 +36,7 @@ api_type! {
         pub depends_on: Vec<BundleDependency>,
         /// Whether and how changes made in the cluster are undone.
         pub correct_drift: Option<CorrectDrift>,
-        /// The files are in OCI storage. Unsupported: the agent says so, and leaves the release running.
+        /// The files are in OCI storage. The Secret that is named like their ID says where.
         pub oci_contents: bool,
         /// How the agent reaches the chart of a HelmOp.
         pub helm_chart_options: Option<HelmOpOptions>,

@@ -28,9 +28,19 @@ pub mod capability {
     pub const SUBSTITUTE: &str = "substitute";
     /// It runs a chart's tests if `helm.runTests` is set.
     pub const HELM_TESTS: &str = "helmTests";
+    /// It reads files from OCI storage, as Fleet's agent does too.
+    pub const OCI_STORAGE: &str = "ociStorage";
     /// All that an agent of this version can do.
-    pub const ALL: &[&str] =
-        &[OBSERVED_GENERATION, REMOVALS, HEALTH_RULES, SPLIT_CONTENT, KUSTOMIZE_DOWNLOADS, SUBSTITUTE, HELM_TESTS];
+    pub const ALL: &[&str] = &[
+        OBSERVED_GENERATION,
+        REMOVALS,
+        HEALTH_RULES,
+        SPLIT_CONTENT,
+        KUSTOMIZE_DOWNLOADS,
+        SUBSTITUTE,
+        HELM_TESTS,
+        OCI_STORAGE,
+    ];
 
     /// Says which check of these options an agent leaves out for lack of a capability, so that its Ready does not count.
     pub fn omitted_check(options: &BundleDeploymentOptions, lacks: impl Fn(&str) -> bool) -> Option<&'static str> {

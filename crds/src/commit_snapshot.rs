@@ -1,6 +1,7 @@
 //! The copy of a good commit's Bundles that the hub retains. This is a stored format. Pure.
 //!
-//! It is JSON in gzip, cut into Secrets. Files stay in their Contents, which the Secrets name so that they are kept.
+//! It is JSON in gzip, cut into Secrets. Files stay in their Contents or artifacts, which the Secrets name so
+//! that they are kept.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -100,14 +101,21 @@ impl CommitSnapshot {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(&json).map_err(Error::Compression)?;
         let packed = encoder.finish().map_err(Error::Compression)?;
-        let contents = Vec::from_iter(self.bundles.iter().map(|retained| &*retained.content));
-        let count = packed.len().div_ceil(PART_BYTES).max(contents.len().div_ceil(CONTENTS_PER_PART));
+        let count = packed.len().div_ceil(PART_BYTES).max(self.bundles.len().div_ceil(CONTENTS_PER_PART));
         let mut data = packed.chunks(PART_BYTES);
-        let mut contents = contents.chunks(CONTENTS_PER_PART);
+        let mut bundles = self.bundles.chunks(CONTENTS_PER_PART);
         let part = |index| {
+            let (in_registry, in_hub): (Vec<_>, Vec<_>) = bundles
+                .next()
+                .unwrap_or_default()
+                .iter()
+                .partition(|retained| retained.bundle.spec.artifact().is_some());
+            let list =
+                |bundles: Vec<&RetainedBundle>| Vec::from_iter(bundles.iter().map(|each| &*each.content)).join(",");
             let annotations = [
                 (annotation::RETAINED.into(), digest.clone()),
-                (annotation::RETAINED_CONTENTS.into(), contents.next().unwrap_or_default().join(",")),
+                (annotation::RETAINED_CONTENTS.into(), list(in_hub)),
+                (annotation::RETAINED_ARTIFACTS.into(), list(in_registry)),
             ];
             Secret {
                 metadata: ObjectMeta {

@@ -55,6 +55,8 @@ pub mod reason {
     pub const UNSUPPORTED: &str = "Unsupported";
     /// The hub's API server refused a write.
     pub const WRITE_FAILED: &str = "WriteFailed";
+    /// Files cannot be written to OCI storage, or read from it.
+    pub const STORAGE_FAILED: &str = "StorageFailed";
     /// A `${ }` template failed for a cluster.
     pub const TEMPLATE_ERROR: &str = "TemplateError";
     /// A ClusterGroup that may decide a cluster's options is missing or broken.

@@ -114,29 +114,41 @@ impl Content {
     /// The files, once they are found to match the digest in the Content's name. All parts must have been joined.
     pub fn resources(&self) -> Result<Vec<BundleResource>, DecodeError> {
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        let json = unpack(name, &self.content.0)?;
-        if names::content_name(&names::sha256(&json)) != name {
-            return Err(damaged(name, "its data does not match its digest"));
-        }
-        let manifest: ContentManifest = serde_json::from_slice(&json).map_err(|cause| damaged(name, cause))?;
-        Ok(manifest.resources)
+        Ok(ContentManifest::verified(name, &unpack(name, &self.content.0)?)?.resources)
     }
 
-    /// The decoded files by name. Each may be compressed once more, so the limit holds for their sum too.
     pub fn files(&self) -> Result<BTreeMap<String, Vec<u8>>, DecodeError> {
-        let mut files = BTreeMap::new();
-        let mut size = 0;
-        for (index, resource) in self.resources()?.into_iter().enumerate() {
-            let bytes = resource.bytes()?.into_owned();
-            size += bytes.len() as u64;
-            if size > MAX_UNPACKED_BYTES {
-                return Err(DecodeError::TooLarge { name: self.metadata.name.clone().unwrap_or_default() });
-            }
-            let name = if resource.name.is_empty() { format!("manifests/file{index:03}.yaml") } else { resource.name };
-            files.insert(name, bytes);
-        }
-        Ok(files)
+        decode_files(self.metadata.name.as_deref().unwrap_or_default(), self.resources()?)
     }
+}
+
+impl ContentManifest {
+    /// Parses JSON that matches the digest in the name of its Content or artifact.
+    pub fn verified(name: &str, json: &[u8]) -> Result<Self, DecodeError> {
+        if names::content_name(&names::sha256(json)) != name {
+            return Err(damaged(name, "its data does not match its digest"));
+        }
+        serde_json::from_slice(json).map_err(|cause| damaged(name, cause))
+    }
+}
+
+/// The decoded files by name. Each may be compressed once more, so the limit holds for their sum too.
+pub fn decode_files(
+    content_name: &str,
+    resources: Vec<BundleResource>,
+) -> Result<BTreeMap<String, Vec<u8>>, DecodeError> {
+    let mut files = BTreeMap::new();
+    let mut size = 0;
+    for (index, resource) in resources.into_iter().enumerate() {
+        let bytes = resource.bytes()?.into_owned();
+        size += bytes.len() as u64;
+        if size > MAX_UNPACKED_BYTES {
+            return Err(DecodeError::TooLarge { name: content_name.to_owned() });
+        }
+        let name = if resource.name.is_empty() { format!("manifests/file{index:03}.yaml") } else { resource.name };
+        files.insert(name, bytes);
+    }
+    Ok(files)
 }
 
 fn unpack(name: &str, packed: &[u8]) -> Result<Vec<u8>, DecodeError> {

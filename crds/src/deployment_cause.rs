@@ -18,6 +18,8 @@ pub enum DeploymentCause {
     WaitingForOtherBundle,
     /// A person has to confirm that a restore of the hub is complete.
     WaitingForRestore,
+    /// The files cannot be downloaded from OCI storage.
+    WaitingForRegistry,
     WaitingForDependency,
     /// Another bundle is about to take over an object or a release, or to give one up.
     WaitingForHandover,

@@ -86,7 +86,7 @@ api_type! {
         pub image_scan_interval: String,
         /// Lets the hub commit new image tags to the repository, if at least one of its fields is set.
         pub image_scan_commit: Option<crate::ImageScanCommit>,
-        /// The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
+        /// The Secret with the OCI registry that stores the bundles' files. The default is `ocistorage`, if that exists.
         pub oci_registry_secret: String,
     }
     plain {

@@ -44,6 +44,8 @@ pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
 pub const PROTECT_OBJECTS: &str = "fleet.cattle.io/protect-objects";
 /// Set to `true` on a Secret of the hub, it lets the bundles of its namespace copy it with `downstreamResources`.
 pub const OFFERED: &str = "fleet.cattle.io/offered";
+/// Set to `true` on the Secrets, named like an artifact in OCI storage, that say how to reach it.
+pub const INTERNAL_SECRET: &str = "fleet.cattle.io/bundle-internal-secret";
 /// On what `fleetctl tenant add` makes: the tenant's name.
 pub const TENANT: &str = "fleet.cattle.io/tenant";
 
@@ -103,6 +105,12 @@ pub mod annotation {
     pub const RETAINED: &str = "fleet.cattle.io/retained";
     /// On the same, or on a Secret with a retained version: the Contents that it needs, with commas between.
     pub const RETAINED_CONTENTS: &str = "fleet.cattle.io/retained-contents";
+    /// On the same: the artifacts in OCI storage that it needs, with commas between.
+    pub const RETAINED_ARTIFACTS: &str = "fleet.cattle.io/retained-artifacts";
+    /// On the Secret that is named like an artifact in OCI storage: what the hub knows of it, as JSON.
+    pub const ARTIFACT: &str = "fleet.cattle.io/artifact";
+    /// On a cluster's copy of that Secret: the resource version of the original.
+    pub const COPIED_VERSION: &str = "fleet.cattle.io/copied-version";
     /// Set to `true` on a deployed object, it allows deleting it when a change cannot be made in place.
     pub const RECREATE: &str = "fleet.cattle.io/recreate-on-immutable-change";
     /// Set to `true` on a deployed object, it makes its deletion wait for approval.
@@ -133,6 +141,8 @@ pub mod secret_type {
     pub const BUNDLE_DEPLOYMENT_VALUES: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
     /// The copy of a HelmOp's registry credentials that an agent reads.
     pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
+    /// A registry for the files of bundles, with its credentials.
+    pub const OCI_STORAGE: &str = "fleet.cattle.io/bundle-oci-storage/v1alpha1";
     /// A part of the copy of a commit's Bundles that is kept for a rollback.
     pub const RETAINED_COMMIT: &str = "fleet.cattle.io/retained-commit/v1alpha1";
     /// An earlier version of a Bundle, which is kept for promotions and rollbacks.

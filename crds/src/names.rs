@@ -65,6 +65,18 @@ pub fn digest_behind(content_name: &str) -> String {
     format!("{:0<64}", content_name.trim_start_matches("s-"))
 }
 
+/// The digits of the digest that the name of a Content has. `None` for any other name.
+pub fn digest_in(content_name: &str) -> Option<&str> {
+    let digits = content_name.strip_prefix("s-")?;
+    let is_digest = digits.len() == 61 && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    is_digest.then_some(digits)
+}
+
+/// The name of the Secret for an artifact in a cluster's namespace, if another tenant's has the artifact's own name.
+pub fn second_registry_secret(content_name: &str, bundle_namespace: &str) -> String {
+    format!("{content_name}.{bundle_namespace}")
+}
+
 /// The name of one part of a Content. It depends on the data, as two writers may compress the same files differently.
 pub fn content_part(content: &str, data: &[u8]) -> String {
     format!("{content}.{:.16}", sha256(data))

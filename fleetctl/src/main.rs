@@ -9,6 +9,7 @@ mod errors;
 mod exit;
 mod global;
 mod hub;
+mod oci_storage;
 mod plan;
 mod reason;
 mod repository;

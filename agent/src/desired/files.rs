@@ -1,4 +1,4 @@
-//! Fetches a deployment's files, from the hub or from a Helm repository, and its values.
+//! Fetches a deployment's files, from the hub, OCI storage or a Helm repository, and its values.
 
 use fleet_charts::{Access, Reference};
 use fleet_crds::labels::annotation::COPIED_FROM;
@@ -7,13 +7,14 @@ use fleet_render::Files;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use super::copies;
+use super::{artifact, copies};
 use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
 use crate::error::{Reason, ReconcileError, Result, Retry, Wait};
 
 pub async fn fetch(context: &ReconcileContext<'_>, deployment: &BundleDeployment) -> Result<Files> {
     match &deployment.spec.helm_chart_options {
+        _ if deployment.spec.oci_contents => artifact::download(context, deployment).await,
         Some(options) => download_chart(context, deployment, options).await,
         None => read_content(context, names::content_of(&deployment.spec.deployment_id)).await,
     }

@@ -3,6 +3,7 @@
 //! In the order of use: `dependencies` and `restored_hub` say whether to go ahead, `inputs` and `copies` read what the
 //! deployment refers to, `files` fetches the bundle, and `rendering` turns all of that into objects.
 
+mod artifact;
 mod copies;
 pub mod dependencies;
 mod files;

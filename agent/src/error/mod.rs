@@ -59,7 +59,6 @@ pub enum Reason {
     Readiness,
     Release,
     Render,
-    Unsupported,
     Values,
 }
 

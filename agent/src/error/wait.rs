@@ -18,6 +18,10 @@ pub enum Wait {
     Superseded,
     /// The Secret with the deployment's values is missing, or belongs to another version of it.
     ValuesSecret,
+    /// The files are in OCI storage, and cannot be had. That is no fault of this version, which a rollback would mend.
+    Registry {
+        cause: String,
+    },
     /// The hub has not said that the cluster has all of a commit. Reporting this asks it for a new sync marker.
     RestOfChange {
         awaited: String,
@@ -133,6 +137,8 @@ impl Wait {
             Self::Hook { .. } | Self::HookOfEarlierRevision { .. } => reason::WAITING_FOR_HOOK,
             Self::FirstHealthCheck | Self::Health { .. } | Self::Readiness { .. } => reason::WAITING_FOR_READINESS,
             Self::Approval { .. } => reason::AWAITING_APPROVAL,
+            // The hub then stops the clock of the version's deadline.
+            Self::Registry { .. } => reason::INTERRUPTED,
             Self::Superseded
             | Self::ValuesSecret
             | Self::RestoreConfirmation { .. }
@@ -164,6 +170,7 @@ impl Wait {
             | Self::RestOfChange { .. }
             | Self::HubBehindRelease { .. }
             | Self::EarlierRemovals => DeploymentCause::WaitingForHub,
+            Self::Registry { .. } => DeploymentCause::WaitingForRegistry,
             Self::RestoreConfirmation { .. } => DeploymentCause::WaitingForRestore,
             Self::DependencyNotDeployed { .. }
             | Self::DependenciesNotReady { .. }
@@ -201,6 +208,7 @@ impl fmt::Display for Wait {
             Self::OffSchedule => write!(f, "the cluster is outside the window of its Schedule"),
             Self::Superseded => write!(f, "overtaken by a newer change"),
             Self::ValuesSecret => write!(f, "waiting for the hub to write the Secret with this deployment's values"),
+            Self::Registry { cause } => write!(f, "cannot download its files from OCI storage: {cause}"),
             Self::RestOfChange { awaited } | Self::OtherBundleRollout { awaited } => {
                 if awaited.is_empty() {
                     write!(f, "waiting for the hub to pass on the rest of the change, before anything is deleted")

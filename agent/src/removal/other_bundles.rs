@@ -71,9 +71,8 @@ impl OtherBundle {
     ) -> Self {
         let wanted_id = &deployment.spec.deployment_id;
         let is_rendered = desired.as_ref().is_some_and(|desired| desired.deployment_id == *wanted_id);
-        // The sync marker accounts for what the hub has only staged. What is in OCI storage will never be deployed.
-        let has_nothing_to_render = wanted_id.is_empty() || deployment.spec.oci_contents;
-        let render_state = if is_rendered || has_nothing_to_render {
+        // The sync marker accounts for what the hub has only staged.
+        let render_state = if is_rendered || wanted_id.is_empty() {
             RenderState::Rendered
         } else {
             match last_attempt(&deployment) {

@@ -145,7 +145,6 @@ fn condition_reason(error: &ReconcileError) -> &'static str {
     match &error.kind {
         ErrorKind::Waiting(wait) => wait.condition_reason(),
         ErrorKind::Interrupted(_) => reason::INTERRUPTED,
-        ErrorKind::Failed(Reason::Unsupported) => reason::UNSUPPORTED,
         ErrorKind::Failed(_) | ErrorKind::Stalled => reason::ERROR,
     }
 }

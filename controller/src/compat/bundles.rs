@@ -8,22 +8,22 @@ use super::agents::would_miss_files;
 /// Gives `read` the files and values that Fleet stored. Reading them again could differ without any change in git: a
 /// version range may have a newer chart by now, our compression has other bytes, and Fleet passes some files over.
 pub fn keep_files(read: &mut Bundle, fleets: &Bundle) {
-    let is_same_request = is_same_commit(read, fleets)
+    if !is_same_request(read, fleets) {
+        return;
+    }
+    keep_values(&mut read.spec, &fleets.spec);
+    fleet_bundle::mark_as_inherited(read);
+    read.spec.resources.clone_from(&fleets.spec.resources);
+    read.spec.contents_id.clone_from(&fleets.spec.contents_id);
+    read.spec.options.overwrites.clone_from(&fleets.spec.options.overwrites);
+}
+
+/// Whether Fleet made its Bundle from all that `read` was made from.
+pub fn is_same_request(read: &Bundle, fleets: &Bundle) -> bool {
+    is_same_commit(read, fleets)
         && read.spec.options.force_sync_generation == fleets.spec.options.force_sync_generation
         && charts(&read.spec) == charts(&fleets.spec)
-        && !would_miss_files(&read.spec.resources);
-    if is_same_request {
-        keep_values(&mut read.spec, &fleets.spec);
-        fleet_bundle::mark_as_inherited(read);
-    }
-
-    let stored = &fleets.spec.resources;
-    let in_registry = &fleets.spec.contents_id;
-    if is_same_request && (in_registry.is_empty() || *in_registry != fleet_bundle::content::id(&read.spec.resources)) {
-        read.spec.resources.clone_from(stored);
-        read.spec.contents_id.clone_from(in_registry);
-        read.spec.options.overwrites.clone_from(&fleets.spec.options.overwrites);
-    }
+        && !would_miss_files(&read.spec.resources)
 }
 
 /// The `helm` blocks count too, since the reader clears `valuesFiles` only where it finds values.
@@ -98,16 +98,5 @@ mod tests {
         keep_files(&mut read, &fleets);
         assert_eq!(read.spec.values_hash, values_hash);
         assert_eq!(read.spec.options == fleets.spec.options, values_hash.is_empty());
-    }
-
-    #[rstest]
-    #[case::same_id("version: 1.0.0", true)]
-    #[case::other_id("version: 1.1.0", false)]
-    fn files_leave_oci_storage_only_without_a_redeploy(#[case] chart: &str, #[case] moves: bool) {
-        let id = fleet_bundle::content::id(&bundle("version: 1.0.0", &json!({})).spec.resources);
-        let fleets = bundle("", &json!({"spec": {"resources": null, "contentsId": id}}));
-        let mut read = bundle(chart, &json!({}));
-        keep_files(&mut read, &fleets);
-        assert_eq!((read.spec.contents_id.is_empty(), read.spec.resources.is_empty()), (moves, !moves));
     }
 }

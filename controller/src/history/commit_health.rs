@@ -124,7 +124,8 @@ impl CommitHealthTracker {
 
 /// Whether a problem with this reason shows that the commit cannot be deployed, and not a wait or an outage.
 fn is_in_the_commit(problem: &str) -> bool {
-    !DELIBERATE_WAITS.contains(&problem) && ![reason::WRITE_FAILED, reason::FETCH_FAILED].contains(&problem)
+    !DELIBERATE_WAITS.contains(&problem)
+        && ![reason::WRITE_FAILED, reason::FETCH_FAILED, reason::STORAGE_FAILED].contains(&problem)
 }
 
 #[cfg(test)]

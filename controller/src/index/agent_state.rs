@@ -24,6 +24,7 @@ pub struct AgentState {
     pub lacks_split_content: bool,
     pub lacks_kustomize_downloads: bool,
     pub lacks_substitute: bool,
+    pub lacks_oci_storage: bool,
 }
 
 impl AgentState {
@@ -43,6 +44,7 @@ impl AgentState {
             lacks_split_content: lacking.contains(&capability::SPLIT_CONTENT),
             lacks_kustomize_downloads: lacking.contains(&capability::KUSTOMIZE_DOWNLOADS),
             lacks_substitute: lacking.contains(&capability::SUBSTITUTE),
+            lacks_oci_storage: lacking.contains(&capability::OCI_STORAGE),
         }
     }
 
@@ -84,7 +86,8 @@ pub fn skew(agent: &AgentStatus) -> Option<String> {
 
 fn missing_capabilities(agent: &AgentStatus) -> Vec<&'static str> {
     let lacks = |wanted: &&str| agent.last_seen.is_some() && !agent.capabilities.iter().any(|had| had == wanted);
-    capability::ALL.iter().copied().filter(lacks).collect()
+    let is_implied = |wanted: &&str| *wanted == capability::OCI_STORAGE && compat::agents::is_fleets(agent);
+    capability::ALL.iter().copied().filter(|wanted| lacks(wanted) && !is_implied(wanted)).collect()
 }
 
 #[cfg(test)]

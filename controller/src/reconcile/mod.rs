@@ -9,6 +9,7 @@
 //! | `action` | People's requests on sources, Bundles and Clusters | Promotions and rollbacks on Bundles; `status.actions` |
 //! | `notification` | A GitRepo's pending notifications | Requests to their receiver |
 //! | `commit_status` | The commit statuses that a GitRepo's status lists as due | Requests to the git host |
+//! | `artifacts` | What needs each artifact in OCI storage | Their Secrets; deletions in the registry |
 //! | `cluster` | Clusters, tokens and registrations | Agents, and their credentials |
 //! | `schedule` | Schedules | Their status, and the deployment windows in the index |
 //! | `images` | ImageScans, their registries, and the commits that `fetch` has read | ImageScans and their status; commits with new tags |
@@ -16,6 +17,7 @@
 //! No module here imports another. They communicate through Kubernetes objects and through `Context`.
 
 pub mod action;
+pub mod artifacts;
 pub mod cluster;
 pub mod commit_status;
 pub mod deployment;

@@ -6,12 +6,14 @@
 //! | May a deployment that is no longer wanted be removed? | `deployment::decide`, then `siblings`, which waits for the source's other bundles | `reconcile::deployment` |
 //! | Is a source removing so much that a person must approve? | `brake`, with the limits of `fleet_bundle::brake` | `reconcile::source` |
 //! | Which objects must the agent keep until that is approved? | `protection` | The agent |
+//! | May an unused artifact in OCI storage be deleted? | `artifact::decide` | `reconcile::artifacts` |
 //!
 //! The first two consult the brake's result, and `restores` keeps them from trusting a half restored hub. The hub never
 //! deletes a workload: it writes a BundleRemoval, and the agent decides on each object.
 //!
 //! Whatever is unknown or not read yet counts against deleting. `simulation` tests the decisions together.
 
+pub mod artifact;
 pub mod brake;
 pub mod bundle;
 pub mod deployment;

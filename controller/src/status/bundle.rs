@@ -61,7 +61,7 @@ pub fn status(bundle: &Bundle, index: &DeploymentIndex, now: Timestamp) -> Optio
         max_unavailable_partitions: rollout.max_unavailable_partitions as i64,
         observed_generation: targeting.generation,
         resource_key: Vec::new(),
-        oci_reference: stored.oci_reference.clone(),
+        oci_reference: targeting.oci_reference.clone(),
         partitions,
         summary,
         history: stored.history.clone(),

@@ -25,7 +25,7 @@ fn noise(seed: u64) -> String {
 }
 
 /// The ConfigMaps `noise-0` and so on, by file name.
-fn large_files(seed: u64) -> impl Iterator<Item = (String, String)> {
+pub fn large_files(seed: u64) -> impl Iterator<Item = (String, String)> {
     let size: usize = std::env::var("LARGE_BUNDLE_KB").map_or(1200, |size| size.parse().unwrap());
     (0..size.div_ceil(KB_PER_FILE) as u64).map(move |index| {
         let header = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: noise-{index}}}\n");

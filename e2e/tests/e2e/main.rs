@@ -22,6 +22,7 @@ mod leadership;
 mod life_cycle;
 mod manual;
 mod metrics;
+mod oci_storage;
 mod outages;
 mod plan;
 mod readiness;

@@ -210,10 +210,10 @@ fn the_doctor_says_beforehand_what_either_way_would_meet() {
     let deployment = cluster.hub.create("BundleDeployment", "stored", deployment);
     hub.create("Bundle", "stored", json!({"spec": {"contentsId": "s-1", "targets": [{"clusterName": "shop"}]}}));
     hub.create("ImageScan", "tags", json!({"spec": {"image": "Not an image", "interval": "1m"}}));
-    until_eq("the Bundle", || condition(&hub.get("Bundle", "stored"), "Ready")["reason"].take(), "Unsupported");
+    until_eq("the Bundle", || condition(&hub.get("Bundle", "stored"), "Ready")["reason"].take(), "InvalidSpec");
     assert_eq!(cluster.deployment("stored")["spec"], deployment["spec"]);
     let report = doctor(&[]);
-    for words in ["1 ImageScan (tags): is not run", "1 Bundle (stored): OCI storage is", "would be upgraded once"] {
+    for words in ["1 ImageScan (tags): is not run", "1 Bundle (stored): its files were not checked", "would be upgraded once"] {
         assert!(report.code == 3 && report.stdout.contains(words), "{words}: {report:?}");
     }
 

@@ -164,7 +164,7 @@ fn what_cannot_be_honoured_is_said_in_status() {
     hub.create("Bundle", "copy", bundle_spec(json!({"downstreamResources": [{"kind": "Secret", "name": "login"}]})));
     let expected = [
         ("ImageScan", "scan", "InvalidSpec"),
-        ("Bundle", "stored", "Unsupported"),
+        ("Bundle", "stored", "InvalidSpec"),
         ("Bundle", "limit", "InvalidSpec"),
         ("Bundle", "copy", "WriteFailed"),
     ];

@@ -152,7 +152,12 @@ impl BundleWriter {
         if let Some(split) = &split {
             self.write_content(split).await?;
         }
-        let written = self.bundles.patch(name, &params, &Patch::Apply(&bundle)).await?;
+        let mut written = self.bundles.patch(name, &params, &Patch::Apply(&bundle)).await?;
+        // An apply leaves the field that Fleet's command line has set.
+        if written.spec.artifact().is_some() {
+            let patch = Patch::Merge(serde_json::json!({"spec": {"contentsId": null}}));
+            written = self.bundles.patch(name, &PatchParams::default(), &patch).await?;
+        }
         // Until now nothing referred to the Content, so the hub may have collected some of it.
         if let Some(split) = &split {
             self.write_content(split).await?;

@@ -27,10 +27,12 @@ pub struct Version {
     pub bundle: String,
     pub id: String,
     pub options: BundleDeploymentOptions,
-    /// Where its files are at hand. Otherwise they are in the Content that its ID names.
+    /// Where its files are at hand. Otherwise they are in the Content or the artifact that its ID names.
     pub files_in: Option<Arc<Bundle>>,
     /// Only for a HelmOp, which has no files of its own.
     pub chart_access: Option<ChartAccess>,
+    /// That of its Bundle, where the Secret of an artifact is.
+    pub namespace: String,
     /// The Secret with its values, if `options` lacks them.
     pub values_in: Option<Key>,
     /// Its values come from a Secret of the hub, not from the checkout.
@@ -324,6 +326,7 @@ fn deployed(
         options: spec.options.clone(),
         files_in: None,
         chart_access: ChartAccess::of(deployment, &spec.helm_chart_options),
+        namespace: labels::get(deployment, labels::BUNDLE_NAMESPACE).unwrap_or_default().into(),
         values_in: (!spec.values_hash.is_empty()).then(|| Key::of(deployment)),
         has_stored_values: !spec.values_hash.is_empty(),
         has_random_values: false,
@@ -358,6 +361,7 @@ impl<'a> Resolver<'a> {
         options::add_forced_updates(&mut merged, labels::force_sync(&**bundle), cluster.force_sync);
         let content = self.content.get_or_insert_with(|| match spec.split_content() {
             _ if spec.helm_op_options.is_some() => String::new(),
+            _ if let Some(id) = spec.artifact() => id.to_owned(),
             Some(digest) => names::content_name(digest),
             None => content::id(&spec.resources),
         });
@@ -374,7 +378,8 @@ impl<'a> Resolver<'a> {
                 has_random_values: first.deployment_id != second.deployment_id,
                 id: first.deployment_id,
                 options: first.options,
-                files_in: spec.split_content().is_none().then(|| bundle.clone()),
+                files_in: (spec.split_content().is_none() && spec.artifact().is_none()).then(|| bundle.clone()),
+                namespace: bundle.namespace().unwrap_or_default(),
                 chart_access: ChartAccess::of(&**bundle, &spec.helm_op_options),
                 values_in: None,
                 has_stored_values: !spec.values_hash.is_empty(),

@@ -9,15 +9,18 @@ use fleet_bundle::{Problem, ReadBundle, Tree, values};
 use fleet_crds::labels::annotation::{FORCE_SYNC, PAUSED_BY};
 use fleet_crds::{BrakeRecord, Bundle, DeletionBrake, GitRepo, Key, Rollback, labels};
 use fleet_sources::{ChartCredentials, RemoteCharts};
+use futures::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use kube::{Client, ResourceExt};
 
 use super::PlanRequest;
 use super::inventory::{Inventory, deploys_checkout};
 use super::report::Findings;
-use crate::hub;
 use crate::repository::credentials;
 use crate::repository::revisions::Location;
+use crate::{hub, oci_storage};
+
+const PARALLEL_DOWNLOADS: usize = 8;
 
 /// A GitRepo or HelmOp, or the Bundles that have neither.
 #[derive(Default)]

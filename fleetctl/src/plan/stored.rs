@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fleet_bundle::values;
 use fleet_bundle::version::{self, RetainedVersion};
-use fleet_crds::{Bundle, BundleDeployment, BundleResource, Content, GitRepoSpec, HelmOp, Key, Values, labels, names};
+use fleet_crds::{
+    Bundle, BundleDeployment, BundleResource, Content, GitRepoSpec, HelmOp, Key, Values, decode_files, labels, names,
+};
 use fleet_explain::Snapshot;
 use fleet_render::Files;
 use futures::future::try_join_all;
@@ -17,7 +19,7 @@ use kube::{Api, Client};
 use super::clusters::PlannedCluster;
 use super::inventory::Inventory;
 use super::sources::{PlannedBundle, PlannedSource};
-use crate::hub;
+use crate::{hub, oci_storage};
 
 const WITHOUT_RIGHTS: &str = "--base REF compares two revisions instead, and needs no such right";
 
@@ -96,10 +98,20 @@ pub fn differs_everywhere(versions: &PlannedBundle) -> bool {
     !versions.is_stuck && (versions.is_changed() || versions.old.as_ref().is_some_and(is_behind))
 }
 
-pub async fn files(client: &Client, name: &str) -> Result<Files> {
+/// From the Content of this name, or else from the artifact that the Bundles of `namespace` have.
+pub async fn files(client: &Client, namespace: &str, name: &str) -> Result<Files> {
     let api = Api::<Content>::all(client.clone());
     let read = async |name: &str| api.get(name).await.with_context(|| format!("cannot read the Content {name}"));
-    let mut content = read(name).await?;
+    let mut content = match read(name).await {
+        Ok(content) => content,
+        Err(error) => {
+            let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+            if !secrets.get_metadata_opt(name).await.is_ok_and(|secret| secret.is_some()) {
+                return Err(error);
+            }
+            return Ok(decode_files(name, oci_storage::pull(client, namespace, name).await?)?);
+        }
+    };
     for part in std::mem::take(&mut content.parts) {
         content.join(&read(&part).await?)?;
     }
@@ -125,9 +137,12 @@ pub async fn bundle_at(
         let data = data_of(&RetainedVersion::secret_name(&key.name, id)).await?;
         let packed = data.get(RetainedVersion::KEY).map_or(&[][..], |packed| &packed.0);
         let retained = RetainedVersion::decode(packed, wanted)?;
-        let files = (!retained.content.is_empty()).then(|| BundleResource::reference(&retained.content));
+        let artifact = retained.spec.contents_id.clone();
+        let has_content = !retained.content.is_empty() && artifact.is_empty();
+        let files = has_content.then(|| BundleResource::reference(&retained.content));
         spec = retained.into_spec(&bundle.spec, git_repo)?;
         spec.resources = Vec::from_iter(files);
+        spec.contents_id = artifact;
     } else if !spec.values_hash.is_empty() {
         values::restore(&mut spec, &data_of(&key.name).await?).context("the Bundle is being changed")?;
     }

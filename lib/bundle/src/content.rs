@@ -32,7 +32,7 @@ struct Manifest<'a> {
 
 /// The Content of these resources, which is named by their digest.
 pub fn encode(resources: &[BundleResource]) -> Content {
-    let manifest = json_line(&Manifest { resources });
+    let manifest = json(resources);
     let sha256sum = sha256(&manifest);
     Content {
         metadata: ObjectMeta { name: Some(content_name(&sha256sum)), ..ObjectMeta::default() },
@@ -73,7 +73,12 @@ pub fn id(resources: &[BundleResource]) -> String {
 
 /// The `sha256sum` that [`encode`] gives.
 pub fn digest(resources: &[BundleResource]) -> String {
-    sha256(json_line(&Manifest { resources }))
+    sha256(json(resources))
+}
+
+/// What the digest is of, and what OCI storage holds.
+pub fn json(resources: &[BundleResource]) -> Vec<u8> {
+    json_line(&Manifest { resources })
 }
 
 /// Text is stored as it is, unless `compress` is set.

@@ -73,6 +73,9 @@ pub fn warnings_if_unchanged(
 /// Keeps the stored resources if they hold the same files, which Fleet or an older version may have encoded
 /// differently. The deployment ID, a digest of the encoding, then stays.
 pub fn keep_stored_encoding(bundle: &mut Bundle, stored: &Bundle) {
+    if bundle.spec.contents_id != stored.spec.contents_id {
+        return;
+    }
     let new = &bundle.spec.resources;
     let old = &stored.spec.resources;
     if new == old || decoded(new).is_some_and(|files| Some(files) == decoded(old)) {

@@ -87,6 +87,11 @@ impl Rules {
         matches_one("helm chart", chart, self.chart_patterns())
     }
 
+    /// For the `reference` of a Secret for OCI storage, to which the hub and agents make requests.
+    pub fn check_storage(&self, reference: &str) -> Result<(), Violation> {
+        matches_one("OCI storage", &format!("oci://{reference}"), self.repo_patterns().chain(self.helm_repo_patterns()))
+    }
+
     /// Where the namespace's repositories are limited, the hub must not be made to post to any address either.
     pub fn allows_notification(&self, address: &str) -> bool {
         let own = self.git_repo_policies().flat_map(|rule| &rule.allowed_notification_patterns).map(Pattern::whole);

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use fleet_crds::names::{concat, content_name, sha256};
+use fleet_crds::names::{concat, content_name, digest_in, sha256};
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, BundleTarget, BundleVersion, Bytes, Decisions, GitRepoSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -39,10 +39,12 @@ pub struct RetainedVersion {
 #[error("its Secret has been edited or is damaged")]
 pub struct Damaged;
 
-/// The digest of a spec's files. Empty for a HelmOp, which has none.
+/// The digest of a spec's files. Empty for a HelmOp, which has none. Of files in OCI storage, only the digits in
+/// their ID are known.
 pub fn content_digest(spec: &BundleSpec) -> String {
     match spec.split_content() {
         _ if spec.helm_op_options.is_some() => String::new(),
+        _ if let Some(digits) = digest_in(&spec.contents_id) => digits.to_owned(),
         Some(digest) => digest.to_owned(),
         None => content::digest(&spec.resources),
     }
@@ -59,10 +61,9 @@ pub fn digest(spec: &BundleSpec, content_digest: &str) -> String {
     let customizations = &spec.targets[..customization_count(spec)];
     let mode = spec.target_customization_mode.unwrap_or_default();
     let chart_access = &spec.helm_op_options;
-    sha256(
-        json!([content_digest, options, customizations, mode, spec.depends_on, chart_access, spec.values_hash])
-            .to_string(),
-    )
+    // The name is the same wherever the files are stored.
+    let files = content_name(content_digest);
+    sha256(json!([files, options, customizations, mode, spec.depends_on, chart_access, spec.values_hash]).to_string())
 }
 
 pub fn id_of(digest: &str) -> String {
@@ -107,7 +108,7 @@ impl RetainedVersion {
         Some(Self { spec, content, values })
     }
 
-    /// The name of the Content with its files. Empty for a HelmOp.
+    /// The name of the Content or the artifact with its files. Empty for a HelmOp.
     pub fn content_name(&self) -> String {
         if self.content.is_empty() { String::new() } else { content_name(&self.content) }
     }

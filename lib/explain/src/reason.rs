@@ -122,7 +122,7 @@ impl AgentWait {
             AwaitingApproval => Some(Self::Approval),
             OwnedByOtherBundle => Some(Self::Ownership),
             WaitingForRestore => Some(Self::Restore),
-            OffSchedule | WaitingForRollout => Some(Self::Other),
+            OffSchedule | WaitingForRollout | WaitingForRegistry => Some(Self::Other),
             WaitingForHub | WaitingForHandover | WaitingForDeletion => Some(Self::Progressing),
             NotReported | HookFailed | DependencyCycle | ValuesUnreadable | UnknownKind | Unknown => None,
         }

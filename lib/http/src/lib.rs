@@ -112,6 +112,15 @@ impl Http {
         self.exchange(&Method::HEAD, request)
     }
 
+    /// As [`Self::send`], to store the body at the URL.
+    pub fn put(&self, request: Request) -> Result<Response, Error> {
+        self.exchange(&Method::PUT, request)
+    }
+
+    pub fn delete(&self, request: Request) -> Result<Response, Error> {
+        self.exchange(&Method::DELETE, request)
+    }
+
     fn exchange(&self, method: &Method, request: Request) -> Result<Response, Error> {
         let Request { mut url, tls, authorization, headers, body } = request;
         let client = self.client(tls)?;

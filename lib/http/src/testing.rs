@@ -1,6 +1,6 @@
 //! A server with canned answers, for tests of this crate and of its users.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread;
 
@@ -41,8 +41,13 @@ pub fn serve_requests(answer: impl Fn(&Received) -> (String, Vec<u8>) + Send + '
     let url = format!("http://{}/", listener.local_addr()?).parse().map_err(io::Error::other)?;
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let (head, body) = answer(&Received(lines.take_while(|line| !line.is_empty()).collect()));
+            let mut reader = BufReader::new(&stream);
+            let lines = reader.by_ref().lines().map_while(Result::ok);
+            let request = Received(lines.take_while(|line| !line.is_empty()).collect());
+            // Closing a connection with unread data resets it.
+            let length = request.header("content-length").and_then(|length| length.parse().ok());
+            io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink()).ok();
+            let (head, body) = answer(&request);
             // A client that has seen enough hangs up.
             stream.write_all(&[format!("HTTP/1.0 {head}\r\n\r\n").into_bytes(), body].concat()).ok();
         }

@@ -27,11 +27,7 @@ impl Access {
         // A value that came from a file or from `echo` ends in a line break, which is never meant.
         let text =
             |key| data.get(key).map(|value| String::from_utf8_lossy(value).trim_end_matches(['\r', '\n']).to_owned());
-        let flag = |key| match text(key).unwrap_or_default().to_lowercase().as_str() {
-            "true" | "t" | "1" => Ok(true),
-            "false" | "f" | "0" | "" => Ok(false),
-            _ => Err(SecretError::NotBoolean(key)),
-        };
+        let flag = |key| parse_flag(&text(key).unwrap_or_default()).ok_or(SecretError::NotBoolean(key));
         let authorization = match (text("username"), text("password")) {
             (Some(username), Some(password)) if username.is_empty() && password.is_empty() => None,
             (Some(username), Some(password)) => Some(Authorization::basic(&username, &password)),
@@ -42,5 +38,14 @@ impl Access {
         let tls =
             Tls { ca_bundle: data.get("cacerts").cloned().unwrap_or_default(), insecure: flag("insecureSkipVerify")? };
         Ok(Self { authorization, tls, plain_http: flag("basicHTTP")? })
+    }
+}
+
+/// A switch in a Secret, as Go's tools write it. An empty one is off.
+pub fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" | "" => Some(false),
+        _ => None,
     }
 }

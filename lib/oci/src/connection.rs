@@ -1,6 +1,6 @@
 //! Requests to one repository of a registry, which meet its challenges.
 
-use fleet_http::{Authorization, Http, Request, Response, compression, server_of};
+use fleet_http::{Authorization, Http, Request, Response, compression, may_share_credential, server_of};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -21,9 +21,18 @@ pub struct Repository<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Method {
+pub(crate) enum Method<'a> {
     Get,
     Head,
+    Post,
+    Put(Body<'a>),
+    Delete,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Body<'a> {
+    pub media_type: &'a str,
+    pub bytes: &'a [u8],
 }
 
 impl<'a> Repository<'a> {
@@ -79,11 +88,22 @@ impl<'a> Repository<'a> {
     }
 
     fn send_once(&self, method: Method, url: &Url, accept: &str) -> Result<Response, Error> {
-        let request = Request::get(url.clone(), &self.access.tls, self.authorization.clone());
+        // A registry may direct an upload to another server.
+        let authorization = if may_share_credential(&self.base, url) { self.authorization.clone() } else { None };
+        let request = Request::get(url.clone(), &self.access.tls, authorization);
         let request = Request { headers: &[("accept", accept)], ..request };
         let response = match method {
             Method::Get => self.http.send(request)?,
             Method::Head => self.http.head(request)?,
+            // Some servers refuse a POST that does not state its length.
+            Method::Post => {
+                self.http.send(Request { headers: &[("content-length", "0")], body: Some(Vec::new()), ..request })?
+            }
+            Method::Put(Body { media_type, bytes }) => {
+                let headers = &[("content-type", media_type)];
+                self.http.put(Request { headers, body: Some(bytes.to_vec()), ..request })?
+            }
+            Method::Delete => self.http.delete(request)?,
         };
         Ok(if self.access.authorization.is_some() { response } else { response.anonymous() })
     }

@@ -10,8 +10,9 @@ mod digest;
 mod error;
 mod manifest;
 mod pull;
+mod push;
 
-pub use access::{Access, SecretError};
+pub use access::{Access, SecretError, parse_flag};
 pub use address::Address;
 pub use connection::Repository;
 pub use digest::{digest_of, is_digest};

@@ -24,7 +24,9 @@ pub struct Targeting {
     /// Keeps the Bundle as a whole from being targeted.
     pub problem: Option<Problem>,
     pub warnings: Vec<String>,
+    /// Empty if its files are in OCI storage, and `oci_reference` otherwise.
     pub content_digest: String,
+    pub oci_reference: String,
     /// Newest first, without their health. Empty if the Bundle has a problem.
     pub versions: Arc<[BundleVersion]>,
     pub rollout: Rollout,

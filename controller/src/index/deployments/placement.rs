@@ -39,9 +39,10 @@ impl Placement {
     pub fn is_interrupted(&self) -> bool {
         let is_reported = self.report().filter(|report| report.report_is_current()).is_some_and(|report| {
             let conditions = &report.status.conditions;
-            match conditions.get(condition::DEPLOYED).filter(|deployed| deployed.is_false()) {
-                Some(deployed) => deployed.reason == reason::INTERRUPTED,
-                None => conditions.is_false(condition::MONITORED),
+            match conditions.get(condition::DEPLOYED) {
+                Some(deployed) if deployed.reason == reason::INTERRUPTED => true,
+                Some(deployed) if deployed.is_false() => false,
+                _ => conditions.is_false(condition::MONITORED),
             }
         });
         is_reported || self.wait_reason().is_some_and(|wait_reason| wait_reason.reason == reason::WRITE_FAILED)

@@ -231,7 +231,7 @@ impl Original {
 }
 
 /// Whether the object is a copy that a Bundle of this namespace may overwrite.
-fn is_copy_from(existing: &ObjectMeta, namespace: &str) -> bool {
+pub fn is_copy_from(existing: &ObjectMeta, namespace: &str) -> bool {
     let annotation = |key| existing.annotations.as_ref().and_then(|annotations| annotations.get(key));
     match annotation(COPIED_FROM) {
         Some(origin) => origin == namespace,

@@ -8,7 +8,7 @@ use fleet_bundle::differences::Differences;
 use fleet_bundle::policy::Rules;
 use fleet_bundle::{additions, options};
 use fleet_crds::labels::annotation::{DECISIONS, VERSIONS};
-use fleet_crds::{Bundle, BundleVersion, Bytes, GitRepo, Key};
+use fleet_crds::{Bundle, BundleResource, BundleVersion, Bytes, GitRepo, Key};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -17,7 +17,7 @@ use super::DeploymentReconciler;
 use super::restrictions::{EarlierVersion, EarlierVersions};
 use super::targets::PreparedBundle;
 use crate::api::status_patch;
-use crate::compat;
+use crate::artifacts::{AgentNeeds, Files};
 use crate::history::versions::{self, Origin};
 use crate::index::source_key::{SourceKey, SourceKind};
 use crate::version_store::VersionStore;
@@ -52,13 +52,16 @@ impl DeploymentReconciler {
         let content_name = retained.content_name();
         let content_digest = retained.content.clone();
         let is_split = retained.spec.split_content().is_some();
-        if !content_name.is_empty() && !self.contents.is_complete(&content_name) {
+        let is_in_registry = retained.spec.artifact().is_some();
+        let files = if is_in_registry {
+            let Some(files) = self.pull_unless_lost(&key, &content_name).await? else { return Ok(None) };
+            files
+        } else if !content_name.is_empty() && !self.contents.is_complete(&content_name) {
             return Ok(None);
-        }
-        let files = if content_name.is_empty() || is_split {
-            retained.spec.resources.clone()
+        } else if content_name.is_empty() || is_split {
+            Arc::new(retained.spec.resources.clone())
         } else {
-            self.contents.read(&content_name).await.context("failed to read the files of an earlier version")?
+            Arc::new(self.contents.read(&content_name).await.context("failed to read the files of an earlier version")?)
         };
 
         let git_repo = self.git_repo_of(bundle);
@@ -76,13 +79,13 @@ impl DeploymentReconciler {
             version: id.into(),
             commit: Some(version.commit.clone()),
             owner: newest.owner.clone(),
-            needs_our_agent: compat::agents::cannot_deploy(&files),
-            has_kustomize_downloads: compat::agents::has_kustomize_downloads(&files),
+            needs: AgentNeeds::of(&files),
             force_sync: newest.force_sync,
             spec,
             content_name,
             content_digest,
             is_split,
+            is_in_registry,
             ..PreparedBundle::default()
         };
         if options::has_random_values(&prepared.spec) {
@@ -90,9 +93,17 @@ impl DeploymentReconciler {
                 .await
                 .context("failed to read what keeps its random values")?;
         }
-        let may_lack_objects = tokio::task::block_in_place(|| additions::in_files(&files, &bundle.spec.resources));
-        let differences =
-            tokio::task::block_in_place(|| Differences::between(&files, &bundle.spec.resources, &newest.spec));
+        let pulled = match bundle.spec.artifact() {
+            // A version whose files are lost can still be rolled back. It counts as differing in all.
+            Some(id) => {
+                let unknown = || Arc::new(vec![BundleResource::reference(&newest.content_digest)]);
+                Some(self.pull_unless_lost(&key, id).await?.unwrap_or_else(unknown))
+            }
+            None => None,
+        };
+        let newest_files = pulled.as_deref().unwrap_or(&bundle.spec.resources);
+        let may_lack_objects = tokio::task::block_in_place(|| additions::in_files(&files, newest_files));
+        let differences = tokio::task::block_in_place(|| Differences::between(&files, newest_files, &newest.spec));
         Ok(Some(EarlierVersion { prepared: prepared.into(), may_lack_objects, differences }))
     }
 
@@ -137,6 +148,13 @@ impl DeploymentReconciler {
     pub(super) fn git_repo_of(&self, bundle: &Bundle) -> Option<Arc<GitRepo>> {
         let source = SourceKey::of(bundle, &Key::of(bundle).namespace)?;
         if source.kind == SourceKind::GitRepo { self.context.git_repos.get(&source.key) } else { None }
+    }
+
+    async fn pull_unless_lost(&self, bundle: &Key, id: &str) -> Result<Option<Files>> {
+        match self.context.artifacts.pull(&Key::new(&bundle.namespace, id)).await {
+            Err(error) if error.is_loss() => Ok(None),
+            outcome => Ok(Some(outcome?)),
+        }
     }
 
     fn version_store(&self) -> VersionStore<'_> {

@@ -7,7 +7,7 @@
 //! | Find what each cluster is to get | `prepare`, `mappings`, `targets`, `random_values` |
 //! | Keep a version away until it is promoted, or once it is rolled back | `restrictions`, `earlier_versions` |
 //! | Decide who gets it now | `rollout_state`, `plan`, `version_notes`; for removals, `crate::removal` |
-//! | Write | `writes`, `values`, `copies`, `owners`, `failures` |
+//! | Write | `writes`, `values`, `copies`, `registry_access`, `owners`, `failures` |
 //! | Tell agents when they may delete | `markers` |
 
 mod bundle;
@@ -21,6 +21,7 @@ mod owners;
 mod plan;
 mod prepare;
 mod random_values;
+mod registry_access;
 mod restrictions;
 mod rollout_state;
 #[cfg(test)]

@@ -231,7 +231,7 @@ impl Observed {
             spec.options = spec.staged_options.clone();
             spec.correct_drift = spec.options.correct_drift.clone();
             spec.depends_on = prepared.spec.depends_on.clone();
-            spec.oci_contents = false;
+            spec.oci_contents = prepared.is_in_registry;
             spec.helm_chart_options = prepared.spec.helm_op_options.clone();
             if pause(bundle.spec.paused, cluster).is_none() {
                 copy_along = record_copies(&mut wanted, self.copies.as_deref().unwrap_or_default());
@@ -311,7 +311,7 @@ fn labels_of(
         .or(prepared.commit.as_deref())
         .unwrap_or_default();
     let bundle = Key::of(bundle);
-    let content = names::content_of(&wanted.spec.deployment_id);
+    let content = if wanted.spec.oci_contents { "" } else { names::content_of(&wanted.spec.deployment_id) };
     let own = [
         (labels::BUNDLE_NAME, &*bundle.name),
         (labels::BUNDLE_NAMESPACE, &bundle.namespace),

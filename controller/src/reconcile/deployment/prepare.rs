@@ -13,7 +13,7 @@ use kube::{Api, ResourceExt};
 
 use super::DeploymentReconciler;
 use super::targets::PreparedBundle;
-use crate::compat;
+use crate::artifacts::AgentNeeds;
 use crate::history::versions;
 use crate::index::source_key::{SourceKey, SourceKind};
 
@@ -50,6 +50,10 @@ impl DeploymentReconciler {
         if let Some(error) = self.context.bundles.unreadable(&key) {
             return Ok(Err(problem(reason::INVALID_SPEC, format!("the Bundle cannot be read: {error}"))));
         }
+        let artifact = bundle.spec.artifact().map(|id| Key::new(&key.namespace, id));
+        if let Some(fault) = fault_of_contents_id(&bundle.spec) {
+            return Ok(Err(problem(reason::INVALID_SPEC, fault)));
+        }
         let split_content = bundle.spec.split_content();
         if let Some(name) = split_content.map(names::content_name).filter(|name| !self.contents.is_complete(name)) {
             let message = format!(
@@ -62,12 +66,6 @@ impl DeploymentReconciler {
             && *made_from == identity
         {
             return Ok(Ok(prepared.clone()));
-        }
-        if !bundle.spec.contents_id.is_empty() {
-            return Ok(Err(problem(
-                reason::UNSUPPORTED,
-                "its files are in OCI storage, which is not supported; its deployments are left running",
-            )));
         }
         let mut spec = bundle.spec.clone();
         let resources = std::mem::take(&mut spec.resources);
@@ -98,10 +96,22 @@ impl DeploymentReconciler {
         if !is_of_git_repo && let Err(fault) = options::validate(&spec) {
             return Ok(Err(problem(reason::INVALID_SPEC, fault)));
         }
-        // A Bundle that was written by hand lists none.
-        if split_content.is_none() {
-            options::note_mentioned_variables(&mut spec, &resources);
-        }
+        // What a GitRepo has stored needs no download, so its registry may be down when the controller starts.
+        let recorded_needs = artifact.as_ref().and_then(|artifact| self.context.artifacts.record(artifact)?.needs);
+        let needs = match recorded_needs {
+            Some(needs) if is_of_git_repo => needs,
+            _ => {
+                let files = match &artifact {
+                    Some(artifact) => self.context.artifacts.pull(artifact).await?,
+                    None => Arc::new(resources),
+                };
+                // A Bundle that was written by hand lists none.
+                if split_content.is_none() {
+                    options::note_mentioned_variables(&mut spec, &files);
+                }
+                AgentNeeds::of(&files)
+            }
+        };
         let content_digest = version::content_digest(&bundle.spec);
         let content_name = if content_digest.is_empty() { String::new() } else { names::content_name(&content_digest) };
         let versions = if source.is_none() && !key.name.starts_with(names::AGENT_BUNDLE_PREFIX) {
@@ -115,12 +125,12 @@ impl DeploymentReconciler {
             version: versions.first().map_or("", |newest| &newest.id).into(),
             versions: versions.into(),
             owner: source.map_or_else(|| key.clone(), |source| source.key),
-            needs_our_agent: compat::agents::cannot_deploy(&resources),
-            has_kustomize_downloads: compat::agents::has_kustomize_downloads(&resources),
+            needs,
             spec,
             content_name,
             content_digest,
             is_split: split_content.is_some(),
+            is_in_registry: artifact.is_some(),
             force_sync: identity.force_sync,
             ..PreparedBundle::default()
         };
@@ -133,6 +143,14 @@ impl DeploymentReconciler {
         cache.0 = Some((identity, prepared.clone()));
         Ok(Ok(prepared))
     }
+}
+
+fn fault_of_contents_id(spec: &BundleSpec) -> Option<&'static str> {
+    if names::digest_in(spec.artifact()?).is_none() {
+        return Some("contentsId must be s- and 61 hexadecimal digits");
+    }
+    let has_other_files = !spec.resources.is_empty() || spec.helm_op_options.is_some();
+    has_other_files.then_some("contentsId takes the place of resources and of helmOpOptions; keep only one")
 }
 
 /// What in a spec has no effect. `groups` are those of its clusters' namespace, if they are all in the Bundle's own.

@@ -11,6 +11,7 @@ use fleet_crds::labels::annotation::INPUTS;
 use fleet_crds::{BundleDeployment, BundleDeploymentOptions, BundleSpec, BundleVersion, Key, Values};
 use kube::ResourceExt;
 
+use crate::artifacts::AgentNeeds;
 use crate::compat;
 use crate::index::clusters::TargetCluster;
 use crate::index::deployments::{WaitReason, Withheld};
@@ -18,6 +19,8 @@ use crate::index::predicates::{accepts_bundle, selection};
 
 const NEEDS_OUR_AGENT: &str = "the bundle is larger than one object and so is stored in parts, which this cluster's \
                                agent cannot read; it needs the current agent of fleet-rs";
+const CANNOT_READ_REGISTRY: &str = "the bundle is in OCI storage, which this cluster's agent cannot read; it needs the \
+                                    current agent of fleet-rs";
 const CANNOT_USE_DOWNLOADS: &str = "the kustomization has remote bases or charts, which this cluster's agent cannot \
                                     read from the bundle; it needs the current agent of fleet-rs";
 const CANNOT_SUBSTITUTE: &str = "the bundle sets substitute, and this cluster's agent has not reported that it can \
@@ -40,15 +43,14 @@ pub struct PreparedBundle {
     pub inherited: Inherited,
     /// With its values, without its files.
     pub spec: BundleSpec,
-    /// Some of its files mean nothing to Fleet's agent.
-    pub needs_our_agent: bool,
-    /// It carries remote bases or charts for a kustomization.
-    pub has_kustomize_downloads: bool,
+    pub needs: AgentNeeds,
     /// Empty for a HelmOp.
     pub content_name: String,
     pub content_digest: String,
     /// Its Content is in parts.
     pub is_split: bool,
+    /// `content_name` names an artifact in OCI storage, and no Content.
+    pub is_in_registry: bool,
     pub force_sync: i64,
 }
 
@@ -143,14 +145,17 @@ impl<'a> Resolver<'a> {
             _ if request.merged.substitutes() && !can_substitute => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_SUBSTITUTE))
             }
-            _ if self.bundle.has_kustomize_downloads && cluster.agent_state.lacks_kustomize_downloads => {
+            _ if self.bundle.needs.kustomize_downloads && cluster.agent_state.lacks_kustomize_downloads => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_USE_DOWNLOADS))
             }
-            _ if self.bundle.needs_our_agent && cluster.agent_state.is_fleets => {
+            _ if self.bundle.needs.our_agent && cluster.agent_state.is_fleets => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, compat::agents::WOULD_MISS_FILES))
             }
             _ if self.bundle.is_split && cluster.agent_state.lacks_split_content => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, NEEDS_OUR_AGENT))
+            }
+            _ if self.bundle.is_in_registry && cluster.agent_state.lacks_oci_storage => {
+                Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_READ_REGISTRY))
             }
             Some(Ok(bundle)) => Ok(bundle.clone()),
             Some(Err(wait_reason)) if wait_reason.reason == reason::TEMPLATE_ERROR => Err(wait_reason.clone()),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use fleet_crds::change::SyncMarker;
-use fleet_crds::{Bundle, BundleDeployment, BundleRemoval, ClusterGroup, GitRepo, Key, labels};
+use fleet_crds::{Bundle, BundleDeployment, BundleRemoval, ClusterGroup, GitRepo, Key, labels, names};
 use fleet_runtime::Change;
+use k8s_openapi::api::core::v1::Secret;
 use kube::core::PartialObjectMeta;
 use kube::{Resource, ResourceExt};
 
@@ -52,6 +53,7 @@ impl DeploymentReconciler {
         self.context.secrets.subscribe(self.calling(|this, change| {
             this.on_values_secret(&change.key);
             this.on_original(change);
+            this.on_registry_secret(change);
             if let Some(bundle) = change.new.as_deref().or(change.old.as_deref()).and_then(version_store::owner_of) {
                 this.queue.add(bundle);
             }
@@ -114,6 +116,7 @@ impl DeploymentReconciler {
         let old_common = old.map(|deployment| &*deployment.common);
         let new_common = new.map(|deployment| &*deployment.common);
         self.contents.recount(old_common, new_common);
+        self.context.artifacts.recount(old_common, new_common);
         let old_place = old.and_then(CompactDeployment::bundle_and_cluster);
         let new_place = new.and_then(CompactDeployment::bundle_and_cluster);
         let old_place = old_place.filter(|place| Some(place) != new_place.as_ref());
@@ -176,6 +179,31 @@ impl DeploymentReconciler {
         for bundle in self.context.bundles.in_namespace(&change.key.namespace) {
             if copies::mentions(&bundle.spec, &change.key.name) {
                 self.wake(Key::of(&*bundle));
+            }
+        }
+    }
+
+    /// For the Secret of an artifact in OCI storage, and for its copies.
+    fn on_registry_secret(&self, change: &Change<PartialObjectMeta<Secret>>) {
+        let key = &change.key;
+        if names::digest_in(names::whole_of(&key.name).unwrap_or(&key.name)).is_none() {
+            return;
+        }
+        let mut bundles = self.context.bundles.in_namespace(&key.namespace);
+        bundles.retain(|bundle| bundle.spec.contents_id == *key.name);
+        let bundles = bundles.iter().map(|bundle| Key::of(&**bundle));
+        for bundle in bundles.chain(self.context.artifacts.deployed_by(key)) {
+            if self.context.bundles.get(&bundle).is_some() {
+                self.wake(bundle);
+            }
+        }
+        for owner in change.old.iter().flat_map(|copy| copy.owner_references()) {
+            if let Some(deployment) = self.deployments.get(&Key::new(&key.namespace, &owner.name))
+                && let Some((bundle, cluster_key)) = deployment.bundle_and_cluster()
+                && self.context.bundles.get(&bundle).is_some()
+            {
+                self.dirty_clusters.add(&bundle, &cluster_key);
+                self.queue.add(bundle);
             }
         }
     }

@@ -60,7 +60,7 @@ impl DeploymentReconciler {
             if copy_along {
                 self.write_copies(originals, spec, &bundle.namespace, deployment).await?;
             }
-            anyhow::Ok(())
+            self.grant_registry_access(deployment).await
         };
         attach(&wanted).await?;
         wanted.annotations_mut().insert(annotation::CLUSTER_UID.into(), cluster.uid.clone());
@@ -93,6 +93,9 @@ impl DeploymentReconciler {
         self.deployments.remember(written.context("failed to update the BundleDeployment")?);
         if had_values && wanted.spec.values_hash.is_empty() {
             self.delete_values(&wanted).await.context("failed to delete its values Secret")?;
+        }
+        if let Some(existing) = existing {
+            self.revoke_registry_access(existing, &wanted).await?;
         }
         Ok(())
     }

@@ -38,6 +38,7 @@ use self::blocking_pool::BlockingPool;
 use self::downloads::Downloads;
 use self::polling::Poller;
 use self::secrets::Secrets;
+use crate::artifacts::Record;
 use crate::content_store::ContentStore;
 use crate::context::Context;
 use crate::index::source_key::{SourceKey, SourceKind};
@@ -68,6 +69,11 @@ pub struct Options {
     /// The most that the caches of all repositories together may take on disk.
     #[arg(long, value_name = "MiB", default_value_t = 8192)]
     max_git_cache_size: u32,
+
+    /// Whether GitRepos may keep their files in an OCI registry. If not, those that are there move into the hub.
+    #[arg(long, env = "OCI_STORAGE", value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    oci_storage: bool,
 }
 
 struct Fetcher {
@@ -84,6 +90,7 @@ struct Fetcher {
     readers: BlockingPool,
     verified: bundles::VerifiedBundles,
     versions: helm_op::Versions,
+    uses_oci_storage: bool,
 }
 
 pub async fn run(
@@ -111,6 +118,7 @@ pub async fn run(
         readers: BlockingPool::new(READERS),
         verified: bundles::VerifiedBundles::new(&context.bundles),
         versions: helm_op::Versions::new(charts.clone()),
+        uses_oci_storage: options.oci_storage,
         charts,
         contents,
         activity,
@@ -168,6 +176,19 @@ impl Fetcher {
         self.contents.follow_split(context.bundles.clone(), move |bundle| {
             if let Some(owner) = SourceKey::of(bundle, &Key::of(bundle).namespace) {
                 queue.add(owner);
+            }
+        });
+
+        let git_repos = context.git_repos.clone();
+        let add = enqueue(&self.queue, SourceKind::GitRepo);
+        context.secrets.subscribe(move |change| {
+            // Of the Secrets of artifacts, only a lost or changed one can call for storing files again.
+            let recorded = change.old.as_deref().and_then(Record::of).unwrap_or_default().git_repos;
+            for git_repo in git_repos.in_namespace(&change.key.namespace) {
+                let key = Key::of(&*git_repo);
+                if fleet_storage::secret_name(&git_repo.spec) == &*change.key.name || recorded.contains(&*key.name) {
+                    add(key);
+                }
             }
         });
 

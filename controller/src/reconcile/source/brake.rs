@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::task::Poll;
 
 use anyhow::{Context as _, Result};
 use fleet_bundle::rollout::Stages;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::api::patch_if_present;
+use crate::artifacts::Files;
 use crate::context::Context;
 use crate::index::source_key::SourceKey;
 use crate::removal::brake::{
@@ -137,6 +139,10 @@ pub struct LiveView<'a>(pub &'a Context);
 impl View for LiveView<'_> {
     fn bundle(&self, key: &Key) -> Option<Arc<Bundle>> {
         self.0.bundles.get(key)
+    }
+
+    fn files(&self, artifact: &Key) -> Poll<Option<Files>> {
+        self.0.artifacts.poll_files(artifact)
     }
 
     fn are_wanted(&self, placements: &[(&Key, &Key)]) -> Vec<bool> {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use fleet_bundle::brake::{self, BrakeInput, DeclaredObjects, ExceededLimit, Limits, RemovalKind};
-use fleet_crds::{BrakeRecord, Bundle, BundleDeployment, HeldRemoval, Key, RemovalGroup};
+use fleet_crds::{BrakeRecord, Bundle, BundleDeployment, BundleResource, HeldRemoval, Key, RemovalGroup};
 use jiff::Timestamp;
 
 use super::pending::{PendingRemoval, PendingRemovals, removal_id};
@@ -15,10 +16,15 @@ use super::source::BrakedSource;
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
 /// A fleet that never comes to rest is judged after this long by what is known. Later removals are judged apart.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+const DOWNLOAD_CHECK: Duration = Duration::from_millis(500);
 
 /// What the brake looks up to tell a move from a removal. That is rare, and too costly to copy for every review.
 pub trait View {
     fn bundle(&self, key: &Key) -> Option<Arc<Bundle>>;
+    /// The files of an artifact in OCI storage. `None` if they cannot be had.
+    fn files(&self, _artifact: &Key) -> Poll<Option<Arc<Vec<BundleResource>>>> {
+        Poll::Ready(None)
+    }
     /// Whether each `(bundle, cluster)` is targeted, all at one moment.
     fn are_wanted(&self, placements: &[(&Key, &Key)]) -> Vec<bool>;
     /// Whether the cluster gets versions of the bundle only by promotion.
@@ -121,12 +127,18 @@ impl RemovalLimiter {
             self.timing(pending, &due, now.instant)
         };
         match timing {
-            Timing::Now => self.wait = None,
+            Timing::Now => {}
             Timing::After(delay) => return (self.decision(pending), Some(delay)),
             Timing::OnNextChange => return (self.decision(pending), None),
         }
 
-        let moves = if is_harmless || due.is_empty() { BTreeSet::new() } else { self.find_moves(view, pending, &due) };
+        let may_have_moves = !is_harmless && !due.is_empty();
+        if may_have_moves && tokio::task::block_in_place(|| self.update_declared_objects(view, pending)).is_pending() {
+            return (self.decision(pending), Some(DOWNLOAD_CHECK));
+        }
+        self.wait = None;
+
+        let moves = if may_have_moves { self.find_moves(view, pending, &due) } else { BTreeSet::new() };
         let classify = |(position, removal): (usize, &&PendingRemoval)| {
             let kind = if pending.has_missing_path && pending.dropped.contains_key(&removal.bundle) {
                 RemovalKind::Unverified
@@ -182,8 +194,7 @@ impl RemovalLimiter {
     }
 
     /// The positions in `due` of the deployments whose objects stay on their cluster, in other bundles.
-    fn find_moves(&mut self, view: &impl View, pending: &PendingRemovals, due: &[&PendingRemoval]) -> BTreeSet<usize> {
-        tokio::task::block_in_place(|| self.update_declared_objects(view, pending));
+    fn find_moves(&self, view: &impl View, pending: &PendingRemovals, due: &[&PendingRemoval]) -> BTreeSet<usize> {
         let objects_of = |bundle: &Key| self.declared_objects.get(bundle).map(|(_, objects)| &**objects);
 
         // For each bundle that leaves a cluster, the other bundles that declare some of its objects.
@@ -225,15 +236,30 @@ impl RemovalLimiter {
         moves
     }
 
-    fn update_declared_objects(&mut self, view: &impl View, pending: &PendingRemovals) {
+    /// Pending while files are being downloaded. Without its files, a bundle moves only with its release.
+    fn update_declared_objects(&mut self, view: &impl View, pending: &PendingRemovals) -> Poll<()> {
         let mut known = std::mem::take(&mut self.declared_objects);
+        let mut progress = Poll::Ready(());
         for key in pending.staying.iter().chain(pending.dropped.keys()) {
-            let Some(bundle) = view.bundle(key) else { continue };
-            let version = (bundle.metadata.uid.clone(), bundle.metadata.generation);
-            let taken = known.remove(key).filter(|(taken_from, _)| *taken_from == version);
-            self.declared_objects
-                .insert(key.clone(), taken.unwrap_or_else(|| (version, Arc::new(DeclaredObjects::of(&bundle)))));
+            let Some(mut bundle) = view.bundle(key) else { continue };
+            let mut version = (bundle.metadata.uid.clone(), bundle.metadata.generation);
+            if let Some(taken) = known.remove(key).filter(|(taken_from, _)| *taken_from == version) {
+                self.declared_objects.insert(key.clone(), taken);
+                continue;
+            }
+            match bundle.spec.artifact().map(|id| view.files(&Key::new(&key.namespace, id))) {
+                None => {}
+                Some(Poll::Ready(Some(files))) => Arc::make_mut(&mut bundle).spec.inline(files.to_vec()),
+                // No Bundle has this version, so the next review asks again.
+                Some(Poll::Ready(None)) => version = Version::default(),
+                Some(Poll::Pending) => {
+                    progress = Poll::Pending;
+                    continue;
+                }
+            }
+            self.declared_objects.insert(key.clone(), (version, Arc::new(DeclaredObjects::of(&bundle))));
         }
+        progress
     }
 
     fn decision(&self, pending: &PendingRemovals) -> BrakeDecision {

@@ -136,7 +136,8 @@ fn under_a_hub_without_orders_absence_means_uninstall(world: &World) {
     assert_eq!(change(json!({"stagedDeploymentID": "next"}))["status"], "True");
     assert_eq!(change(json!({"paused": true, "deploymentID": "next"}))["reason"], "Paused");
     assert_eq!(change(json!({"paused": false, "offSchedule": true}))["reason"], "OffSchedule");
-    assert_eq!(change(json!({"offSchedule": false, "ociContents": true}))["reason"], "Unsupported");
+    let without_secret = change(json!({"offSchedule": false, "ociContents": true}));
+    assert!(without_secret["message"].to_string().contains("has not provided the Secret"), "{without_secret}");
     assert_eq!(inherited.one.revision("inherited"), deployed(1));
 
     // That hub drops our fields from a report and rewords its `display`. Neither is a reason to send it again.

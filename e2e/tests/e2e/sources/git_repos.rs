@@ -185,8 +185,6 @@ fn a_spec_that_cannot_be_honoured_says_so() {
     until_fails(&app, &["--allow-local-repositories"]);
     app.edit(json!({"repo": app.repo.url, "pollingInterval": "15"}));
     until_fails(&app, &["pollingInterval", "not a duration"]);
-    app.edit(json!({"pollingInterval": "1s", "ociRegistrySecret": "storage"}));
+    app.edit(json!({"pollingInterval": "1s"}));
     app.until_ready();
-    let warnings = app.gitrepo()["status"]["warnings"].to_string();
-    assert!(warnings.contains("ociRegistrySecret"), "{warnings}");
 }

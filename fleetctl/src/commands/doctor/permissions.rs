@@ -11,6 +11,7 @@ use fleet_crds::{
 };
 use fleet_registration::SecretData;
 use fleet_sources::{DEFAULT_GIT_SECRET, check_default_secret};
+use fleet_storage::Storage;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
 
@@ -49,6 +50,9 @@ impl Permissions {
         {
             let finding = "its notifications are not sent, since a Policy limits the addresses of its namespace";
             checks.push(problem(finding, "Add the address to the Policy's gitRepo.allowedNotificationPatterns."));
+        }
+        if let Some(secret) = self.secret(&namespace, fleet_storage::secret_name(&spec)).await {
+            checks.extend(refused_storage(secret, &rules));
         }
         checks
     }
@@ -200,6 +204,18 @@ fn withheld_default_secret(spec: &GitRepoSpec, secret: &Secret, rules: &Rules) -
             format!("If the repository is private, list its host in the annotation {HOSTS}, or set clientSecretName."),
         )
     })
+}
+
+fn refused_storage(secret: &Secret, rules: &Rules) -> Option<Check> {
+    let storage = match Storage::from_secret(secret) {
+        Ok(storage) => storage,
+        Err(error) => {
+            let finding = format!("gets no changes: its Secret for OCI storage cannot be used: {error}");
+            return Some(problem(finding, "Correct that Secret. What is deployed is left running."));
+        }
+    };
+    let violation = rules.check_storage(storage.reference()).err()?;
+    Some(problem(format!("gets no changes: {violation}"), "Add the address to the allowed patterns of repositories."))
 }
 
 fn unknown_rules(cause: &str) -> Check {

@@ -118,6 +118,10 @@ impl Survey {
         let mut outdated = BTreeMap::<Key, BTreeMap<String, BundleContents>>::new();
         hub.each(async |mut bundle: Bundle| {
             let mut incompatibilities = takeover::bundle(&bundle);
+            if let Err(error) = crate::oci_storage::inline(client, &mut bundle).await {
+                let finding = format!("its files were not checked: {}", fleet_client::describe(&error));
+                incompatibilities.push(warning(finding, "Run this where its OCI storage can be reached."));
+            }
             incompatibilities.extend(permissions.of_bundle(&bundle).await);
             let hand_back = hand_back::bundle(&bundle);
             if !runs_fleet && fleet_bundle::is_read_by_current_rules(&bundle) {

@@ -67,19 +67,11 @@ pub fn unreadable() -> Check {
 pub fn git_repo(git_repo: &GitRepo) -> Vec<Check> {
     let spec = &git_repo.spec;
     let has_helm_secret = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();
-    those_that_apply([
-        (
-            !spec.oci_registry_secret.is_empty(),
-            warning("ociRegistrySecret is unsupported: bundles are stored in the hub", ""),
-        ),
-        (
-            has_helm_secret && spec.helm_repo_url_regex.is_empty(),
-            warning(
-                "its Helm credentials are sent nowhere",
-                "Set helmRepoURLRegex, which older versions of Fleet do without.",
-            ),
-        ),
-    ])
+    let check = warning(
+        "its Helm credentials are sent nowhere",
+        "Set helmRepoURLRegex, which older versions of Fleet do without.",
+    );
+    those_that_apply([(has_helm_secret && spec.helm_repo_url_regex.is_empty(), check)])
 }
 
 pub fn helm_op(helm_op: &HelmOp) -> Vec<Check> {
@@ -95,13 +87,6 @@ pub fn bundle(bundle: &Bundle) -> Vec<Check> {
         path.contains("://") && [".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst"].iter().any(|end| path.ends_with(end))
     };
     those_that_apply([
-        (
-            !spec.contents_id.is_empty(),
-            problem(
-                "OCI storage is unsupported. What is deployed is left running",
-                "A GitRepo's files move to the hub when they next change. Store any other Bundle without the registry.",
-            ),
-        ),
         (
             spec.all_options().filter_map(|options| options.helm.as_ref()).any(|helm| is_unread_archive(&helm.chart)),
             problem("chart archives in bz2, xz and zst are unsupported", "Publish the chart as a .tgz."),
@@ -199,10 +184,9 @@ mod tests {
     #[case(installation(&[], false, true), Some("Schedules"))]
     #[case(installation(&running(json!({"env": [{"name": "EXPERIMENTAL_SCHEDULES", "value": "true"}]})), false, true), None)]
     #[case(installation(&running(json!({"args": ["--insecure-skip-host-key-checks"]})), false, false), Some("host keys"))]
-    #[case(git_repo(&with_spec(json!({"repo": "r", "ociRegistrySecret": "registry"}))), Some("ociRegistrySecret"))]
+    #[case(git_repo(&with_spec(json!({"repo": "r", "helmSecretName": "charts"}))), Some("sent nowhere"))]
     #[case(bundle(&with_spec(json!({"helm": {"chart": "https://example.com/a.tgz"}}))), None)]
     #[case(bundle(&with_spec(json!({"targets": [{"helm": {"chart": "https://example.com/a.tar.xz?b"}}]}))), Some("xz"))]
-    #[case(bundle(&with_spec(json!({"contentsId": "s-1"}))), Some("OCI storage"))]
     #[case(deployment(&applied("new", "default/a:1", false)), None)]
     #[case(deployment(&applied("old", "default/a:1", true)), None)]
     #[case(deployment(&applied("old", "default/a:1", false)), Some("has not applied"))]

@@ -67,6 +67,7 @@ impl StoredRelease {
             id: String::new(),
             options,
             files_in: None,
+            namespace: String::new(),
             values_in: None,
             has_stored_values: true,
             has_random_values: false,

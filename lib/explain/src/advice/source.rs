@@ -90,6 +90,10 @@ fn problem(subject: &Subject, problem: &Problem) -> Finding {
             Finding::new(Verdict::Paused, "A pause holds a removal back", "It goes ahead when the pause ends.")
                 .with_command(subject.command("resume"))
         }
+        reason::STORAGE_FAILED => failed(
+            "Its OCI storage cannot be used",
+            "Check the registry, and the Secret that names it. It is retried by itself, and what is deployed stays.",
+        ),
         // A Bundle is fixed in its fleet.yaml, whatever the reason is.
         _ if is_about_bundle => failed(
             "A bundle cannot be passed on to its clusters",

@@ -31,6 +31,7 @@ use super::targets::Target;
 use super::writes::RemovalRequest;
 use super::{DeploymentReconciler, copies};
 use crate::api::{describe_error, finalizers};
+use crate::artifacts;
 use crate::index::deployments::{DesiredState, StatusKey, Targeting};
 use crate::index::source_key::SourceKey;
 use crate::removal::deployment::RemovalCause;
@@ -74,6 +75,7 @@ enum Action {
     /// The deployment is wanted again.
     WithdrawRemoval(Arc<PartialObjectMeta<BundleRemoval>>),
     AddOwnerReferences(Arc<BundleDeployment>, Vec<Unowned>),
+    GrantRegistryAccess(Arc<BundleDeployment>),
 }
 
 pub struct BundleReconcile<'a> {
@@ -155,13 +157,19 @@ impl<'a> BundleReconcile<'a> {
             }
         };
         let Some(prepared) = self.cache.prepared.latest() else { return Ok(()) };
-        let needs_content =
-            !prepared.content_name.is_empty() && self.cache.rollout_state.resolved_bundles().next().is_some();
+        let has_content = !prepared.content_name.is_empty() && !prepared.is_in_registry;
+        let needs_content = has_content && self.cache.rollout_state.resolved_bundles().next().is_some();
         reconciler.wake_on_health(key, plan.waits_for_health);
         self.targeting.rollout = plan.rollout;
         self.desired_states = plan.desired_states;
         self.targeting.warnings.extend(plan.warnings);
-        self.targeting.content_digest = prepared.content_digest.clone();
+        if !prepared.is_in_registry {
+            self.targeting.content_digest = prepared.content_digest.clone();
+        }
+        // A write grants what the deployment then needs.
+        let written: BTreeSet<_> = plan.writes.iter().map(|write| &write.cluster.key).collect();
+        self.actions
+            .retain(|(key, action)| !matches!(action, Action::GrantRegistryAccess(_)) || !written.contains(key));
         for write in plan.writes {
             self.actions.push((write.cluster.key.clone(), Action::Write(Box::new(write))));
         }
@@ -204,6 +212,10 @@ impl<'a> BundleReconcile<'a> {
             Ok(prepared) => prepared,
             Err(problem) => return Ok(Err(problem)),
         };
+        if let Some(id) = bundle.spec.artifact() {
+            let storage = reconciler.context.artifacts.storage(&Key::new(&key.namespace, id)).await?;
+            self.targeting.oci_reference = storage.address_of(id);
+        }
         let spec = &prepared.spec;
         let rules = reconciler.context.rules(&key.namespace);
         if let Err(violation) = rules.check_bundle_name(&key.name).and_then(|()| rules.check_bundle(spec)) {
@@ -267,6 +279,9 @@ impl<'a> BundleReconcile<'a> {
                 if may_try && !unowned.is_empty() {
                     self.actions.push((cluster_key.clone(), Action::AddOwnerReferences(existing.clone(), unowned)));
                 }
+                if may_try && reconciler.lacks_registry_access(existing) {
+                    self.actions.push((cluster_key.clone(), Action::GrantRegistryAccess(existing.clone())));
+                }
             }
             let copies = match &target.outcome {
                 Ok(resolved) => self.cache.originals.digest(copies::wanted(spec, &resolved.options)),
@@ -325,6 +340,7 @@ impl<'a> BundleReconcile<'a> {
                 Action::AddOwnerReferences(deployment, unowned) => {
                     reconciler.add_owner_references(&deployment, unowned).await
                 }
+                Action::GrantRegistryAccess(deployment) => reconciler.grant_registry_access(&deployment).await,
             };
             (cluster_key, is_a_release, outcome)
         };
@@ -375,6 +391,9 @@ impl<'a> BundleReconcile<'a> {
 
 /// A failed reconcile shows in the status, unless it only lost a race.
 fn problem_of(error: &anyhow::Error) -> Problem {
+    if let Some(error) = error.downcast_ref::<artifacts::Error>() {
+        return problem(error.reason(), error.to_string());
+    }
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) if status.is_conflict() => {
             problem(reason::PROGRESSING, "it has just changed, and is looked at again")

@@ -1,6 +1,7 @@
-//! Writes and deletes the Bundles of one source, their values Secrets, and the Content of large ones.
+//! Writes and deletes the Bundles of one source, their values Secrets, and the files that they do not hold.
 
 mod plan;
+mod storage;
 mod verified;
 
 use std::collections::BTreeMap;
@@ -22,10 +23,12 @@ use super::Fetcher;
 use super::progress::{SyncError, SyncProgress};
 use super::secrets::SecretData;
 use crate::api::describe_error;
+use crate::artifacts::Destination;
 use crate::history::versions::{self, Origin};
 use crate::index::source_key::SourceKey;
 use crate::version_store::VersionStore;
 use plan::SourceSettings;
+pub use storage::{Relocation, content_of};
 pub use verified::VerifiedBundles;
 
 /// A Bundle's status is written often, so a lost race is routine.
@@ -35,6 +38,8 @@ const ATTEMPTS: usize = 5;
 pub struct BundleWriter<'a> {
     fetcher: &'a Fetcher,
     settings: SourceSettings,
+    /// `None` if files are kept in the hub. With an error, none are written.
+    destination: Result<Option<Destination>, SyncError>,
 }
 
 impl<'a> BundleWriter<'a> {
@@ -47,13 +52,17 @@ impl<'a> BundleWriter<'a> {
     ) -> Self {
         let labels = source.labels().clone();
         let settings = SourceSettings { source: key.clone(), labels, paused, keep_resources, rollout_strategy: None };
-        Self { fetcher, settings }
+        Self { fetcher, settings, destination: Ok(None) }
     }
 
     /// Has a GitRepo's own strategy reach its Bundles at once, as its pause does.
     pub fn with_rollout_strategy(mut self, strategy: Option<RolloutStrategy>) -> Self {
         self.settings.rollout_strategy = strategy;
         self
+    }
+
+    pub fn with_destination(self, destination: Result<Option<Destination>, SyncError>) -> Self {
+        Self { destination, ..self }
     }
 
     pub fn source(&self) -> &SourceKey {
@@ -82,7 +91,11 @@ impl<'a> BundleWriter<'a> {
                 !probe.values_hash.is_empty() && fleet_bundle::values::restore(&mut probe, &data).is_ok()
             }
         };
-        Ok(has_values && self.fetcher.contents.has_files_of(bundle) && self.fetcher.verified.is_intact(bundle))
+        let has_files = match bundle.spec.artifact() {
+            Some(id) => self.fetcher.context.artifacts.record(&self.key(id)).is_some(),
+            None => self.fetcher.contents.has_files_of(bundle),
+        };
+        Ok(has_values && has_files && self.fetcher.verified.is_intact(bundle))
     }
 
     /// The Bundle as it was read, less the files that a Content can hold, and its values. `None` if it was edited.
@@ -104,11 +117,10 @@ impl<'a> BundleWriter<'a> {
             );
             return Err(SyncError::new(WRITE_FAILED, message));
         }
-        let without_files = self.store_files_apart(read).await?;
-        let read = without_files.as_ref().unwrap_or(read);
+        let placed = self.place_files(read).await?;
         let in_use = self.fetcher.context.read_index(|index| index.versions_in_use(&Key::of(read)));
         let decide = |stored: Option<&Bundle>| {
-            let mut updated = self.settings.updated(read, stored)?;
+            let mut updated = placed.updated(&self.settings, stored)?;
             versions::record(&mut updated, stored, origin, |id| in_use.contains(id));
             let is_unchanged = stored.is_some_and(|stored| plan::is_same(stored, &updated));
             Ok(if is_unchanged { None } else { Some(updated) })

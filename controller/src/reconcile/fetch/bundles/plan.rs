@@ -43,7 +43,7 @@ impl SourceSettings {
         bundle.annotations_mut().retain(|key, _| key == INPUTS || !labels::is_reserved(key));
         bundle.spec.target_customization_mode.get_or_insert_default();
         bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
-        let fleets = stored.filter(|stored| !stored.annotations().contains_key(WRITTEN));
+        let fleets = stored.filter(|stored| is_fleets(stored));
         if let Some(fleets) = fleets {
             compat::bundles::keep_files(&mut bundle, fleets);
         }
@@ -60,8 +60,7 @@ impl SourceSettings {
         let inherits_pause =
             !self.paused && fleets.is_some_and(|fleets| compat::bundles::was_paused_by_hand(read, fleets));
         self.pause(&mut bundle, read.spec.paused, inherits_pause || stored.is_some_and(is_paused_by_hand));
-        let digest = digest(&bundle);
-        bundle.annotations_mut().insert(WRITTEN.into(), digest);
+        mark_as_written(&mut bundle);
         Ok(bundle)
     }
 
@@ -69,7 +68,7 @@ impl SourceSettings {
     /// `None` if it has them already.
     pub fn with_safeguards(&self, stored: &Bundle) -> Option<Bundle> {
         // Who paused a Bundle that Fleet wrote is known only once it has been read.
-        let unknown = stored.spec.paused && !stored.annotations().contains_key(WRITTEN);
+        let unknown = stored.spec.paused && is_fleets(stored);
         let paused_by = stored.annotations().get(PAUSED_BY).map(String::as_str);
         let by_options = paused_by == Some("options") || unknown;
         let paused = self.paused || by_options || is_paused_by_hand(stored);
@@ -164,6 +163,15 @@ pub fn as_read(stored: &Bundle) -> Bundle {
 /// These do not come from the source. Dropping the count of forced updates, for one, would deploy once more.
 fn outlasts_a_read(annotation: &str) -> bool {
     [FORCE_SYNC, VERSIONS, DECISIONS].contains(&annotation) || annotation.starts_with(ACTION)
+}
+
+pub fn mark_as_written(bundle: &mut Bundle) {
+    let digest = digest(bundle);
+    bundle.annotations_mut().insert(WRITTEN.into(), digest);
+}
+
+pub fn is_fleets(stored: &Bundle) -> bool {
+    !stored.annotations().contains_key(WRITTEN)
 }
 
 /// Whether spec and labels are as we wrote them.

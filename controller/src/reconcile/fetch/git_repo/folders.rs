@@ -25,6 +25,7 @@ pub(super) const PARALLEL_WRITES: usize = 8;
 struct FolderScan {
     discovery: Discovery,
     stale: Vec<Folder>,
+    unchanged: Vec<(Folder, Arc<Bundle>)>,
     unchanged_warnings: Vec<Problem>,
     image_scans: Declarations,
 }
@@ -39,6 +40,10 @@ impl GitRepoSync<'_> {
         snapshot: Snapshot,
         progress: &mut SyncProgress,
     ) -> Option<HashSet<String>> {
+        if let Err(error) = self.writer.destination() {
+            progress.add(error);
+            return None;
+        }
         // The pause is laid over the Bundles, so that pausing reads nothing and resolves no chart version anew.
         let mut git_repo =
             GitRepo { metadata: self.git_repo.metadata.clone(), spec: self.git_repo.spec.clone(), ..<_>::default() };
@@ -46,7 +51,7 @@ impl GitRepoSync<'_> {
         let git_repo = Arc::new(git_repo);
 
         let scan = self.scan(&snapshot, &git_repo).await;
-        let FolderScan { discovery, stale, unchanged_warnings, image_scans } = match scan {
+        let FolderScan { discovery, mut stale, unchanged, unchanged_warnings, image_scans } = match scan {
             Ok(scan) => scan,
             Err(error) => {
                 progress.add(error);
@@ -62,6 +67,13 @@ impl GitRepoSync<'_> {
             let is_path = self.git_repo.spec.paths.contains(&problem.file)
                 || self.git_repo.spec.bundles.iter().any(|listed| listed.base == problem.file);
             progress.add(folder_error(if is_path { PATH_MISSING } else { READ_FAILED }, &problem.file, &problem));
+        }
+
+        stale.extend(self.relocate(unchanged, progress).await);
+        if !stale.is_empty() {
+            for bundle in vanished.values_mut() {
+                *bundle = self.with_files(bundle.clone()).await;
+            }
         }
 
         let credentials = self.chart_credentials(progress).await;
@@ -113,16 +125,22 @@ impl GitRepoSync<'_> {
         self.with_tree(snapshot.clone(), move |tree| {
             let discovery = fleet_bundle::discover(tree, &git_repo);
             let mut stale = Vec::new();
+            let mut unchanged = Vec::new();
             let mut unchanged_warnings = Vec::new();
             for folder in &discovery.folders {
                 let stored = intact.get(&folder.bundle_name);
-                match stored.and_then(|stored| fleet_bundle::warnings_if_unchanged(tree, &git_repo, folder, stored)) {
-                    Some(warnings) => unchanged_warnings.extend(warnings),
+                let warnings =
+                    stored.and_then(|stored| fleet_bundle::warnings_if_unchanged(tree, &git_repo, folder, stored));
+                match stored.zip(warnings) {
+                    Some((stored, warnings)) => {
+                        unchanged.push((folder.clone(), stored.clone()));
+                        unchanged_warnings.extend(warnings);
+                    }
                     None => stale.push(folder.clone()),
                 }
             }
             let image_scans = Declarations::of(tree, &git_repo, &discovery);
-            FolderScan { discovery, stale, unchanged_warnings, image_scans }
+            FolderScan { discovery, stale, unchanged, unchanged_warnings, image_scans }
         })
         .await
     }
@@ -169,21 +187,16 @@ impl GitRepoSync<'_> {
         origin: &Origin<'_>,
     ) -> (Folder, Result<Option<Vec<Problem>>, SyncError>) {
         let path = fleet_bundle::path::shown(&folder.path);
-        let at_folder = |mut error: SyncError| {
-            error.problem.message = format!("{path}: {}", error.problem.message);
-            error.problem.path = path.to_owned();
-            error
-        };
         let outcome = async {
             let Some(ReadBundle { mut bundle, values, warnings, .. }) = read? else { return Ok(None) };
             let rules = self.rules();
             rules
                 .check_git_bundle(&bundle.spec)
-                .map_err(|violation| at_folder(SyncError::new(DISALLOWED, violation)))?;
+                .map_err(|violation| at_folder(path, SyncError::new(DISALLOWED, violation)))?;
             for pruned in vanished.values() {
                 fleet_bundle::overwrites::add(&mut bundle, pruned);
             }
-            self.writer.write(&bundle, values, origin).await.map_err(at_folder)?;
+            self.writer.write(&bundle, values, origin).await.map_err(|error| at_folder(path, error))?;
             Ok(Some(warnings))
         };
         let outcome = outcome.await;
@@ -203,6 +216,12 @@ impl GitRepoSync<'_> {
             .map_err(|_| failed("an internal error, which the log shows"))?
             .map_err(|error| failed(&error.to_string()))
     }
+}
+
+pub(super) fn at_folder(path: &str, mut error: SyncError) -> SyncError {
+    error.problem.message = format!("{path}: {}", error.problem.message);
+    error.problem.path = path.to_owned();
+    error
 }
 
 fn folder_error(reason: &str, path: &str, problem: &Problem) -> SyncError {

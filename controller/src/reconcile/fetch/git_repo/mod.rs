@@ -7,6 +7,7 @@ mod image_source;
 
 mod retention;
 mod rollback;
+mod storage;
 mod write_progress;
 
 use std::collections::HashSet;
@@ -17,7 +18,7 @@ use anyhow::Result;
 use fleet_crds::condition::reason::{DISALLOWED, FETCH_FAILED, REMOVAL_HELD};
 use fleet_crds::labels::annotation::ROLLBACK;
 use fleet_crds::labels::finalizer;
-use fleet_crds::{CommitDetails, GitRepo, GitRepoSpec, Key};
+use fleet_crds::{CommitDetails, GitRepo, GitRepoSpec};
 use fleet_git::Snapshot;
 use fleet_runtime::Cache;
 use jiff::Timestamp;
@@ -94,6 +95,7 @@ pub async fn reconcile(fetcher: &Fetcher, source: &SourceKey) -> Result<Option<D
         return Ok(None);
     }
 
+    let writer = writer.with_destination(storage::destination(fetcher, &git_repo).await);
     let sync = GitRepoSync { fetcher, source, git_repo: &git_repo, writer };
     let rejection = admitted.err().map(|violation| SyncError::new(DISALLOWED, violation));
     sync.run(rejection).await
@@ -291,9 +293,8 @@ impl GitRepoSync<'_> {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let has_storage =
-            self.fetcher.context.secrets.get(&Key::new(&self.source.key.namespace, "ocistorage")).is_some();
-        let mut warnings = spec_warnings(&self.git_repo.spec, has_storage);
+        let mut warnings = spec_warnings(&self.git_repo.spec);
+        warnings.extend(self.storage_warning());
         if let Some(Err(_)) = self.git_repo.rollback_request() {
             warnings
                 .push(format!("the annotation {ROLLBACK} has no effect: it takes two full commit hashes, as FROM..TO"));
@@ -302,13 +303,9 @@ impl GitRepoSync<'_> {
     }
 }
 
-fn spec_warnings(spec: &GitRepoSpec, has_default_storage: bool) -> Vec<String> {
+fn spec_warnings(spec: &GitRepoSpec) -> Vec<String> {
     let has_helm_secret = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();
     let warnings = [
-        (
-            !spec.oci_registry_secret.is_empty() || has_default_storage,
-            "OCI storage (ociRegistrySecret, or the Secret ocistorage) is unsupported: bundles are stored in the hub",
-        ),
         (
             has_helm_secret && spec.helm_repo_url_regex.is_empty(),
             "helmRepoURLRegex is empty, so the Helm Secret's password and key are sent nowhere",

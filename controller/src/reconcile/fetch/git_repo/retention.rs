@@ -1,9 +1,8 @@
 //! Keeps a copy of the Bundles of each recent good commit, which outlasts the commit itself.
 
 use anyhow::{Context as _, Result};
-use fleet_bundle::content;
+use fleet_crds::Key;
 use fleet_crds::commit_snapshot::{self, CommitSnapshot, RetainedBundle};
-use fleet_crds::{Bundle, Key, names};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
@@ -11,6 +10,7 @@ use kube::{Api, ResourceExt};
 use super::GitRepoSync;
 use crate::api::{describe_error, ignore_not_found};
 use crate::history::RetainedCommit;
+use crate::reconcile::fetch::bundles::content_of;
 use crate::reconcile::fetch::progress::SyncProgress;
 
 impl GitRepoSync<'_> {
@@ -68,7 +68,8 @@ impl GitRepoSync<'_> {
         // The first part is written last, so it shows that the copy is complete.
         let first_part = Key::new(&self.source.key.namespace, &commit_snapshot::part_name(git_repo, &digest, 0));
         if context.secrets.get(&first_part).is_none() {
-            for (bundle, retained) in bundles.iter().zip(&commit_snapshot.bundles) {
+            let all = bundles.iter().zip(&commit_snapshot.bundles);
+            for (bundle, retained) in all.filter(|(bundle, _)| bundle.spec.artifact().is_none()) {
                 let stored = self.fetcher.contents.ensure(&retained.content, &bundle.spec.resources).await;
                 stored.context("failed to store its files")?;
             }
@@ -108,18 +109,6 @@ impl GitRepoSync<'_> {
 
     fn secrets(&self) -> Api<Secret> {
         Api::namespaced(self.fetcher.context.client.clone(), &self.source.key.namespace)
-    }
-}
-
-/// The name of the Content with a Bundle's files. Its status spares the digest, if that is up to date.
-pub fn content_of(bundle: &Bundle) -> String {
-    let is_current = Some(bundle.status.observed_generation) == bundle.metadata.generation;
-    if let Some(digest) = bundle.spec.split_content() {
-        names::content_name(digest)
-    } else if is_current && !bundle.status.resources_sha256_sum.is_empty() {
-        names::content_name(&bundle.status.resources_sha256_sum)
-    } else {
-        content::id(&bundle.spec.resources)
     }
 }
 

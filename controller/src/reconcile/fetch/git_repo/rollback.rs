@@ -1,20 +1,21 @@
 //! Rolls a commit back, by writing the Bundles of an earlier one in its place.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use fleet_crds::commit_snapshot::{CommitSnapshot, RetainedBundle};
 use fleet_crds::condition::reason::{DISALLOWED, READ_FAILED};
-use fleet_crds::{CommitDetails, Rollback};
+use fleet_crds::{Bundle, CommitDetails, Rollback};
 use fleet_git::{Reference, Snapshot};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::GitRepoSync;
 use super::folders::PARALLEL_WRITES;
-use super::retention::content_of;
 use crate::api::describe_error;
 use crate::history::versions::Origin;
+use crate::reconcile::fetch::bundles::content_of;
 use crate::reconcile::fetch::progress::{SyncError, SyncProgress};
 
 impl GitRepoSync<'_> {
@@ -72,17 +73,19 @@ impl GitRepoSync<'_> {
             .check_git_bundle(&bundle.spec)
             .map_err(|violation| SyncError::new(DISALLOWED, format!("{name}: {violation}")))?;
         bundle.spec.options.force_sync_generation = self.git_repo.spec.force_sync_generation;
+        let holds_files = |stored: &Arc<Bundle>| {
+            stored.spec.split_content().is_none() && stored.spec.artifact().is_none() && content_of(stored) == content
+        };
         if bundle.spec.resources.is_empty() {
-            bundle.spec.resources = match context.bundles.get(&fleet_crds::Key::of(&bundle)) {
-                Some(stored) if stored.spec.split_content().is_none() && content_of(&stored) == content => {
-                    stored.spec.resources.clone()
-                }
-                _ => self.fetcher.contents.read(&content).await.map_err(|error| {
+            if let Some(stored) = context.bundles.get(&fleet_crds::Key::of(&bundle)).filter(holds_files) {
+                bundle.spec.inline(stored.spec.resources.clone());
+            } else if bundle.spec.artifact().is_none() {
+                bundle.spec.resources = self.fetcher.contents.read(&content).await.map_err(|error| {
                     let message =
                         format!("cannot read the retained files of the Bundle {name}: {}", describe_error(&error));
                     SyncError::new(READ_FAILED, message).transient()
-                })?,
-            };
+                })?;
+            }
         }
         let values = values.into_iter().map(|(key, data)| (key, data.0)).collect();
         self.writer.write(&bundle, values, origin).await
