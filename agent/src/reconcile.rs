@@ -13,7 +13,7 @@ use crate::compat::{self, DeletedDeployment, HubKind};
 use crate::context::{DeployedRevision, ReconcileContext, RecordedInputs, siblings};
 use crate::deployment::DeploymentExt;
 use crate::desired::{self, Inputs, dependencies, restored_hub};
-use crate::error::{ErrorKind, Reason, ReconcileError, Result, Retry, Wait};
+use crate::error::{ErrorKind, Reason, ReconcileError, Result, Wait};
 use crate::release::manifest::{self, Origin};
 use crate::release::{History, NextStep, Release, State};
 use crate::{apply, removal, uninstall};

@@ -7,7 +7,7 @@ use fleet_crds::{BundleDeployment, BundleDeploymentStatus, BundleRemoval, Bundle
 use jiff::Timestamp;
 
 use crate::context::DeployedRevision;
-use crate::error::{ErrorKind, Reason, ReconcileError, Result, Wait};
+use crate::error::{ErrorKind, ReconcileError, Result, Wait};
 use crate::monitor::HealthReport;
 
 /// What the monitor can say of a deployment.
@@ -157,6 +157,7 @@ mod tests {
 
     use super::*;
     use crate::context::RecordedInputs;
+    use crate::error::Reason;
 
     fn ready_at_revision_1() -> BundleDeployment {
         let conditions = [DEPLOYED, INSTALLED, READY].map(|kind| json!({"type": kind, "status": "True"}));

@@ -285,7 +285,8 @@ async fn bundle_files(version: &Version, charts: &Charts, hub: Option<&Client>) 
     } else if let Some(bundle) = &version.files_in {
         files_of(&bundle.spec)?
     } else {
-        stored::files(hub.context("its files are on the hub")?, &version.namespace, names::content_of(&version.id)).await?
+        stored::files(hub.context("its files are on the hub")?, &version.namespace, names::content_of(&version.id))
+            .await?
     };
     let is_chart = fleet_render::may_need_cluster(&files, &version.options)
         || files.keys().any(|name| name.ends_with("Chart.yaml"));

@@ -178,7 +178,12 @@ pub fn pair(
 pub async fn stored_bundles(client: &Client, git_repo: &Key) -> Result<Bundles> {
     let own = format!("{}={}", labels::REPO_NAME, git_repo.name);
     let listed: Vec<Bundle> = hub::list(client, Some(&git_repo.namespace), &own).await?;
-    Ok(listed.into_iter().map(|bundle| (bundle.name_any(), Arc::new(bundle))).collect())
+    let with_files = async |mut bundle: Bundle| {
+        // If they are needed for a diff, they are asked for again, and the failure shows there.
+        oci_storage::inline(client, &mut bundle).await.ok();
+        (bundle.name_any(), Arc::new(bundle))
+    };
+    Ok(stream::iter(listed).map(with_files).buffer_unordered(PARALLEL_DOWNLOADS).collect().await)
 }
 
 /// Takes over what the hub leaves as it is when it replaces a Bundle.

@@ -137,12 +137,10 @@ pub async fn bundle_at(
         let data = data_of(&RetainedVersion::secret_name(&key.name, id)).await?;
         let packed = data.get(RetainedVersion::KEY).map_or(&[][..], |packed| &packed.0);
         let retained = RetainedVersion::decode(packed, wanted)?;
-        let artifact = retained.spec.contents_id.clone();
-        let has_content = !retained.content.is_empty() && artifact.is_empty();
-        let files = has_content.then(|| BundleResource::reference(&retained.content));
+        let digest = names::digest_behind(&retained.content_name());
+        let files = (!retained.content.is_empty()).then(|| BundleResource::reference(&digest));
         spec = retained.into_spec(&bundle.spec, git_repo)?;
         spec.resources = Vec::from_iter(files);
-        spec.contents_id = artifact;
     } else if !spec.values_hash.is_empty() {
         values::restore(&mut spec, &data_of(&key.name).await?).context("the Bundle is being changed")?;
     }

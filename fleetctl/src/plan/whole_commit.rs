@@ -99,7 +99,7 @@ fn restored(RetainedBundle { mut bundle, content, values }: RetainedBundle, git_
     bundle.spec.options.force_sync_generation = git_repo.spec.force_sync_generation;
     values::restore(&mut bundle.spec, &values)?;
     if bundle.spec.resources.is_empty() {
-        bundle.spec.resources = vec![BundleResource::reference(&names::digest_behind(&content))];
+        bundle.spec.inline(vec![BundleResource::reference(&names::digest_behind(&content))]);
     }
     Ok(bundle)
 }
