@@ -44,6 +44,8 @@ struct State {
     followers: BTreeSet<(Key, String)>,
     /// How many Bundles and retained copies name each artifact.
     references: BTreeMap<Key, usize>,
+    /// Those whose deletion the registry has been sent, and has yet to answer. It cannot be taken back.
+    being_deleted: BTreeSet<Key>,
 }
 
 pub async fn run(context: Arc<Context>, deployments: Deployments) -> Result<()> {
@@ -125,6 +127,10 @@ impl Collector {
 
     async fn reconcile_record(&self, artifact: &Key) -> Result<Option<Duration>> {
         let Some(record) = self.context.artifacts.record(artifact) else { return Ok(None) };
+        let is_being_deleted = self.state.lock().being_deleted.remove(artifact);
+        if is_being_deleted {
+            return self.delete(artifact, &record).await.map(|()| None);
+        }
         self.renew(artifact, &record).await?;
         if self.state.lock().references.contains_key(artifact) {
             return Ok(None);
@@ -174,6 +180,10 @@ impl Collector {
     async fn delete(&self, artifact: &Key, record: &Record) -> Result<()> {
         match self.context.artifacts.delete(artifact).await {
             Ok(()) => info!(%artifact, reference = record.reference, "deleted the artifact"),
+            Err(error @ artifacts::Error::Pending { .. }) => {
+                self.state.lock().being_deleted.insert(artifact.clone());
+                return Err(error.into());
+            }
             Err(error) if error.is_transient() => return Err(error.into()),
             // Many registries allow no deletion, and have rules of their own for what they keep.
             Err(error) => {
