@@ -177,7 +177,7 @@ fn docker_registry_artifact_in_fleets_encoding_is_taken_over() {
 
     // Fleet's compression has other bytes than ours, for which another encoding stands here.
     let content = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, text);
-    let files = format!("{}\n", json!({"resources": [{"name": "a.yaml", "content": content, "encoding": "base64"}]}));
+    let files = format!(r#"{{"resources":[{{"name":"a.yaml","content":"{content}","encoding":"base64"}}]}}"#) + "\n";
     let id = fleet_crds::names::content_name(&fleet_crds::names::sha256(&files));
     let secret = app.hub.get("Secret", "ocistorage");
     let storage = fleet_storage::Storage::from_secret(&serde_json::from_value(secret).unwrap()).unwrap();
@@ -194,7 +194,9 @@ fn docker_registry_artifact_in_fleets_encoding_is_taken_over() {
 
     app.create(json!({}));
     app.until_retained(&commit);
-    app.commit(files! {".hidden" => "is no part of a bundle"});
+    let next = app.commit(files! {".hidden" => "is no part of a bundle"});
+    app.until_retained(&next);
+    assert_eq!(artifact_of(&app, "app"), id);
     app.hub.delete("Secret", "ocistorage");
     until("its files are in the hub", || app.hub.exists("Content", &id));
     app.until_ready();
