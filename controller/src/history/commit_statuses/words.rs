@@ -28,6 +28,7 @@ pub fn wait(status: &SourceStatus, ready_reason: &str) -> String {
         reason::GROUP_MISSING => "a ClusterGroup that is missing",
         reason::AGENT_OUTDATED => "the upgrade of an agent",
         reason::FETCH_FAILED => "a download that fails",
+        reason::STORAGE_FAILED => "the OCI storage",
         _ => match status.summary.non_ready_resources.first() {
             Some(worst) if worst.bundle_state == BundleState::Modified => "drift to be corrected",
             Some(worst) if worst.cause == Some(DeploymentCause::WaitingForDependency) => "a dependency",
