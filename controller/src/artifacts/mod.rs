@@ -29,14 +29,16 @@ use self::requests::{Request, Requests};
 /// A record is written by each GitRepo that has those files, and when its credentials change.
 const ATTEMPTS: usize = 5;
 
+/// The resource version of a Secret, and what it said then.
+type KnownStorage = (Option<String>, Arc<Storage>);
+
 pub struct Artifacts {
     client: Client,
     secrets: Cache<PartialObjectMeta<Secret>>,
     policies: Cache<Policy>,
     restrictions: Cache<GitRepoRestriction>,
     requests: Requests,
-    /// What each Secret said, with its resource version.
-    storages: Arc<Mutex<HashMap<Key, (Option<String>, Arc<Storage>)>>>,
+    storages: Arc<Mutex<HashMap<Key, KnownStorage>>>,
     /// For each artifact, how many deployments of each Bundle have been given it.
     deployments: Mutex<BTreeMap<Key, BTreeMap<Key, usize>>>,
 }
