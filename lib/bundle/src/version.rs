@@ -61,8 +61,8 @@ pub fn digest(spec: &BundleSpec, content_digest: &str) -> String {
     let customizations = &spec.targets[..customization_count(spec)];
     let mode = spec.target_customization_mode.unwrap_or_default();
     let chart_access = &spec.helm_op_options;
-    // The name is the same wherever the files are stored.
-    let files = content_name(content_digest);
+    // The ID of files in OCI storage has only these digits, and a version is the same wherever its files are.
+    let files = format!("{content_digest:.61}");
     sha256(json!([files, options, customizations, mode, spec.depends_on, chart_access, spec.values_hash]).to_string())
 }
 

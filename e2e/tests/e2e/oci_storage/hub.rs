@@ -189,11 +189,12 @@ fn docker_registry_artifact_in_fleets_encoding_is_taken_over() {
         json!({"apiVersion": bundle["apiVersion"], "kind": "Bundle", "name": "app", "uid": bundle["metadata"]["uid"]});
     let metadata = json!({"labels": {labels::INTERNAL_SECRET: "true"}, "ownerReferences": [owner]});
     app.hub.create("Secret", &id, merged(registry.secret(), &json!({"metadata": metadata})));
-    let deployment_id =
-        until_some("its deployment", || cluster.deployment("app")["spec"]["deploymentID"].as_str().map(str::to_owned));
+    until("it is deployed", || cluster.deployment("app")["spec"]["ociContents"] == true);
 
     app.create(json!({}));
     app.until_retained(&commit);
+    let deployment_id = cluster.deployment("app")["spec"]["deploymentID"].take();
+    assert_eq!(fleet_crds::names::content_of(deployment_id.as_str().unwrap()), id);
     let next = app.commit(files! {".hidden" => "is no part of a bundle"});
     app.until_retained(&next);
     assert_eq!(artifact_of(&app, "app"), id);
