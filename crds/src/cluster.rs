@@ -30,6 +30,8 @@ pub mod capability {
     pub const HELM_TESTS: &str = "helmTests";
     /// It reads files from OCI storage, as Fleet's agent does too.
     pub const OCI_STORAGE: &str = "ociStorage";
+    /// It downloads a HelmOp's chart by `helm.verifiedDigest`.
+    pub const CHART_DIGESTS: &str = "chartDigests";
     /// All that an agent of this version can do.
     pub const ALL: &[&str] = &[
         OBSERVED_GENERATION,
@@ -40,6 +42,7 @@ pub mod capability {
         SUBSTITUTE,
         HELM_TESTS,
         OCI_STORAGE,
+        CHART_DIGESTS,
     ];
 
     /// Says which check of these options an agent leaves out for lack of a capability, so that its Ready does not count.

@@ -46,6 +46,8 @@ pub mod reason {
     pub const READ_FAILED: &str = "ReadFailed";
     /// A Policy or GitRepoRestriction forbids it.
     pub const DISALLOWED: &str = "Disallowed";
+    /// A commit, tag or chart lacks a required signature, or the keys to check it with cannot be used.
+    pub const UNVERIFIED: &str = "Unverified";
     /// The spec cannot be acted on as it is.
     pub const INVALID_SPEC: &str = "InvalidSpec";
     /// An image has no tag that the scan's policy allows.

@@ -53,6 +53,8 @@ api_type! {
         /// The submodule URLs that may be given the repository's credentials, matched from their start.
         #[serde(rename = "submoduleURLRegex")]
         pub submodule_url_regex: String,
+        /// The signatures that its commit or tag, and its charts, must have.
+        pub verify: Option<crate::GitRepoVerification>,
         /// PEM certificates to trust for the repository.
         #[schemars(schema_with = "crate::declare::base64")]
         pub ca_bundle: Bytes,

@@ -24,6 +24,8 @@ api_type! {
         /// Accepts any certificate from the repository.
         #[serde(rename = "insecureSkipTLSVerify")]
         pub insecure_skip_tls_verify: bool,
+        /// The signature that its chart must have.
+        pub verify: Option<crate::HelmOpVerification>,
         /// Which removals wait for approval. By default, a mass removal and the pruning of objects that hold data do.
         pub deletion_brake: Option<DeletionBrake>,
     }

@@ -63,6 +63,8 @@ pub mod annotation {
     pub const APPROVE_REMOVAL: &str = "fleet.cattle.io/approve-removal";
     /// On a Bundle or BundleDeployment: the digest of all that it was made from.
     pub const INPUTS: &str = "fleet.cattle.io/inputs";
+    /// On a Bundle: the signatures that were verified when it was read.
+    pub const SIGNATURES: &str = "fleet.cattle.io/signatures";
     /// On a Bundle or Cluster: a number added to the `forceSyncGeneration` of its deployments.
     pub const FORCE_SYNC: &str = "fleet.cattle.io/force-sync";
     /// Who paused a Bundle: `source` or `options`. A pause without it was set by hand, and only a person lifts it.

@@ -129,6 +129,9 @@ api_type! {
         pub disable_dependency_update: bool,
         /// Runs the chart's tests once a revision is healthy. It is not Ready until they pass.
         pub run_tests: bool,
+        /// The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+        /// the controller.
+        pub verified_digest: String,
     }
 }
 
@@ -290,6 +293,11 @@ impl BundleDeploymentOptions {
     /// Whether variables are replaced in the objects.
     pub fn substitutes(&self) -> bool {
         self.substitute.as_ref().is_some_and(|substitute| substitute.enabled == Some(true))
+    }
+
+    /// Whether the agent must download the chart by `helm.verifiedDigest`.
+    pub fn has_verified_digest(&self) -> bool {
+        self.helm.as_ref().is_some_and(|helm| !helm.verified_digest.is_empty())
     }
 
     /// Whether the `namespace` option confines all objects and hooks to one namespace.

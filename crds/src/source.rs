@@ -34,6 +34,8 @@ api_type! {
         pub problems: Vec<Problem>,
         /// What is accepted but probably not what was meant.
         pub warnings: Vec<String>,
+        /// Who signed the current version: its commit or tag, and the first twenty charts.
+        pub signatures: Vec<crate::Signature>,
         /// The removals that wait for approval.
         pub held_removals: Vec<HeldRemoval>,
         /// The first ten versions that wait for a promotion. Those without an obstacle come first.

@@ -47,6 +47,8 @@ api_kind! {
         pub git_repo: Option<GitRepoPolicy>,
         /// Defaults and limits for HelmOps.
         pub helm_op: Option<HelmOpPolicy>,
+        /// The signatures that GitRepos and HelmOps must have.
+        pub verify: Option<crate::VerificationPolicy>,
     }
 }
 

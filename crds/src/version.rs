@@ -25,6 +25,10 @@ api_type! {
         pub needs_approval: bool,
         /// The hub can still deploy it.
         pub retained: bool,
+        /// Who signed it.
+        pub signatures: crate::Signatures,
+        /// It lacks a signature that its source now requires, so no further cluster gets it.
+        pub unverified: bool,
         /// The partitions in which it runs or was healthy. Without `partitions` in the strategy there is one, `All`.
         pub partitions: Vec<VersionInPartition>,
     }

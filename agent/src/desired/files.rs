@@ -72,6 +72,7 @@ async fn download_chart(
     let helm = deployment.helm();
     let folder = helm.download_folder();
     let reference = Reference { repo: helm.repo.clone(), chart: helm.chart.clone(), version: helm.version.clone() };
+    let reference = reference.at_digest(&helm.verified_digest).map_err(|error| chart_error(error.to_string()))?;
     let cached_chart = context.cache.chart.clone();
     let generation = deployment.spec.options.force_sync_generation;
 

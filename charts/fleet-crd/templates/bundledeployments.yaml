@@ -360,6 +360,11 @@ spec:
                               type: object
                           type: object
                         type: array
+                      verifiedDigest:
+                        description: |-
+                          The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                          the controller.
+                        type: string
                       version:
                         description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                         type: string
@@ -690,6 +695,11 @@ spec:
                               type: object
                           type: object
                         type: array
+                      verifiedDigest:
+                        description: |-
+                          The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                          the controller.
+                        type: string
                       version:
                         description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                         type: string

@@ -317,6 +317,11 @@ spec:
                           type: object
                       type: object
                     type: array
+                  verifiedDigest:
+                    description: |-
+                      The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                      the controller.
+                    type: string
                   version:
                     description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                     type: string
@@ -1010,6 +1015,11 @@ spec:
                                 type: object
                             type: object
                           type: array
+                        verifiedDigest:
+                          description: |-
+                            The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                            the controller.
+                          type: string
                         version:
                           description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                           type: string
@@ -1277,9 +1287,51 @@ spec:
                     retained:
                       description: The hub can still deploy it.
                       type: boolean
+                    signatures:
+                      description: Who signed it.
+                      properties:
+                        charts:
+                          description: The signatures of the charts that it downloads.
+                          items:
+                            description: A signature that was verified.
+                            properties:
+                              key:
+                                description: The key's fingerprint.
+                                type: string
+                              signer:
+                                description: The name that the list of trusted keys has for the key.
+                                type: string
+                              subject:
+                                description: 'What is signed: a commit, a tag, or a chart with the digest of its manifest.'
+                                type: string
+                            type: object
+                          type: array
+                        chartsChecked:
+                          description: Its charts had to be signed.
+                          type: boolean
+                        committedChart:
+                          description: The `Chart.yaml` of a chart that it has from the repository itself, if there is one.
+                          type: string
+                        git:
+                          description: The signature of a commit or tag that has this version.
+                          properties:
+                            key:
+                              description: The key's fingerprint.
+                              type: string
+                            signer:
+                              description: The name that the list of trusted keys has for the key.
+                              type: string
+                            subject:
+                              description: 'What is signed: a commit, a tag, or a chart with the digest of its manifest.'
+                              type: string
+                          type: object
+                      type: object
                     subject:
                       description: The first line of that commit's message.
                       type: string
+                    unverified:
+                      description: It lacks a signature that its source now requires, so no further cluster gets it.
+                      type: boolean
                   type: object
                 type: array
               holds:

@@ -439,6 +439,19 @@ spec:
                       type: string
                   type: object
                 type: array
+              verify:
+                description: The signatures that its commit or tag, and its charts, must have.
+                properties:
+                  chartSecretName:
+                    description: A Secret with cosign keys. Each chart must come from an OCI registry, and be signed by one of them.
+                    type: string
+                  requireSignedTag:
+                    description: Accepts only a signed tag in `revision`, and no signed commit in its place.
+                    type: boolean
+                  secretName:
+                    description: A Secret with SSH or OpenPGP keys, one of which must have signed the commit, or the tag in `revision`.
+                    type: string
+                type: object
               webhookSecret:
                 description: The Secret that webhooks for this repository are checked against.
                 type: string
@@ -1134,6 +1147,22 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              signatures:
+                description: 'Who signed the current version: its commit or tag, and the first twenty charts.'
+                items:
+                  description: A signature that was verified.
+                  properties:
+                    key:
+                      description: The key's fingerprint.
+                      type: string
+                    signer:
+                      description: The name that the list of trusted keys has for the key.
+                      type: string
+                    subject:
+                      description: 'What is signed: a commit, a tag, or a chart with the digest of its manifest.'
+                      type: string
+                  type: object
+                type: array
               summary:
                 description: Its deployments by state.
                 properties:

@@ -361,6 +361,11 @@ spec:
                           type: object
                       type: object
                     type: array
+                  verifiedDigest:
+                    description: |-
+                      The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                      the controller.
+                    type: string
                   version:
                     description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                     type: string
@@ -1068,6 +1073,11 @@ spec:
                                 type: object
                             type: object
                           type: array
+                        verifiedDigest:
+                          description: |-
+                            The digest of the OCI manifest whose signature was verified, by which agents download a HelmOp's chart. Set by
+                            the controller.
+                          type: string
                         version:
                           description: The chart's version, or a range such as `^1.2`. Defaults to the newest stable one.
                           type: string
@@ -1162,6 +1172,13 @@ spec:
               valuesHash:
                 description: The digest of the Secret, named like the Bundle, that holds its Helm values.
                 type: string
+              verify:
+                description: The signature that its chart must have.
+                properties:
+                  secretName:
+                    description: A Secret with cosign public keys. The chart must come from an OCI registry, and be signed by one of them.
+                    type: string
+                type: object
               yaml:
                 description: Options for a bundle of plain manifests.
                 properties:
@@ -1640,6 +1657,22 @@ spec:
                       type: string
                   required:
                   - perClusterState
+                  type: object
+                type: array
+              signatures:
+                description: 'Who signed the current version: its commit or tag, and the first twenty charts.'
+                items:
+                  description: A signature that was verified.
+                  properties:
+                    key:
+                      description: The key's fingerprint.
+                      type: string
+                    signer:
+                      description: The name that the list of trusted keys has for the key.
+                      type: string
+                    subject:
+                      description: 'What is signed: a commit, a tag, or a chart with the digest of its manifest.'
+                      type: string
                   type: object
                 type: array
               summary:

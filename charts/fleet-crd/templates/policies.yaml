@@ -95,6 +95,23 @@ spec:
           requireServiceAccount:
             description: Everything must deploy with a service account, never with the agent's own rights.
             type: boolean
+          verify:
+            description: The signatures that GitRepos and HelmOps must have.
+            properties:
+              chartKeys:
+                description: Cosign public keys, as text. Each chart must come from an OCI registry, and be signed by one of them.
+                items:
+                  type: string
+                type: array
+              gitKeys:
+                description: SSH or OpenPGP public keys, as text. One of them must have signed each GitRepo's commit or tag.
+                items:
+                  type: string
+                type: array
+              requireSignedTag:
+                description: Accepts only a signed tag in `revision`, and no signed commit in its place.
+                type: boolean
+            type: object
         type: object
     served: true
     storage: true

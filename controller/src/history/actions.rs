@@ -80,6 +80,9 @@ fn admit_version(request: &ActionRequest, bundle: &Bundle, id: &str, now: Timest
     }
     let version = find(bundle, id).ok_or("the Bundle's history has no such version")?;
     if request.action == ActionKind::Rollback {
+        if find(bundle, &request.to).is_some_and(|to| to.unverified) {
+            return Err(format!("version {} lacks a signature that is now required", request.to));
+        }
         let can_return = request.to.is_empty() || find(bundle, &request.to).is_some_and(|to| to.retained);
         return if can_return { Ok(()) } else { Err(format!("the hub does not retain version {}", request.to)) };
     }

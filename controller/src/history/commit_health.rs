@@ -89,7 +89,7 @@ impl CommitHealthTracker {
         let is_failing = commit.has_failures || problems.iter().any(|problem| problem.reason == reason::WRITE_FAILED);
         self.track_failures(is_failing, hub_outage, now);
         let grace_left = self.failing_since.map(|since| limits.grace.saturating_sub(now - since));
-        let is_unusable = problems.iter().any(|problem| is_in_the_commit(&problem.reason));
+        let is_unusable = problems.iter().any(is_in_the_commit);
         let failure_has_lasted = grace_left == Some(Duration::ZERO) && !judgement.is_in_grace;
         let is_held = |reason: &str| {
             // Until its Bundles are targeted, what is withheld is of the commit before.
@@ -122,10 +122,14 @@ impl CommitHealthTracker {
     }
 }
 
-/// Whether a problem with this reason shows that the commit cannot be deployed, and not a wait or an outage.
-fn is_in_the_commit(problem: &str) -> bool {
-    !DELIBERATE_WAITS.contains(&problem)
-        && ![reason::WRITE_FAILED, reason::FETCH_FAILED, reason::STORAGE_FAILED].contains(&problem)
+/// Whether a problem shows that the commit cannot be deployed, and not a wait or an outage.
+fn is_in_the_commit(problem: &fleet_crds::Problem) -> bool {
+    match problem.reason.as_str() {
+        reason::WRITE_FAILED | reason::FETCH_FAILED | reason::STORAGE_FAILED => false,
+        // Without a folder it is about a later commit, or about the keys.
+        reason::UNVERIFIED => !problem.path.is_empty(),
+        other => !DELIBERATE_WAITS.contains(&other),
+    }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use fleet_bundle::rollout::Stages;
 use fleet_bundle::version;
 use fleet_crds::condition::shortened;
 use fleet_crds::labels::{self, annotation};
-use fleet_crds::{Bundle, BundleSpec, BundleVersion, CommitDetails, Decisions, GitRepo};
+use fleet_crds::{Bundle, BundleSpec, BundleVersion, CommitDetails, Decisions, GitRepo, Signatures};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -112,6 +112,31 @@ pub fn add(
     }
 }
 
+/// Gives the newest version the signatures that the Bundle has just been read with. Its files may be the same as before.
+pub fn record_signatures(bundle: &mut Bundle) {
+    let signatures = Signatures::of(bundle);
+    let mut versions = bundle.recorded_versions();
+    if let Some(newest) = versions.first_mut().filter(|newest| newest.unverified || newest.signatures != signatures) {
+        newest.signatures = signatures;
+        newest.unverified = false;
+        store(bundle, &versions);
+    }
+}
+
+/// The Bundle with those versions marked whose signatures are not enough. `None` if they are marked already.
+pub fn with_unverified_marked(bundle: &Bundle, is_enough: impl Fn(&Signatures) -> bool) -> Option<Bundle> {
+    let recorded = bundle.recorded_versions();
+    let mut versions = recorded.clone();
+    for version in &mut versions {
+        version.unverified = !is_enough(&version.signatures);
+    }
+    (versions != recorded).then(|| {
+        let mut marked = bundle.clone();
+        store(&mut marked, &versions);
+        marked
+    })
+}
+
 /// A partition that no longer requires approval moves on, and must not go back when it requires it again.
 pub fn withdraw_idle_promotions(bundle: &mut Bundle) {
     if let Ok(mut decisions) = Decisions::of(bundle) {
@@ -163,6 +188,8 @@ fn describe(bundle: &Bundle, digest: String, earlier: &[BundleVersion], git_repo
         came_back: known.is_some(),
         needs_approval: Stages::of(&bundle.spec).has_gates(),
         retained: true,
+        signatures: Signatures::of(bundle),
+        unverified: false,
         partitions: Vec::new(),
     }
 }

@@ -25,6 +25,7 @@ pub struct AgentState {
     pub lacks_kustomize_downloads: bool,
     pub lacks_substitute: bool,
     pub lacks_oci_storage: bool,
+    pub lacks_chart_digests: bool,
 }
 
 impl AgentState {
@@ -45,6 +46,7 @@ impl AgentState {
             lacks_kustomize_downloads: lacking.contains(&capability::KUSTOMIZE_DOWNLOADS),
             lacks_substitute: lacking.contains(&capability::SUBSTITUTE),
             lacks_oci_storage: lacking.contains(&capability::OCI_STORAGE),
+            lacks_chart_digests: lacking.contains(&capability::CHART_DIGESTS),
         }
     }
 

@@ -32,13 +32,15 @@ pub enum SyncOutcome {
 pub struct ReadCommit {
     pub snapshot: Snapshot,
     pub declarations: Declarations,
+    /// The GitRepo or a Policy requires signed commits.
+    pub requires_signatures: bool,
     /// When it was first read.
     pub read_at: Instant,
 }
 
 impl ReadCommit {
-    pub fn new(snapshot: Snapshot, declarations: Declarations) -> Self {
-        Self { snapshot, declarations, read_at: Instant::now() }
+    pub fn new(snapshot: Snapshot, declarations: Declarations, requires_signatures: bool) -> Self {
+        Self { snapshot, declarations, requires_signatures, read_at: Instant::now() }
     }
 }
 
@@ -48,6 +50,7 @@ impl PartialEq for ReadCommit {
         self.snapshot.commit() == other.snapshot.commit()
             && self.snapshot.remote() == other.snapshot.remote()
             && self.declarations == other.declarations
+            && self.requires_signatures == other.requires_signatures
     }
 }
 

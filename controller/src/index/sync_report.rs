@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleet_crds::{CommitDetails, Key, Problem, Rollback};
+use fleet_crds::{CommitDetails, Key, Problem, Rollback, Signature};
 
 /// The Bundles that a commit no longer makes, and that still exist.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,13 +24,15 @@ pub struct SyncReport {
     /// The commit or chart version. Empty if none is known, which leaves the one in status.
     pub version: String,
     pub commit_details: Option<CommitDetails>,
+    /// Who signed that version. `None` if this sync has not read it, which leaves those in status.
+    pub signatures: Option<Vec<Signature>>,
     /// Set if git is at a commit that was rolled back, and `version` is to be an earlier one.
     pub rollback: Option<Rollback>,
     /// That version is still being fetched or read, or its Bundles written.
     pub in_progress: bool,
     /// A policy or an invalid spec stops the source as a whole.
     pub rejection: Option<Problem>,
-    /// The latest poll or fetch failed.
+    /// The latest poll or fetch failed, or found what lacks a required signature.
     pub fetch_error: Option<Problem>,
     /// Faults of single paths, and removals that are held. Each keeps the source from being Ready.
     pub problems: Vec<Problem>,

@@ -27,6 +27,7 @@ pub fn origin_facts(view: &View<'_>, origin: &Origin) -> Markup {
             dt { @if origin.author.is_empty() { "Version" } @else { "Commit" } }
             dd #commit { (view.version(origin)) }
         }
+        @for signature in &origin.signatures { dt { "Signed" } dd { (signature.in_words()) } }
     }
 }
 

@@ -213,7 +213,9 @@ fn the_doctor_says_beforehand_what_either_way_would_meet() {
     until_eq("the Bundle", || condition(&hub.get("Bundle", "stored"), "Ready")["reason"].take(), "InvalidSpec");
     assert_eq!(cluster.deployment("stored")["spec"], deployment["spec"]);
     let report = doctor(&[]);
-    for words in ["1 ImageScan (tags): is not run", "1 Bundle (stored): its files were not checked", "would be upgraded once"] {
+    for words in
+        ["1 ImageScan (tags): is not run", "1 Bundle (stored): its files were not checked", "would be upgraded once"]
+    {
         assert!(report.code == 3 && report.stdout.contains(words), "{words}: {report:?}");
     }
 

@@ -29,6 +29,7 @@ pub async fn download(
 ) -> Result<Files> {
     let access = credential(access, hub).await?;
     let reference = Reference { repo: helm.repo.clone(), chart: helm.chart.clone(), version: helm.version.clone() };
+    let reference = reference.at_digest(&helm.verified_digest)?;
     let charts = charts.clone();
     let chart = tokio::task::spawn_blocking(move || charts.download(&reference, &access)).await??;
     let folder = helm.download_folder();

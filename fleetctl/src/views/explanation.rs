@@ -22,6 +22,8 @@ pub fn lines(explanation: &Explanation, cluster: Option<&Key>, wide: bool, now: 
     if let Some(origin) = &explanation.origin {
         lines.push(field("Source", &format!("{}, {}", origin.address, origin.follows)));
         lines.extend(version_line(origin, now));
+        let signatures = origin.signatures.iter().take(limit(LINES_SHOWN));
+        lines.extend(signatures.map(|signature| field("Signed", &signature.in_words())));
     }
     if let Some(running) = &explanation.running {
         lines.push(field(running.label(), &version(&running.origin, now)));

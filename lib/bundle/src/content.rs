@@ -1,9 +1,6 @@
 //! A bundle's files as resources, and those as the Content that agents fetch.
 
-use std::io::Write;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
-use flate2::{Compression, write::GzEncoder};
 use fleet_crds::{
     Bundle, BundleResource, Content,
     names::{content_name, content_part, sha256},
@@ -100,7 +97,24 @@ pub(crate) fn json_line(value: &impl Serialize) -> Vec<u8> {
     json
 }
 
+/// Deployment IDs are digests of these bytes. They do not come from flate2, which compresses with whichever library
+/// any crate of the build asks it for.
 fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("writing to memory cannot fail")
+    const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+    const LEVEL: u8 = 6;
+    let mut checksum = flate2::Crc::new();
+    checksum.update(bytes);
+    let deflated = miniz_oxide::deflate::compress_to_vec(bytes, LEVEL);
+    [&HEADER[..], &deflated, &checksum.sum().to_le_bytes(), &checksum.amount().to_le_bytes()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compression_gives_the_bytes_that_deployment_ids_were_made_from() {
+        let text: String = (0..200_000_u64).map(|number| format!("{}\n", number * number % 99_991)).collect();
+        assert_eq!(sha256(gzip(text.as_bytes())), "3b458742e08453963eb90472065b1faf70656c56e6d06a97b8dc8ab658c693e8");
+    }
 }

@@ -59,7 +59,7 @@ mod tree;
 pub mod values;
 pub mod version;
 
-pub use charts::{ChartArchive, ChartError, ChartRequest, ChartSource};
+pub use charts::{ChartArchive, ChartError, ChartRequest, ChartSource, committed_chart, is_chart_metadata};
 pub use discovery::{Discovery, Folder, discover};
 pub use encrypted::encrypted_resources;
 pub use inputs::{folder_of, is_read_by_current_rules, keep_stored_encoding, mark_as_inherited, warnings_if_unchanged};

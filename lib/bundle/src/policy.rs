@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fleet_crds::names::AGENT_BUNDLE_PREFIX;
 use fleet_crds::{
     BundleDeploymentOptions, BundleSpec, GitRepoPolicy, GitRepoRestriction, GitRepoSpec, HelmOpPolicy, HelmOpSpec,
-    NameReference, Policy,
+    NameReference, Policy, VerificationPolicy,
 };
 use regex::Regex;
 
@@ -26,6 +26,8 @@ pub enum Violation {
         "disallowed name: a Policy in this namespace requires a service account, and {AGENT_BUNDLE_PREFIX}… names agents"
     )]
     ReservedName,
+    #[error("no signature of its chart has been verified, and a Policy in this namespace requires one")]
+    UnverifiedChart,
 }
 
 /// The rules of one namespace. Lists are united, and the first default in order of name wins.
@@ -130,6 +132,12 @@ impl Rules {
     /// The last line of defence: a Bundle may be written by hand, and `fleet.yaml` may name accounts of its own.
     pub fn check_bundle(&self, spec: &BundleSpec) -> Result<(), Violation> {
         self.check_accounts(spec)?;
+        let requires_signed_charts = self.verification().any(|(_, rule)| !rule.chart_keys.is_empty());
+        let is_unverified =
+            |options: &BundleDeploymentOptions| options.helm.is_some() && !options.has_verified_digest();
+        if requires_signed_charts && spec.helm_op_options.is_some() && all_options(spec).any(is_unverified) {
+            return Err(Violation::UnverifiedChart);
+        }
         spec.helm_op_options.as_ref().map_or(Ok(()), |options| self.check_downloads(spec, &options.helm_op_secret_name))
     }
 
@@ -138,6 +146,13 @@ impl Rules {
         let allowed = self.restrictions.iter().flat_map(|rule| &rule.allowed_service_accounts);
         let allowed = allowed.chain(self.allowed_accounts());
         all_options(spec).try_for_each(|options| one_of("serviceAccount", &options.service_account, allowed.clone()))
+    }
+
+    /// The signatures that Policies require, each with its Policy's name.
+    pub fn verification(&self) -> impl Iterator<Item = (&str, &VerificationPolicy)> {
+        self.policies
+            .iter()
+            .filter_map(|policy| Some((policy.metadata.name.as_deref().unwrap_or_default(), policy.verify.as_ref()?)))
     }
 
     /// Sets the options that only the agent can enforce.

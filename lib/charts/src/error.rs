@@ -23,6 +23,10 @@ pub enum Error {
     NoVersion { chart: String, range: String, newest: String },
     #[error("the address names the tag {tag:?}, but the version is {version:?}; keep one of the two")]
     TagMismatch { tag: String, version: String },
+    #[error("the tag {tag:?} holds the chart's version {version:?}, and a signed chart must have its own as its tag")]
+    Retagged { tag: String, version: String },
+    #[error("the chart is not in an OCI registry")]
+    NotInRegistry,
     #[error("{server} {fault}")]
     Registry { server: String, fault: &'static str },
     #[error("the download is not a tar, tar.gz or zip archive, or is damaged: {0}")]

@@ -29,6 +29,7 @@ use index::Release;
 pub use kept::KeptChart;
 pub use location::split_subfolder;
 use location::{Location, archive_url};
+pub use oci::signatures::{Located, StoredSignature, StoredSignatures};
 use oci::{Manifest, Registry};
 use pauses::Pauses;
 

@@ -48,7 +48,10 @@ fn version_of<'a>(bundle: &'a Bundle, deployment: &BundleDeployment) -> Option<&
 /// The source's origin at a recorded version, or else at the commit of a label.
 fn origin_at(source: Source<'_>, version: Option<&BundleVersion>, labelled: Option<&str>) -> Option<Origin> {
     let newest = source.origin();
-    let place = Origin { address: newest.address.clone(), follows: newest.follows.clone(), ..Origin::default() };
+    let verified = version.map(|version| version.signatures.clone()).unwrap_or_default();
+    let signatures = verified.git.into_iter().chain(verified.charts).collect();
+    let place =
+        Origin { address: newest.address.clone(), follows: newest.follows.clone(), signatures, ..Origin::default() };
     let Source::Git(git_repo) = source else {
         let chart_version = version.map(|version| &version.chart_version).filter(|text| !text.is_empty())?;
         return Some(Origin { version: chart_version.clone(), short_version: chart_version.clone(), ..place });

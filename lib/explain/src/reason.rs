@@ -18,6 +18,7 @@ pub(crate) enum HoldReason {
     WriteFailed,
     GroupMissing,
     AgentOutdated,
+    Unverified,
     RemovalHeld,
     AwaitingApproval,
     AwaitingPromotion,
@@ -42,6 +43,7 @@ impl HoldReason {
             reason::WRITE_FAILED => Self::WriteFailed,
             reason::GROUP_MISSING => Self::GroupMissing,
             reason::AGENT_OUTDATED => Self::AgentOutdated,
+            reason::UNVERIFIED => Self::Unverified,
             reason::REMOVAL_HELD => Self::RemovalHeld,
             reason::AWAITING_APPROVAL => Self::AwaitingApproval,
             reason::AWAITING_PROMOTION => Self::AwaitingPromotion,
@@ -61,6 +63,7 @@ impl HoldReason {
             | Self::NoPartition
             | Self::GroupMissing
             | Self::AgentOutdated
+            | Self::Unverified
             | Self::RemovalHeld
             | Self::AwaitingApproval
             | Self::AwaitingPromotion
@@ -79,6 +82,7 @@ impl HoldReason {
                 | Self::WriteFailed
                 | Self::NoPartition
                 | Self::AgentOutdated
+                | Self::Unverified
                 | Self::GroupMissing
                 | Self::RemovalHeld
                 | Self::AwaitingPromotion

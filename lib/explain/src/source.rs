@@ -1,7 +1,7 @@
 //! A common view of GitRepos and HelmOps.
 
 use fleet_crds::condition::{READY, reason};
-use fleet_crds::{GitRepo, HelmOp, Rollback, SourceStatus};
+use fleet_crds::{GitRepo, HelmOp, Rollback, Signature, SourceStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -28,6 +28,8 @@ pub struct Origin {
     pub subject: String,
     pub author: String,
     pub time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<Signature>,
 }
 
 impl<'a> Source<'a> {
@@ -72,7 +74,10 @@ impl<'a> Source<'a> {
 
     pub fn cannot_fetch(self) -> bool {
         let stops_the_fetch = [reason::FETCH_FAILED, reason::DISALLOWED, reason::INVALID_SPEC];
-        self.status().problems.iter().any(|problem| stops_the_fetch.contains(&problem.reason.as_str()))
+        self.status().problems.iter().any(|problem| {
+            let is_refused_as_a_whole = problem.reason == reason::UNVERIFIED && problem.path.is_empty();
+            is_refused_as_a_whole || stops_the_fetch.contains(&problem.reason.as_str())
+        })
     }
 
     pub fn origin(self) -> Origin {
@@ -100,6 +105,7 @@ fn git_origin(GitRepo { spec, status, .. }: &GitRepo) -> Origin {
         subject: details.subject,
         author: details.author,
         time: details.time.map(|time| time.0),
+        signatures: status.common.signatures.clone(),
     }
 }
 
@@ -114,6 +120,7 @@ fn chart_origin(HelmOp { spec, status, .. }: &HelmOp) -> Origin {
         follows: if names_chart { format!("chart {}, {range}", helm.chart) } else { range.to_owned() },
         version: status.version.clone(),
         short_version: status.version.clone(),
+        signatures: status.common.signatures.clone(),
         ..Origin::default()
     }
 }

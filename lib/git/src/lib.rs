@@ -32,7 +32,7 @@ pub use error::Error;
 pub use github_app::{GitHubApp, Tokens as GitHubAppTokens};
 pub use push::{NewCommit, Overwrite, Pushed};
 pub use refs::{Reference, Refs, Target};
-pub use snapshot::Snapshot;
+pub use snapshot::{RawObjects, Snapshot};
 use store::Store;
 pub use submodules::{SubmoduleAccess, SubmoduleRule};
 pub use tree::{Entry, Kind, Reader};
@@ -117,8 +117,8 @@ impl Git {
     pub fn fetch(&self, remote: &Remote, target: &Target) -> Result<Snapshot, Error> {
         self.check_local_allowed(remote)?;
         let store = self.store(remote, target)?;
-        let commit = store.fetch(self, remote, target)?;
-        Ok(Snapshot::new(self.clone(), remote.clone(), store, commit, target.branch()))
+        let (commit, object) = store.fetch(self, remote, target)?;
+        Ok(Snapshot::new(self.clone(), remote.clone(), store, commit, target, object))
     }
 
     /// Lists and fetches in one go.

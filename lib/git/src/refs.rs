@@ -39,16 +39,27 @@ impl Reference {
 pub struct Target {
     pub(crate) commit: Oid,
     pub(crate) name: Option<String>,
+    /// The tag object that the ref points to, if it is an annotated tag.
+    pub(crate) tag: Option<Oid>,
 }
 
 impl Target {
     pub(crate) fn pin(commit: Oid) -> Self {
-        Self { commit, name: None }
+        Self { commit, name: None, tag: None }
     }
 
     /// `None` if it was not found as a branch.
     pub fn branch(&self) -> Option<String> {
         Some(self.name.as_ref()?.strip_prefix(BRANCHES)?.to_owned())
+    }
+
+    pub(crate) fn tag_name(&self) -> Option<String> {
+        Some(self.name.as_ref()?.strip_prefix(TAGS)?.to_owned())
+    }
+
+    /// What must be in the cache. A tag object brings its commit.
+    pub(crate) fn object(&self) -> Oid {
+        self.tag.unwrap_or(self.commit)
     }
 
     pub fn commit(&self) -> String {
@@ -60,6 +71,7 @@ impl Target {
 #[derive(Debug, Default)]
 pub struct Refs {
     commits: BTreeMap<String, Oid>,
+    tag_objects: BTreeMap<String, Oid>,
     default_branch: Option<String>,
 }
 
@@ -70,7 +82,11 @@ impl Refs {
             // git2 panics on a name that is not UTF-8. No GitRepo can ask for such a ref.
             let Ok(name) = catch_unwind(AssertUnwindSafe(|| head.name())) else { continue };
             // An annotated tag is followed by its commit, under the same name with this suffix.
+            let is_peeled = name.ends_with("^{}");
             let name = name.trim_end_matches("^{}");
+            if is_peeled && let Some(tag) = refs.commits.get(name) {
+                refs.tag_objects.insert(name.to_owned(), *tag);
+            }
             if name == "HEAD" {
                 refs.default_branch = head.symref_target().map(str::to_owned);
             }
@@ -132,7 +148,7 @@ impl Refs {
 
     fn find(&self, prefix: &str, name: &str) -> Option<Target> {
         let name = format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name));
-        Some(Target { commit: *self.commits.get(&name)?, name: Some(name) })
+        Some(Target { commit: *self.commits.get(&name)?, tag: self.tag_objects.get(&name).copied(), name: Some(name) })
     }
 
     fn branches(&self) -> impl Iterator<Item = &str> {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use git2::{ObjectType, Oid};
+
 use crate::store::Store;
-use crate::{Commit, Git, Remote};
+use crate::{Commit, Error, Git, Remote, Target};
 
 /// A fetched commit. It keeps its cache on disk.
 #[derive(Clone)]
@@ -15,11 +17,46 @@ pub(crate) struct Fetched {
     pub store: Arc<Store>,
     pub commit: Commit,
     branch: Option<String>,
+    tag: Option<String>,
+    /// What the ref pointed to: the commit, or an annotated tag.
+    object: Oid,
+}
+
+/// The objects as `git cat-file` prints them, which is what signatures cover.
+pub struct RawObjects {
+    pub commit: Vec<u8>,
+    /// The annotated tag that led to the commit.
+    pub tag: Option<Vec<u8>>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(git: Git, remote: Remote, store: Arc<Store>, commit: Commit, branch: Option<String>) -> Self {
-        Self(Arc::new(Fetched { git, remote, store, commit, branch }))
+    pub(crate) fn new(
+        git: Git,
+        remote: Remote,
+        store: Arc<Store>,
+        commit: Commit,
+        target: &Target,
+        object: Oid,
+    ) -> Self {
+        Self(Arc::new(Fetched { git, remote, store, commit, branch: target.branch(), tag: target.tag_name(), object }))
+    }
+
+    /// The tag under which the commit was found.
+    pub fn tag(&self) -> Option<&str> {
+        self.0.tag.as_deref()
+    }
+
+    /// A tag that is made anew on the same commit, as to sign it, is a change too.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.0.object == other.0.object
+    }
+
+    pub fn raw_objects(&self) -> Result<RawObjects, Error> {
+        let repository = self.0.store.open()?;
+        let objects = repository.odb()?;
+        let commit = objects.read(Oid::from_str(&self.0.commit.id)?)?.data().to_vec();
+        let tip = objects.read(self.0.object)?;
+        Ok(RawObjects { commit, tag: (tip.kind() == ObjectType::Tag).then(|| tip.data().to_vec()) })
     }
 
     /// The branch at whose tip the commit was found.

@@ -61,7 +61,7 @@ impl Store {
     }
 
     pub(crate) fn has(&self, target: &Target) -> bool {
-        self.commit(target.commit).is_some()
+        self.commit(target.object()).is_some()
     }
 
     pub(crate) fn needs_replacing(&self) -> bool {
@@ -70,20 +70,22 @@ impl Store {
         outgrown || usage.fetches >= MAX_FETCHES || !self.folder.path().join("HEAD").exists()
     }
 
-    pub(crate) fn fetch(&self, git: &Git, remote: &Remote, target: &Target) -> Result<Commit, Error> {
+    /// Gives the commit, and the object that leads to it: itself, or an annotated tag.
+    pub(crate) fn fetch(&self, git: &Git, remote: &Remote, target: &Target) -> Result<(Commit, Oid), Error> {
+        let find = |object| Some((self.commit(object)?, object));
         // Packs appear whole, so a commit that is there has all its files.
-        if let Some(commit) = self.commit(target.commit) {
-            return Ok(commit);
+        if let Some(found) = find(target.object()) {
+            return Ok(found);
         }
         let _only_one = self.fetching.lock();
-        if let Some(commit) = self.commit(target.commit) {
-            return Ok(commit);
+        if let Some(found) = find(target.object()) {
+            return Ok(found);
         }
         let fetched = match &target.name {
             Some(name) => self.fetch_ref(git, remote, name)?,
             None => self.fetch_commit(git, remote, target.commit)?,
         };
-        self.commit(fetched).ok_or_else(|| Error::NoCommit { id: fetched.to_string() })
+        find(fetched).ok_or_else(|| Error::NoCommit { id: fetched.to_string() })
     }
 
     fn commit(&self, id: Oid) -> Option<Commit> {

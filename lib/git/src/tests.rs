@@ -122,6 +122,26 @@ fn revisions_behind_the_tip_are_found(#[values(true, false)] local: bool) {
     assert_eq!(read(&git.snapshot(&origin.remote(), &Reference::Head).unwrap(), "a"), "newer");
 }
 
+#[rstest]
+fn a_tag_that_is_made_anew_on_the_same_commit_is_fetched(#[values(true, false)] local: bool) {
+    let origin = Origin::new(local);
+    let git = client();
+    origin.commit("app", "a", "old");
+    origin.commit("app", "a", "tagged");
+    let tag = |how: &str| {
+        origin.git("app", &format!("tag --force {how}"));
+        git.snapshot(&origin.remote(), &Reference::Revision("refs/tags/v1".into())).unwrap()
+    };
+    let lightweight = tag("v1");
+    assert_eq!((lightweight.tag(), lightweight.raw_objects().unwrap().tag), (Some("v1"), None));
+    let first = tag("-m first v1");
+    let second = tag("-m second v1");
+    assert!(!lightweight.is_same(&first) && !first.is_same(&second));
+    let raw = second.raw_objects().unwrap();
+    assert_eq!(raw.tag.unwrap().trim_ascii(), origin.git("app", "cat-file tag v1").as_bytes());
+    assert_eq!(raw.commit.trim_ascii(), origin.git("app", "cat-file commit HEAD").as_bytes());
+}
+
 #[test]
 fn a_missing_branch_names_those_that_exist() {
     let origin = Origin::new(false);

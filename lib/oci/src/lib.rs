@@ -11,6 +11,7 @@ mod error;
 mod manifest;
 mod pull;
 mod push;
+mod referrers;
 
 pub use access::{Access, SecretError, parse_flag};
 pub use address::Address;

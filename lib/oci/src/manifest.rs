@@ -33,6 +33,7 @@ pub struct ManifestContent {
     pub layers: Vec<Descriptor>,
     /// Those that an index lists.
     pub manifests: Vec<Descriptor>,
+    pub annotations: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]

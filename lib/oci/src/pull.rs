@@ -79,7 +79,7 @@ impl Repository<'_> {
         self.url(&format!("manifests/{tag_or_digest}"))
     }
 
-    fn url_of_digest(&self, kind: &str, digest: &str) -> Result<Url, Error> {
+    pub(crate) fn url_of_digest(&self, kind: &str, digest: &str) -> Result<Url, Error> {
         if !digest::is_supported(digest) {
             return Err(self.fault("gives a manifest whose digests are neither SHA-256 nor SHA-512"));
         }
@@ -101,7 +101,7 @@ fn read_manifest(response: Response, tag_or_digest: &str) -> Result<Manifest, Er
 }
 
 /// The address of the link with `rel="next"` in a line of the header `Link`.
-fn next_page(line: &str) -> Option<&str> {
+pub(crate) fn next_page(line: &str) -> Option<&str> {
     let mut links = line.split('<').filter_map(|link| link.split_once('>'));
     let is_next = |parameters: &str| !parameters.contains("rel=") || parameters.contains("next");
     links.find(|(_, parameters)| is_next(parameters)).map(|(address, _)| address)

@@ -23,6 +23,9 @@ pub const OPENSSL: Program = Program::new("openssl", "openssl=3");
 pub const ZSH: Program = Program::new("zsh", "zsh=5.9");
 pub const FISH: Program = Program::new("fish", "fish=4.6.0");
 pub const GITEA: Program = Program::new("gitea", "gitea=1.25.5");
+pub const COSIGN: Program = Program::new("cosign", "cosign=3.0.4");
+pub const GPG: Program = Program::new("gpg", "gnupg=2.5.18");
+pub const SSH_KEYGEN: Program = Program::new("ssh-keygen", "openssh=10.5p1");
 
 const KUBERNETES_SERVER: &str = "kubernetes-server=1.34.3";
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];

@@ -106,7 +106,7 @@ mod tests {
         let head = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
         let mut object = head.clone();
         object["data"] = json!({"dashboard": "panel ".repeat(panels)});
-        object["numbers"] = json!([0.1 + 0.2, 2.2250738585072011e-308, 1.0, 1, -1, u64::MAX, null, true]);
+        object["numbers"] = json!([0.1 + 0.2, f64::MIN_POSITIVE, 1.0, 1, -1, u64::MAX, null, true]);
         let packed = Packed::new(&object);
         let (Form::Plain(bytes) | Form::Compressed { whole: bytes, .. }) = &packed.form;
         assert!(bytes.len() < 10_000);

@@ -27,12 +27,20 @@ impl DeploymentReconciler {
     pub(super) fn deployable_versions(
         &self,
         newest: &PreparedBundle,
-        key: &Key,
+        bundle: &Bundle,
         loaded: &EarlierVersions,
     ) -> Arc<[BundleVersion]> {
+        let key = &Key::of(bundle);
         let mut versions = newest.versions.to_vec();
+        // These change with the keys, while the spec that was prepared does not.
+        for recorded in bundle.recorded_versions() {
+            if let Some(version) = versions.iter_mut().find(|version| version.id == recorded.id) {
+                version.signatures = recorded.signatures;
+                version.unverified = recorded.unverified;
+            }
+        }
         for version in versions.iter_mut().skip(1) {
-            let is_unusable = matches!(loaded.get(&version.id), Some(None));
+            let is_unusable = version.unverified || matches!(loaded.get(&version.id), Some(None));
             version.retained &= !is_unusable && self.version_store().has(key, &version.id);
         }
         versions.into()

@@ -25,6 +25,8 @@ const CANNOT_USE_DOWNLOADS: &str = "the kustomization has remote bases or charts
                                     read from the bundle; it needs the current agent of fleet-rs";
 const CANNOT_SUBSTITUTE: &str = "the bundle sets substitute, and this cluster's agent has not reported that it can \
                                  replace variables; it needs the current agent of fleet-rs";
+const CANNOT_PIN: &str = "the chart must be downloaded by the digest that was verified, and this cluster's agent has \
+                          not reported that it can; it needs the current agent of fleet-rs";
 
 /// A Bundle's spec, ready to be targeted. It has no `Debug`, because it holds values and a key.
 #[derive(Default, PartialEq)]
@@ -141,9 +143,14 @@ impl<'a> Resolver<'a> {
         let inputs = request.inputs();
         // An older agent would deploy the variables unreplaced, so one that has yet to check in gets nothing either.
         let can_substitute = cluster.agent_state.checked_in && !cluster.agent_state.lacks_substitute;
+        // Likewise, it would download whatever the tag has come to hold.
+        let can_pin = cluster.agent_state.checked_in && !cluster.agent_state.lacks_chart_digests;
         let outcome = match earlier.filter(|earlier| *earlier.inputs == inputs).map(|earlier| &earlier.outcome) {
             _ if request.merged.substitutes() && !can_substitute => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_SUBSTITUTE))
+            }
+            _ if request.merged.has_verified_digest() && !can_pin => {
+                Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_PIN))
             }
             _ if self.bundle.needs.kustomize_downloads && cluster.agent_state.lacks_kustomize_downloads => {
                 Err(WaitReason::new(reason::AGENT_OUTDATED, CANNOT_USE_DOWNLOADS))

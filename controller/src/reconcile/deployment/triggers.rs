@@ -156,7 +156,10 @@ impl DeploymentReconciler {
 
     fn on_bundle(&self, change: &Change<Bundle>) {
         fn inputs(bundle: &Bundle) -> impl PartialEq {
-            (identity(bundle), labels::force_sync(bundle), bundle.annotations().get(labels::annotation::DECISIONS))
+            let decisions = bundle.annotations().get(labels::annotation::DECISIONS);
+            let versions = bundle.recorded_versions().into_iter();
+            let unverified: Vec<_> = versions.filter(|version| version.unverified).map(|version| version.id).collect();
+            (identity(bundle), labels::force_sync(bundle), decisions, unverified)
         }
         if change.old.as_deref().map(inputs) != change.new.as_deref().map(inputs) {
             self.wake(change.key.clone());

@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use fleet_bundle::{ChartArchive, ChartError, ChartRequest, ChartSource, Files};
-use fleet_crds::Key;
-use fleet_sources::RemoteCharts;
+use fleet_crds::{Key, Signature};
+use fleet_sources::{ChartRefusal, RemoteCharts};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -35,12 +35,12 @@ struct Shared {
 pub struct RepoDownloads {
     shared: Arc<Shared>,
     git_repo: Key,
-    /// The UID and the generation.
-    spec: (String, i64),
+    /// The UID, the generation, and the digest of the keys that charts are verified with.
+    spec: (String, i64, String),
     state: Mutex<State>,
 }
 
-type Remote = Arc<dyn ChartSource + Send + Sync>;
+type Remote = Arc<RemoteCharts>;
 
 struct State {
     commit: String,
@@ -49,7 +49,7 @@ struct State {
     has_waiting_folders: bool,
     downloads: HashMap<Request, Download>,
     /// Why a chart of this commit could not be had. That is reported while it is tried again.
-    failures: HashMap<Request, String>,
+    failures: HashMap<Request, Failure>,
     /// What the read in progress has asked for.
     asked: HashSet<Request>,
 }
@@ -61,7 +61,7 @@ struct Download {
 
 #[derive(Default)]
 struct Progress {
-    outcome: Option<Result<Chart, String>>,
+    outcome: Option<Result<(Chart, Vec<Signature>), Failure>>,
     is_awaited: bool,
 }
 
@@ -88,16 +88,39 @@ enum Chart {
     Archive(ChartArchive),
 }
 
+#[derive(Clone)]
+struct Failure {
+    message: String,
+    is_unverified: bool,
+}
+
+impl From<ChartError> for Failure {
+    fn from(error: ChartError) -> Self {
+        Self {
+            message: error.to_string(),
+            is_unverified: error.downcast_ref().is_some_and(ChartRefusal::is_unverified),
+        }
+    }
+}
+
 enum DownloadState {
-    Arrived(Chart),
-    Failed(String),
+    Arrived((Chart, Vec<Signature>)),
+    Failed(Failure),
     UnderWay,
 }
 
 /// The charts of one read of one folder.
 pub struct FolderCharts<'a> {
     downloads: &'a RepoDownloads,
-    awaited: RefCell<Option<Request>>,
+    outcome: RefCell<FolderDownloads>,
+}
+
+#[derive(Default)]
+pub struct FolderDownloads {
+    /// Names the chart that the folder waits for, if any. Whatever the read came to is then void.
+    pub awaited: Option<String>,
+    pub signatures: Vec<Signature>,
+    pub has_unverified_chart: bool,
 }
 
 impl Downloads {
@@ -110,9 +133,9 @@ impl Downloads {
     /// Begins a read of the report's commit.
     pub fn begin_read(&self, git_repo: &Key, report: &SyncReport, remote: RemoteCharts) -> Arc<RepoDownloads> {
         let remote: Remote = Arc::new(remote);
-        let spec = (report.uid.clone(), report.generation);
+        let spec = (report.uid.clone(), report.generation, remote.requirement().digest_of_chart_keys());
         let mut by_git_repo = self.by_git_repo.lock();
-        // Another spec may give other credentials, and must not get what the earlier ones fetched.
+        // Another spec may give other credentials or keys, and must not get what the earlier ones fetched.
         if let Some(downloads) = by_git_repo.get(git_repo).filter(|downloads| downloads.spec == spec) {
             downloads.state.lock().begin_read(&report.version, remote);
             return downloads.clone();
@@ -161,7 +184,7 @@ impl State {
 
 impl RepoDownloads {
     pub fn for_folder(&self) -> FolderCharts<'_> {
-        FolderCharts { downloads: self, awaited: RefCell::default() }
+        FolderCharts { downloads: self, outcome: RefCell::default() }
     }
 
     /// Lets go of the charts of folders that are no longer read. Those of a faulty folder stay, or each read would
@@ -214,9 +237,12 @@ impl RepoDownloads {
             let fetched = tokio::task::spawn_blocking(move || {
                 // The thread cannot be stopped, so the slot stays with it.
                 let _slot = slot;
-                request.fetch(&*remote).map_err(|error| error.to_string())
+                request.fetch(&remote)
             });
-            let fetched = fetched.await.unwrap_or_else(|_| Err("an internal error, which the log shows".into()));
+            let fetched = fetched
+                .await
+                .unwrap_or_else(|_| Err("an internal error, which the log shows".into()))
+                .map_err(Failure::from);
             let mut progress = result.lock();
             // If each failed retry woke the GitRepo, two of them would keep each other going without a pause.
             let has_changed = fetched.is_ok() || progress.is_awaited;
@@ -243,18 +269,27 @@ impl Shared {
 }
 
 impl FolderCharts<'_> {
-    /// Names the chart that the folder waits for, if any. Whatever the read came to is then void.
-    pub fn finish(self) -> Option<String> {
-        self.awaited.into_inner().map(|request| request.shown())
+    pub fn finish(self) -> FolderDownloads {
+        let mut outcome = self.outcome.into_inner();
+        outcome.signatures.sort();
+        outcome.signatures.dedup();
+        outcome
     }
 
     fn get(&self, format: ChartFormat, request: &ChartRequest) -> Result<Chart, ChartError> {
         let request = Request::new(format, request);
+        let mut outcome = self.outcome.borrow_mut();
         match self.downloads.ask(&request) {
-            DownloadState::Arrived(chart) => Ok(chart),
-            DownloadState::Failed(failure) => Err(failure.into()),
+            DownloadState::Arrived((chart, signatures)) => {
+                outcome.signatures.extend(signatures);
+                Ok(chart)
+            }
+            DownloadState::Failed(failure) => {
+                outcome.has_unverified_chart |= failure.is_unverified;
+                Err(failure.message.into())
+            }
             DownloadState::UnderWay => {
-                self.awaited.replace(Some(request));
+                outcome.awaited = Some(request.shown());
                 Err("it is being downloaded".into())
             }
         }
@@ -290,13 +325,15 @@ impl Request {
         Self { format, folder: folder.into(), repo: repo.into(), chart: chart.into(), version: version.into() }
     }
 
-    fn fetch(&self, remote: &dyn ChartSource) -> Result<Chart, ChartError> {
+    fn fetch(&self, remote: &RemoteCharts) -> Result<(Chart, Vec<Signature>), ChartError> {
         let request =
             ChartRequest { folder: &self.folder, repo: &self.repo, chart: &self.chart, version: &self.version };
         match self.format {
-            ChartFormat::Files => remote.files(&request).map(Chart::Files),
-            ChartFormat::Archive => remote.dependency(&request).map(Chart::Archive),
-            ChartFormat::Base => remote.base(&request).map(Chart::Files),
+            ChartFormat::Files => remote.signed_files(&request).map(|(files, signed)| (Chart::Files(files), signed)),
+            ChartFormat::Archive => {
+                remote.signed_dependency(&request).map(|(archive, signed)| (Chart::Archive(archive), signed))
+            }
+            ChartFormat::Base => remote.base(&request).map(|files| (Chart::Files(files), Vec::new())),
         }
     }
 

@@ -18,6 +18,7 @@ mod life_cycle;
 mod open_removals;
 mod polling;
 mod progress;
+mod requirement;
 mod secrets;
 pub mod webhooks;
 

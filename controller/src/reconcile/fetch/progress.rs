@@ -26,6 +26,11 @@ impl SyncError {
         }
     }
 
+    /// Whether no newer version can be had, while the last one goes on deploying and can be rolled back.
+    pub fn keeps_last_version(&self) -> bool {
+        [reason::FETCH_FAILED, reason::UNVERIFIED].contains(&self.problem.reason.as_str())
+    }
+
     pub fn transient(self) -> Self {
         Self { transient: true, ..self }
     }
@@ -58,9 +63,9 @@ impl SyncProgress {
 
     /// Records why the source as a whole could not be read.
     pub fn stop(&mut self, error: SyncError) {
-        let is_outage = error.problem.reason == reason::FETCH_FAILED;
+        let keeps_last_version = error.keeps_last_version();
         let problem = Some(self.track_retry(error));
-        if is_outage {
+        if keeps_last_version {
             self.report.fetch_error = problem;
         } else {
             self.report.rejection = problem;

@@ -11,6 +11,7 @@ pub struct Facts<'a> {
     /// The branch at whose tip the commit was found.
     pub branch: Option<&'a str>,
     pub has_credential: bool,
+    pub requires_signatures: bool,
     pub last_push: Option<Timestamp>,
     pub now: Timestamp,
 }
@@ -60,11 +61,17 @@ pub fn decide(spec: &GitRepoSpec, facts: &Facts) -> Permission {
     };
     let branch = settings.branch.trim();
     let branch = branch.strip_prefix("refs/heads/").unwrap_or(branch);
+    let own_branch = (!branch.is_empty() && branch != followed_branch).then(|| branch.to_owned());
+    if facts.requires_signatures && own_branch.is_none() {
+        return Permission::Unusable(
+            "commits must be signed and the hub's are not, so set imageScanCommit.branch and merge that".into(),
+        );
+    }
     let next_push = facts.last_push.map(|last| last.checked_add(interval).unwrap_or(Timestamp::MAX));
     Permission::Granted(Grant {
         settings: settings.clone(),
         followed_branch: followed_branch.to_owned(),
-        own_branch: (!branch.is_empty() && branch != followed_branch).then(|| branch.to_owned()),
+        own_branch,
         interval,
         not_before: next_push.filter(|next| *next > facts.now),
     })
@@ -88,11 +95,19 @@ mod tests {
     #[case::too_soon(json!({"imageScanInterval": "1h"}), "wait until 1970-01-01T01:00:00Z")]
     #[case::its_own_branch(json!({"imageScanCommit": {"branch": "refs/heads/images"}}), "propose on images")]
     #[case::the_followed_branch_is_never_its_own(json!({"imageScanCommit": {"branch": "refs/heads/main"}}), "push to main")]
+    #[case::unsigned_where_signatures_count(json!({"verify": {"secretName": "keys"}}), "must be signed")]
+    #[case::for_a_person_to_sign(json!({"verify": {"secretName": "keys"}, "imageScanCommit": {"branch": "b"}}), "propose on b")]
     fn twenty_minutes_after_a_push(#[case] patch: Value, #[case] expected: &str) {
         let mut spec = json!({"repo": "r", "clientSecretName": "git", "imageScanCommit": {"authorName": "bot"}});
         json_patch::merge(&mut spec, &patch);
         let now = Timestamp::from_second(1200).unwrap();
-        let facts = Facts { branch: Some("main"), has_credential: true, last_push: Some(Timestamp::UNIX_EPOCH), now };
+        let facts = Facts {
+            branch: Some("main"),
+            has_credential: true,
+            requires_signatures: spec["verify"].is_object(),
+            last_push: Some(Timestamp::UNIX_EPOCH),
+            now,
+        };
         let decision = match decide(&serde_json::from_value(spec).unwrap(), &facts) {
             Permission::Granted(Grant { not_before: Some(time), .. }) => format!("wait until {time}"),
             Permission::Granted(Grant { own_branch: Some(branch), .. }) => format!("propose on {branch}"),

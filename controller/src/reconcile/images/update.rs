@@ -141,6 +141,7 @@ impl ImageUpdater {
         let stored_push = git_repo.status.last_synced_image_scan_time.as_ref().map(|time| time.0);
         let facts = Facts {
             branch: accepted.snapshot.branch(),
+            requires_signatures: accepted.requires_signatures,
             has_credential: accepted.snapshot.remote().access.credential.is_some(),
             last_push: self
                 .last_report(git_repo)

@@ -6,8 +6,8 @@ mod view;
 
 use fleet_crds::condition::{ACCEPTED, GIT_POLLING, POLLED, RECONCILING, STALLED, reason, shortened};
 use fleet_crds::{
-    BundleState, Condition, GitRepo, GitRepoStatus, HeldRemoval, HelmOp, HelmOpStatus, Key, Problem, SourceDisplay,
-    SourceStatus,
+    BundleState, Condition, GitRepo, GitRepoStatus, HeldRemoval, HelmOp, HelmOpStatus, Key, Problem, Signature,
+    SourceDisplay, SourceStatus,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -105,6 +105,7 @@ impl SourceView<'_> {
             last_polling_triggered: self.last_polling_triggered(now),
             resource_counts: entry.counts.resources,
             warnings: self.warnings(index),
+            signatures: self.signatures(),
             desired_ready_clusters: clusters,
             ready_clusters: clusters - entry.clusters.unready.len() as i64,
             held_removals: self.held_removals.to_vec(),
@@ -158,6 +159,14 @@ impl SourceView<'_> {
         let fails = self.current_report().is_some_and(|report| report.fetch_error.is_some());
         let changed = self.version() != self.stored_version || fails != failed_before;
         if changed { Some(Time(now)) } else { self.stored.last_polling_triggered.clone() }
+    }
+
+    fn signatures(&self) -> Vec<Signature> {
+        match self.report.and_then(|report| report.signatures.as_ref()) {
+            Some(signatures) => signatures.clone(),
+            None if self.version() == self.stored_version => self.stored.signatures.clone(),
+            None => Vec::new(),
+        }
     }
 
     fn warnings(&self, index: &DeploymentIndex) -> Vec<String> {

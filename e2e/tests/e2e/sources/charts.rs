@@ -11,7 +11,7 @@ use fleet_sandbox::programs::{self, Program};
 use super::gate::{Certificate, Gate};
 use super::{assert_never_shown, folders, holds, lone_app, put_secret, until_fails};
 
-const CRANE: Program = Program::new("crane", "crane=0.21.6");
+pub const CRANE: Program = Program::new("crane", "crane=0.21.6");
 
 /// A chart repository that `helm` fills. Its chart `demo` makes the ConfigMap `demo`, which holds `VERSION-WORD`.
 pub struct ChartRepository {

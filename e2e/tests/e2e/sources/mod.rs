@@ -12,6 +12,8 @@ mod images;
 mod kustomize;
 mod policies;
 mod registry;
+mod signed_charts;
+mod signed_commits;
 mod sshd;
 mod thrift;
 mod webhooks;

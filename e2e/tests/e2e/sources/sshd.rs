@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use fleet_e2e::*;
-use fleet_sandbox::programs::{self, Program};
+use fleet_sandbox::programs::{self, Program, SSH_KEYGEN};
 use nix::unistd::{Uid, User};
 
 const SSHD: Program = Program::new("sshd", "openssh=10.5p1");
-const SSH_KEYGEN: Program = Program::new("ssh-keygen", "openssh=10.5p1");
 const NSS_WRAPPER: Program = Program::new("nss_wrapper.pl", "nss_wrapper=1.1.16");
 
 pub const KEY_TYPES: [&str; 3] = ["ed25519", "ecdsa", "rsa"];

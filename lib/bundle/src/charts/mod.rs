@@ -6,6 +6,7 @@ mod lock;
 use std::error::Error;
 
 pub(crate) use dependencies::{DependencyResolver, is_library, local_dependencies};
+use fleet_crds::{BundleResource, carried};
 
 use crate::Files;
 pub(crate) use crate::collect::METADATA_FILE;
@@ -39,6 +40,17 @@ pub struct ChartRequest<'a> {
 pub struct ChartArchive {
     pub version: String,
     pub bytes: Vec<u8>,
+}
+
+pub fn is_chart_metadata(file: &str) -> bool {
+    crate::path::split(file).1 == METADATA_FILE
+}
+
+/// The `Chart.yaml` of a chart that a bundle has from its repository, and not from a download.
+pub fn committed_chart(resources: &[BundleResource]) -> Option<&str> {
+    let mut names = resources.iter().map(|resource| resource.name.as_str());
+    let name = names.find(|name| is_chart_metadata(name) && !name.starts_with(".chart/"))?;
+    Some(name.strip_prefix(carried::REPOSITORY).unwrap_or(name))
 }
 
 /// Whether `helm.chart` is an address, rather than a folder.

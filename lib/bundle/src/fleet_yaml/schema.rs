@@ -10,7 +10,7 @@ use super::FleetYaml;
 use super::image_scans::ImageScanYaml;
 
 /// Options that only the controller sets.
-const INTERNAL: [&str; 2] = ["overwrites", "allowedTargetNamespaceSelector"];
+const INTERNAL: [&str; 3] = ["overwrites", "allowedTargetNamespaceSelector", "verifiedDigest"];
 
 /// The schema for editors: it flags unknown keys, and leaves out what only the controller sets.
 pub fn schema() -> Value {

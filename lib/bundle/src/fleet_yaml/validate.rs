@@ -38,6 +38,9 @@ pub(super) fn check(fleet_yaml: &FleetYaml, key_lines: &KeyLines) -> Result<(), 
         if options.helm.as_ref().is_some_and(|helm| !is_name(&helm.release_name, 53)) {
             return fail(&format!("{at}/helm/releaseName"), format!("helm.releaseName must be {}", name_rule(53)));
         }
+        if options.has_verified_digest() {
+            return fail(&format!("{at}/helm/verifiedDigest"), crate::options::DIGEST_IS_INTERNAL.into());
+        }
         let Some(substitute) = &options.substitute else { continue };
         if let Some(name) = substitute.variables.keys().find(|name| !envsubst::is_name(name)) {
             let message = format!("the variable {name:?} must be letters, digits and `_`, and not start with a digit");

@@ -44,6 +44,7 @@ fn overlay_helm(lower: &mut HelmOptions, upper: &HelmOptions) {
     replace_unless_empty(&mut lower.repo, &upper.repo);
     replace_unless_empty(&mut lower.chart, &upper.chart);
     replace_unless_empty(&mut lower.version, &upper.version);
+    replace_unless_empty(&mut lower.verified_digest, &upper.verified_digest);
     replace_unless_empty(&mut lower.release_name, &upper.release_name);
     if upper.timeout_seconds != 0 {
         lower.timeout_seconds = upper.timeout_seconds.max(0);

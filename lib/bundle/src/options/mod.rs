@@ -14,7 +14,7 @@ pub use fleet_gocompat::template::Seed;
 pub use inherited::Inherited;
 pub(crate) use merge::overlay;
 pub(crate) use overruled::overruled;
-pub use overruled::{refuse_files_of_helm_op, validate};
+pub use overruled::{DIGEST_IS_INTERNAL, refuse_files_of_helm_op, validate};
 use serde_json::json;
 use templating::Scalars;
 pub use templating::check;

@@ -2,6 +2,9 @@
 
 use fleet_crds::{BundleDeploymentOptions, BundleSpec, HelmOptions};
 
+pub const DIGEST_IS_INTERNAL: &str =
+    "helm.verifiedDigest is set by the controller; to pin a chart, end its oci:// address in @ and the digest";
+
 pub(crate) struct Overruled {
     /// As in a JSON pointer: `helm/force`.
     pub key: &'static str,
@@ -10,6 +13,9 @@ pub(crate) struct Overruled {
 
 /// For a Bundle that was not read from a `fleet.yaml`, where `false` cannot be told from unset.
 pub fn validate(spec: &BundleSpec) -> Result<(), String> {
+    if spec.helm_op_options.is_none() && spec.all_options().any(BundleDeploymentOptions::has_verified_digest) {
+        return Err(DIGEST_IS_INTERNAL.into());
+    }
     for target in &spec.targets {
         if let Some(Overruled { message, .. }) = overruled(&spec.options, &target.options, &|_| false) {
             return Err(format!("target {:?}: {message}", target.matcher.name));

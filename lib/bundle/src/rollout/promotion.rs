@@ -11,6 +11,8 @@ pub enum Obstacle {
     RolledBack(String),
     #[error("the hub no longer retains it")]
     NotRetained,
+    #[error("it lacks a signature that is now required")]
+    Unverified,
     #[error("it has not been healthy in the partition {0}")]
     NeverHealthy(String),
     #[error("it is unhealthy on {unhealthy} of {clusters} clusters of the partition {partition}")]
@@ -22,7 +24,7 @@ pub enum Obstacle {
 impl Obstacle {
     /// Whether `--force` gets past it.
     pub fn can_be_forced(&self) -> bool {
-        !matches!(self, Self::RolledBack(_) | Self::NotRetained)
+        !matches!(self, Self::RolledBack(_) | Self::NotRetained | Self::Unverified)
     }
 }
 
@@ -37,6 +39,9 @@ pub fn check(
 ) -> Result<Option<Timestamp>, Obstacle> {
     if let Some(rollback) = decisions.rollbacks_of(&version.id).next() {
         return Err(Obstacle::RolledBack(rollback.reason.clone()));
+    }
+    if version.unverified {
+        return Err(Obstacle::Unverified);
     }
     if !version.retained {
         return Err(Obstacle::NotRetained);

@@ -1,5 +1,6 @@
 //! Pulling a chart from an OCI registry: its tags, a manifest and one layer.
 
+pub(crate) mod signatures;
 #[cfg(test)]
 mod tests;
 
@@ -10,10 +11,13 @@ use fleet_http::may_share_credential;
 use fleet_oci::{ANY_MANIFEST, Address, ManifestContent, Repository, is_digest};
 use url::Url;
 
-use crate::{Access, Charts, Error, MAX_ARCHIVE_SIZE, select_version};
+use crate::{Access, Charts, Error, MAX_ARCHIVE_SIZE, archive, select_version};
 
 /// Each costs a pull, and an image has one for each platform.
 const MAX_MANIFESTS_OF_AN_INDEX: usize = 4;
+/// Helm has written it since 3.13.
+const VERSION_ANNOTATION: &str = "org.opencontainers.image.version";
+const MAX_TAG_LENGTH: usize = 128;
 const CHART_CONFIG: &str = "application/vnd.cncf.helm.config.v1+json";
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 
@@ -30,6 +34,8 @@ pub(crate) struct Manifest {
     digest: String,
     /// The digest of the chart's archive, if it is a chart.
     layer: Option<String>,
+    /// The version that it gives itself, if it does.
+    chart_version: Option<String>,
 }
 
 impl<'a> Registry<'a> {
@@ -79,11 +85,20 @@ impl<'a> Registry<'a> {
         let digest = self.layer(version)?;
         let url = self.repository.blob_url(&digest)?;
         let access = self.repository.access().clone();
-        self.charts.cached(&url, &access, &digest, || Ok(self.repository.blob(&digest, MAX_ARCHIVE_SIZE)?))
+        let bytes =
+            self.charts.cached(&url, &access, &digest, || Ok(self.repository.blob(&digest, MAX_ARCHIVE_SIZE)?))?;
+        // The cache may have it from somebody who named the blob's URL as an archive, which checks no digest.
+        archive::verify(&bytes, &digest).map(|()| bytes)
     }
 
     /// The digest of a version's archive.
     fn layer(&mut self, version: &str) -> Result<String, Error> {
+        let manifest = self.manifest(version)?;
+        let no_chart = || self.repository.fault("holds something other than a Helm chart at that address");
+        Ok(manifest.layer.clone().ok_or_else(no_chart)?)
+    }
+
+    fn manifest(&mut self, version: &str) -> Result<Arc<Manifest>, Error> {
         let tag = tag_of(version);
         let key = (self.repository.manifest_url(&tag)?, self.repository.access().clone());
         let charts = self.charts;
@@ -91,9 +106,7 @@ impl<'a> Registry<'a> {
             Some(known) if self.is_unchanged(&tag, known)? => Ok(known.clone()),
             _ => self.pull_manifest(&tag).map(Arc::new),
         };
-        let manifest = charts.manifests.get(key, charts.since(), |_| false, load)?;
-        let no_chart = || self.repository.fault("holds something other than a Helm chart at that address");
-        Ok(manifest.layer.clone().ok_or_else(no_chart)?)
+        charts.manifests.get(key, charts.since(), |_| false, load)
     }
 
     fn is_unchanged(&mut self, tag: &str, known: &Manifest) -> Result<bool, Error> {
@@ -116,7 +129,9 @@ impl<'a> Registry<'a> {
             }
             layer = chart_layer(&self.repository.manifest(&listed.digest, ANY_MANIFEST)?.content());
         }
-        Ok(Manifest { digest: manifest.digest, layer })
+        let chart_version = content.annotations.unwrap_or_default().remove(VERSION_ANNOTATION);
+        let chart_version = chart_version.map(|version| format!("{version:.MAX_TAG_LENGTH$}"));
+        Ok(Manifest { digest: manifest.digest, layer, chart_version })
     }
 
     fn tags(&mut self) -> Result<Arc<Vec<String>>, Error> {

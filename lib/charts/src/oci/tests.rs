@@ -229,3 +229,41 @@ fn a_listed_registry_never_gets_the_credential_over_less(
     let registry = Registry::listed_by(&index, &charts, "example.com/web", &Access { plain_http, ..with_password() });
     assert_eq!(registry.unwrap().repository.access().authorization.is_some(), is_shared);
 }
+
+#[test]
+fn signatures_are_found_on_every_page_of_the_referrers_api() {
+    let bundle_type = "application/vnd.dev.sigstore.bundle.v0.3+json";
+    let listed = Arc::<Mutex<Vec<serde_json::Value>>>::default();
+    let referrers = listed.clone();
+    let registry = Canned::with(&["1.0.0"], move |request| {
+        let page = |index: usize| json!({"manifests": [referrers.lock()[index]]}).to_string().into_bytes();
+        match request.target() {
+            target if target.ends_with("?page=2") => Some(("200 OK".into(), page(1))),
+            target if target.contains("/referrers/") => Some(("200 OK\r\nLink: <?page=2>; rel=next".into(), page(0))),
+            _ => None,
+        }
+    });
+    for (content, artifact_type) in [("a list of packages", "application/spdx+json"), ("a bundle", bundle_type)] {
+        let layer = json!({"mediaType": bundle_type, "digest": registry.store("", content.into())});
+        let manifest = registry.store("", json!({"layers": [layer]}).to_string().into());
+        listed.lock().push(json!({"digest": manifest, "artifactType": artifact_type}));
+    }
+    let access = Access { plain_http: true, ..Access::default() };
+    let reference = registry.reference("", "1.x");
+    let located = Charts::default().locate(&reference, &access).unwrap();
+    let stored = Charts::default().signatures(&reference, &located.digest, &access).unwrap();
+    assert_eq!(stored.failure, None);
+    assert!(matches!(&stored.found[..], [crate::StoredSignature::Bundle(bytes)] if bytes == b"a bundle"));
+}
+
+#[rstest]
+#[case("oci://host:5000/team/web", Some("oci://host:5000/team/web@sha256:ab"))]
+#[case("oci://me:pw@host/web:1.0.0", Some("oci://me:pw@host/web:1.0.0@sha256:ab"))]
+#[case("oci://host/web@sha256:cd", Some("oci://host/web@sha256:ab"))]
+#[case("oci://host/web?", None)]
+#[case("oci://host/web#", None)]
+#[case("https://host/web", None)]
+fn a_digest_is_pinned_or_the_address_refused(#[case] repo: &str, #[case] expected: Option<&str>) {
+    let reference = Reference { repo: repo.into(), chart: "web".into(), version: "1.0.0".into() };
+    assert_eq!(reference.at_digest("sha256:ab").ok().map(|pinned| pinned.repo).as_deref(), expected);
+}

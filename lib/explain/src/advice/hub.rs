@@ -47,6 +47,10 @@ pub(crate) fn held(snapshot: &Snapshot, reason: HoldReason, bundle: &Key, cluste
             "The agent is too old for this bundle",
             "Upgrade the agent on that cluster, or take what it lacks out of fleet.yaml.",
         ),
+        HoldReason::Unverified => finding(
+            "A version without a trusted signature goes no further",
+            "Sign it with a trusted key, or correct the keys. Clusters that have it keep it.",
+        ),
         HoldReason::RemovalHeld => removal_held(),
         HoldReason::AwaitingApproval => {
             let owner = super::owner_of(snapshot, bundle);

@@ -111,6 +111,11 @@ fn problem(subject: &Subject, problem: &Problem) -> Finding {
              deployed stays.",
         )
         .with_command(edit),
+        reason::UNVERIFIED => failed(
+            "A required signature is missing or not trusted",
+            "Sign it with a trusted key, or correct the keys. A chart must be in an OCI registry. What is deployed \
+             stays.",
+        ),
         reason::PATH_MISSING => failed(
             "A path is not in the repository",
             "Correct spec.paths, or push the folder. Until then, bundles leave their clusters only if you approve it.",

@@ -187,6 +187,9 @@ impl<'a> Chooser<'a> {
             )));
         };
         let id = &target.id;
+        if target.unverified {
+            return Err(Refusal(format!("the version {id} lacks a signature that is now required")));
+        }
         if !bundle.versions(&bundle.decisions).can_deploy(id) {
             return Err(Refusal(format!("the hub no longer retains the version {id}")));
         }

@@ -214,7 +214,7 @@ impl Cluster<'_> {
     }
 }
 
-const UNVERIFIED: &str = "has no counterpart: signatures are not checked; check them before you commit a version";
+const UNVERIFIED: &str = "is not carried over: signatures are not checked until you set verify on the GitRepo";
 
 /// Without any `ref`, Flux follows `master`.
 fn branch_of(repository: &Resource) -> String {

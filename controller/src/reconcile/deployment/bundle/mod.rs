@@ -225,7 +225,7 @@ impl<'a> BundleReconcile<'a> {
             let message = format!("its annotation {DECISIONS} is damaged; delete it, and promote or roll back anew");
             return Ok(Err(problem(reason::INVALID_SPEC, message)));
         };
-        let versions = reconciler.deployable_versions(&prepared, key, &self.cache.earlier_versions);
+        let versions = reconciler.deployable_versions(&prepared, bundle, &self.cache.earlier_versions);
         let mut inputs =
             TargetingInputs { prepared: prepared.clone(), labels: bundle.labels().clone(), rules, decisions, versions };
         let mut scope = dirty_clusters;

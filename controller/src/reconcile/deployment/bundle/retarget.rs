@@ -6,11 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use fleet_bundle::policy::Rules;
 use fleet_bundle::rollout::{Stages, Versions};
-use fleet_crds::{Bundle, BundleVersion, Decisions, StringMap};
+use fleet_crds::condition::reason;
+use fleet_crds::{Bundle, BundleDeployment, BundleVersion, Decisions, StringMap};
 
 use super::BundleReconcile;
 use crate::history::versions;
 use crate::index::clusters::TargetCluster;
+use crate::index::deployments::WaitReason;
 use crate::reconcile::deployment::dirty_clusters::Scope;
 use crate::reconcile::deployment::restrictions::Restrictor;
 use crate::reconcile::deployment::targets::{PreparedBundle, Resolver, Target};
@@ -43,7 +45,7 @@ impl BundleReconcile<'_> {
     ) -> Result<()> {
         let reconciler = self.reconciler;
         loop {
-            let versions = reconciler.deployable_versions(&inputs.prepared, self.key, &self.cache.earlier_versions);
+            let versions = reconciler.deployable_versions(&inputs.prepared, bundle, &self.cache.earlier_versions);
             if versions != inputs.versions {
                 inputs.versions = versions;
                 *scope = Scope::Everything;
@@ -76,14 +78,17 @@ impl BundleReconcile<'_> {
         let mut resolver = Resolver::new(newest, &inputs.rules);
         let mut restrictor = Restrictor::new(key, newest, versions, &self.cache.earlier_versions, &inputs.rules);
         let may_be_slow = resolver.has_values();
+        let is_unverified = history.first().is_some_and(|newest| newest.unverified);
 
         let mut target_of = |cluster: &Arc<TargetCluster>, previous: Option<&Target>| {
             let target = resolver.target(cluster, previous.map(Target::newest))?;
-            if versions.are_unrestricted() {
+            if versions.are_unrestricted() && !is_unverified {
                 return Some(target);
             }
             let existing = context.read_index(|index| index.deployment(key, &cluster.key).cloned());
-            Some(restrictor.restrict(target, existing.as_ref().map(|existing| &*existing.common), previous))
+            let existing = existing.as_ref().map(|existing| &*existing.common);
+            let target = restrictor.restrict(target, existing, previous);
+            Some(if is_unverified { withhold_unverified(target, existing, &newest.version) } else { target })
         };
         let rollout_state = &mut self.cache.rollout_state;
         let mut work = || match scope {
@@ -110,4 +115,17 @@ impl BundleReconcile<'_> {
         }
         restrictor.missing
     }
+}
+
+/// A newest version whose signature no longer counts stays where it is, and reaches no further cluster.
+fn withhold_unverified(target: Target, existing: Option<&BundleDeployment>, newest: &str) -> Target {
+    let Ok(resolved) = &target.outcome else { return target };
+    let has_it = existing.is_some_and(|existing| {
+        existing.version() == Some(newest) || existing.spec.deployment_id == *resolved.deployment_id
+    });
+    if has_it || target.restriction.is_some() {
+        return target;
+    }
+    let message = format!("version {newest} lacks a signature that is now required");
+    Target { outcome: Err(WaitReason::new(reason::UNVERIFIED, message)), ..target }
 }

@@ -1,6 +1,7 @@
 //! Writes and deletes the Bundles of one source, their values Secrets, and the files that they do not hold.
 
 mod plan;
+mod signatures;
 mod storage;
 mod verified;
 
@@ -122,6 +123,7 @@ impl<'a> BundleWriter<'a> {
         let decide = |stored: Option<&Bundle>| {
             let mut updated = placed.updated(&self.settings, stored)?;
             versions::record(&mut updated, stored, origin, |id| in_use.contains(id));
+            versions::record_signatures(&mut updated);
             let is_unchanged = stored.is_some_and(|stored| plan::is_same(stored, &updated));
             Ok(if is_unchanged { None } else { Some(updated) })
         };

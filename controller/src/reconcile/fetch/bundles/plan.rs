@@ -2,7 +2,7 @@
 
 use fleet_bundle::content::{self, Split};
 use fleet_crds::condition::reason::WRITE_FAILED;
-use fleet_crds::labels::annotation::{ACTION, DECISIONS, FORCE_SYNC, INPUTS, PAUSED_BY, PRUNED, VERSIONS};
+use fleet_crds::labels::annotation::{ACTION, DECISIONS, FORCE_SYNC, INPUTS, PAUSED_BY, PRUNED, SIGNATURES, VERSIONS};
 use fleet_crds::names::sha256;
 use fleet_crds::{Bundle, RolloutStrategy, StringMap, labels};
 use kube::ResourceExt;
@@ -40,7 +40,7 @@ impl SourceSettings {
         self.claim(&mut bundle);
         // A commit that was retained before these were refused may still have them.
         self.drop_forged_labels(&mut bundle);
-        bundle.annotations_mut().retain(|key, _| key == INPUTS || !labels::is_reserved(key));
+        bundle.annotations_mut().retain(|key, _| key == INPUTS || key == SIGNATURES || !labels::is_reserved(key));
         bundle.spec.target_customization_mode.get_or_insert_default();
         bundle.metadata.finalizers = Some(vec![labels::finalizer::BUNDLE.into()]);
         let fleets = stored.filter(|stored| is_fleets(stored));

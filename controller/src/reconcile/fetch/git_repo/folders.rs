@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use fleet_bundle::images::Declarations;
 use fleet_bundle::{Discovery, Folder, Problem, ReadBundle};
-use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, PROGRESSING, READ_FAILED};
-use fleet_crds::{Bundle, GitRepo};
+use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, PROGRESSING, READ_FAILED, UNVERIFIED};
+use fleet_crds::{Bundle, GitRepo, Signature, Signatures};
 use fleet_git::Snapshot;
+use fleet_signatures::Requirement;
 use fleet_sources::{GitTree, RemoteCharts};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
@@ -15,7 +16,7 @@ use tokio::sync::mpsc;
 use super::GitRepoSync;
 use crate::history::versions::Origin;
 use crate::index::image_reports::ReadCommit;
-use crate::reconcile::fetch::downloads::RepoDownloads;
+use crate::reconcile::fetch::downloads::{FolderDownloads, RepoDownloads};
 use crate::reconcile::fetch::progress::{SyncError, SyncProgress};
 
 /// Also bounds how many Bundles that are read but not written are in memory.
@@ -38,6 +39,7 @@ impl GitRepoSync<'_> {
     pub(super) async fn write_folders(
         &self,
         snapshot: Snapshot,
+        signature: Option<&Signature>,
         progress: &mut SyncProgress,
     ) -> Option<HashSet<String>> {
         if let Err(error) = self.writer.destination() {
@@ -58,7 +60,8 @@ impl GitRepoSync<'_> {
                 return None;
             }
         };
-        progress.read_commit = Some(ReadCommit::new(snapshot.clone(), image_scans));
+        let requirement = &self.required.requirement;
+        progress.read_commit = Some(ReadCommit::new(snapshot.clone(), image_scans, requirement.covers_git()));
         let mut in_commit: HashSet<_> = discovery.folders.into_iter().map(|folder| folder.bundle_name).collect();
         let mut vanished = self.writer.bundles();
         vanished.retain(|name, _| discovery.problems.is_empty() && !in_commit.contains(name));
@@ -69,6 +72,14 @@ impl GitRepoSync<'_> {
             progress.add(folder_error(if is_path { PATH_MISSING } else { READ_FAILED }, &problem.file, &problem));
         }
 
+        for (_, bundle) in &unchanged {
+            if let Some(signature) = signature
+                && !requirement.accepts_git(&Signatures::of(bundle))
+                && let Err(error) = self.writer.record_git_signature(bundle, signature).await
+            {
+                progress.add(error);
+            }
+        }
         stale.extend(self.relocate(unchanged, progress).await);
         if !stale.is_empty() {
             for bundle in vanished.values_mut() {
@@ -80,10 +91,11 @@ impl GitRepoSync<'_> {
         if !stale.is_empty() {
             self.report_in_progress(&progress.report);
         }
-        let remote = RemoteCharts::new(self.fetcher.git.clone(), &self.fetcher.charts, credentials);
+        let remote = RemoteCharts::new(self.fetcher.git.clone(), &self.fetcher.charts, credentials)
+            .requiring(requirement.clone());
         let charts = self.fetcher.downloads.begin_read(&self.source.key, &progress.report, remote);
         let (sender, mut reads) = mpsc::channel(PARALLEL_WRITES);
-        let reading = self.read(snapshot, git_repo, stale, charts.clone(), sender);
+        let reading = self.read(snapshot, signature.cloned(), git_repo, stale, charts.clone(), sender);
         let origin = self.origin(&progress.report);
         let writing = stream::poll_fn(move |context| reads.poll_recv(context))
             .take_while(|_| std::future::ready(!self.is_superseded()))
@@ -117,7 +129,11 @@ impl GitRepoSync<'_> {
         let rules = self.rules();
         let mut intact = BTreeMap::new();
         for (name, bundle) in self.writer.bundles() {
-            if rules.check_git_bundle(&bundle.spec).is_ok() && self.writer.is_intact(&bundle).await? {
+            let has_signed_charts = self.required.requirement.accepts_charts(&Signatures::of(&bundle));
+            if has_signed_charts
+                && rules.check_git_bundle(&bundle.spec).is_ok()
+                && self.writer.is_intact(&bundle).await?
+            {
                 intact.insert(name, bundle);
             }
         }
@@ -148,6 +164,7 @@ impl GitRepoSync<'_> {
     async fn read(
         &self,
         snapshot: Snapshot,
+        signature: Option<Signature>,
         git_repo: Arc<GitRepo>,
         folders: Vec<Folder>,
         charts: Arc<RepoDownloads>,
@@ -157,18 +174,26 @@ impl GitRepoSync<'_> {
             return Ok(());
         }
         let commit = snapshot.commit().id.clone();
+        let requirement = self.required.requirement.clone();
         self.with_tree(snapshot, move |tree| {
             for folder in folders {
                 let path = fleet_bundle::path::shown(&folder.path);
                 let of_folder = charts.for_folder();
                 let read = fleet_bundle::read(tree, &of_folder, &git_repo, &commit, &folder);
-                let read = match of_folder.finish() {
-                    Some(chart) => Err(folder_error(
+                let FolderDownloads { awaited, signatures, has_unverified_chart } = of_folder.finish();
+                let read = match (awaited, read) {
+                    (Some(chart), _) => Err(folder_error(
                         PROGRESSING,
                         path,
                         &Problem::new(path, format!("waiting for the download of {chart}")),
                     )),
-                    None => read.map_err(|problem| folder_error(READ_FAILED, path, &problem)),
+                    (None, Err(problem)) if has_unverified_chart => Err(folder_error(UNVERIFIED, path, &problem)),
+                    (None, Err(problem)) => Err(folder_error(READ_FAILED, path, &problem)),
+                    (None, Ok(None)) => Ok(None),
+                    (None, Ok(Some(read))) => {
+                        let verified = Signatures { git: signature.clone(), charts: signatures, ..<_>::default() };
+                        with_signatures(read, verified, &requirement, path).map(Some)
+                    }
                 };
                 if reads.blocking_send((folder, read)).is_err() {
                     break;
@@ -222,6 +247,25 @@ pub(super) fn at_folder(path: &str, mut error: SyncError) -> SyncError {
     error.problem.message = format!("{path}: {}", error.problem.message);
     error.problem.path = path.to_owned();
     error
+}
+
+/// Records on the Bundle what was verified, unless it has a chart that no signature covers.
+fn with_signatures(
+    mut read: ReadBundle,
+    mut verified: Signatures,
+    requirement: &Requirement,
+    path: &str,
+) -> Result<ReadBundle, SyncError> {
+    if requirement.covers_charts() {
+        verified.charts_checked = true;
+        verified.committed_chart =
+            fleet_bundle::committed_chart(&read.bundle.spec.resources).unwrap_or_default().into();
+    }
+    if let Err(unverified) = requirement.check_committed_chart(&verified) {
+        return Err(folder_error(UNVERIFIED, path, &Problem::new(path, unverified.to_string())));
+    }
+    verified.store(&mut read.bundle);
+    Ok(read)
 }
 
 fn folder_error(reason: &str, path: &str, problem: &Problem) -> SyncError {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleet_crds::condition::reason::DISALLOWED;
+use fleet_crds::condition::reason::{DISALLOWED, UNVERIFIED};
 
 use super::GitRepoSync;
 use crate::index::image_reports::{ImageSource, ReadCommit, SyncOutcome};
@@ -29,7 +29,8 @@ impl GitRepoSync<'_> {
 }
 
 fn obstacle(report: &SyncReport) -> Option<&'static str> {
-    if report.rejection.is_some() || report.problems.iter().any(|problem| problem.reason == DISALLOWED) {
+    let is_refusal = |reason: &str| [DISALLOWED, UNVERIFIED].contains(&reason);
+    if report.rejection.is_some() || report.problems.iter().any(|problem| is_refusal(&problem.reason)) {
         Some("the GitRepo's sync is refused")
     } else if report.fetch_error.is_some() {
         Some("the repository cannot be fetched")

@@ -8,6 +8,7 @@ mod image_source;
 mod retention;
 mod rollback;
 mod storage;
+mod verification;
 mod write_progress;
 
 use std::collections::HashSet;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fleet_crds::condition::reason::{DISALLOWED, FETCH_FAILED, REMOVAL_HELD};
+use fleet_crds::condition::reason::{DISALLOWED, REMOVAL_HELD};
 use fleet_crds::labels::annotation::ROLLBACK;
 use fleet_crds::labels::finalizer;
 use fleet_crds::{CommitDetails, GitRepo, GitRepoSpec};
@@ -29,6 +30,7 @@ use super::bundles::BundleWriter;
 use super::life_cycle::{self, SourceObject};
 use super::polling::WebhookEvent;
 use super::progress::{SyncError, SyncProgress};
+use super::requirement::Required;
 use crate::api::status_patch;
 use crate::context::Context;
 use crate::history::versions::Origin;
@@ -50,6 +52,7 @@ struct GitRepoSync<'a> {
     source: &'a SourceKey,
     git_repo: &'a Arc<GitRepo>,
     writer: BundleWriter<'a>,
+    required: Required,
 }
 
 /// What is known of the commit that a GitRepo follows.
@@ -96,7 +99,8 @@ pub async fn reconcile(fetcher: &Fetcher, source: &SourceKey) -> Result<Option<D
     }
 
     let writer = writer.with_destination(storage::destination(fetcher, &git_repo).await);
-    let sync = GitRepoSync { fetcher, source, git_repo: &git_repo, writer };
+    let required = Required::of_git_repo(fetcher, source, spec).await;
+    let sync = GitRepoSync { fetcher, source, git_repo: &git_repo, writer, required };
     let rejection = admitted.err().map(|violation| SyncError::new(DISALLOWED, violation));
     sync.run(rejection).await
 }
@@ -129,14 +133,16 @@ impl GitRepoSync<'_> {
                 Err(error) => Polled::Failed(error),
             },
         };
+        let polled = self.verified(polled);
         self.writer.apply_safeguards_to_all(&mut progress).await;
+        self.writer.mark_unverified_versions(&self.required, &mut progress).await;
         if following::pin_default_branch(context, self.git_repo, polled.snapshot()).await? {
             return Ok(None);
         }
 
         let head = match &polled {
             Polled::Found(snapshot) => Some(snapshot.commit().id.clone()),
-            Polled::Failed(error) if error.problem.reason == FETCH_FAILED => Some(self.last_known_head()),
+            Polled::Failed(error) if error.keeps_last_version() => Some(self.last_known_head()),
             Polled::Failed(_) | Polled::Pending => None,
         };
         if head.is_some() {
@@ -211,6 +217,10 @@ impl GitRepoSync<'_> {
     }
 
     async fn sync(&self, snapshot: Snapshot, progress: &mut SyncProgress) {
+        let signature = match self.verify(&snapshot) {
+            Ok(signature) => signature,
+            Err(error) => return progress.stop(error),
+        };
         let commit = snapshot.commit();
         progress.report.version.clone_from(&commit.id);
         progress.report.commit_details = Some(CommitDetails {
@@ -219,8 +229,10 @@ impl GitRepoSync<'_> {
             time: Some(Time(commit.time)),
         });
         self.begin_writing(&progress.report);
-        let Some(in_commit) = self.write_folders(snapshot, progress).await else { return };
-        self.prune(&in_commit, progress).await;
+        if let Some(in_commit) = self.write_folders(snapshot, signature.as_ref(), progress).await {
+            self.prune(&in_commit, progress).await;
+        }
+        progress.report.signatures = Some(self.writer.signatures(signature));
     }
 
     async fn prune(&self, in_commit: &HashSet<String>, progress: &mut SyncProgress) {

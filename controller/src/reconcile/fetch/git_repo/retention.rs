@@ -1,8 +1,8 @@
 //! Keeps a copy of the Bundles of each recent good commit, which outlasts the commit itself.
 
 use anyhow::{Context as _, Result};
-use fleet_crds::Key;
 use fleet_crds::commit_snapshot::{self, CommitSnapshot, RetainedBundle};
+use fleet_crds::{Key, Signatures};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
@@ -27,7 +27,7 @@ impl GitRepoSync<'_> {
         }
     }
 
-    /// The retained copy of a commit, if it was made under the present settings.
+    /// The retained copy of a commit, if it was made under the present settings and keys.
     pub(super) async fn retained(&self, commit: &str) -> Result<CommitSnapshot> {
         let latest = self.latest_copy().filter(|latest| latest.commit == commit).map(|latest| latest.digest);
         let listed = self.git_repo.history_entry(commit).map(|entry| entry.retained.clone());
@@ -41,6 +41,12 @@ impl GitRepoSync<'_> {
         }
         let commit_snapshot = CommitSnapshot::open(&parts, &digest)?;
         commit_snapshot.check_settings(self.git_repo)?;
+        let is_verified =
+            |retained: &RetainedBundle| self.required.requirement.accepts(&Signatures::of(&retained.bundle));
+        anyhow::ensure!(
+            commit_snapshot.bundles.iter().all(is_verified),
+            "its retained copy was not verified with the keys that are now required"
+        );
         Ok(commit_snapshot)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use fleet_crds::commit_snapshot::{CommitSnapshot, RetainedBundle};
 use fleet_crds::condition::reason::{DISALLOWED, READ_FAILED};
-use fleet_crds::{Bundle, CommitDetails, Rollback};
+use fleet_crds::{Bundle, CommitDetails, Rollback, Signatures, labels};
 use fleet_git::{Reference, Snapshot};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
@@ -27,15 +27,16 @@ impl GitRepoSync<'_> {
             Ok(commit_snapshot) => return self.restore(commit, commit_snapshot, progress).await,
             Err(cause) => describe_error(&cause),
         };
-        match self.fetch(&commit).await {
-            Ok(snapshot) => self.sync(snapshot, progress).await,
-            Err(cause) => {
-                let message = format!("cannot return to commit {commit:.12}: {without_copy}, and git fails: {cause:#}");
-                let mut error = SyncError::new(READ_FAILED, message).transient();
-                error.problem.commit = commit;
-                progress.add(error);
-            }
-        }
+        let mut error = match self.fetch(&commit).await {
+            Ok(snapshot) => match self.verify(&snapshot) {
+                Ok(_) => return self.sync(snapshot, progress).await,
+                Err(unverified) => unverified,
+            },
+            Err(cause) => SyncError::new(READ_FAILED, format!("git fails: {cause:#}")).transient(),
+        };
+        error.problem.message = format!("cannot return to commit {commit:.12}: {without_copy}, and {error}");
+        error.problem.commit = commit;
+        progress.add(error);
     }
 
     async fn restore(&self, commit: String, commit_snapshot: CommitSnapshot, progress: &mut SyncProgress) {
@@ -43,6 +44,10 @@ impl GitRepoSync<'_> {
         let is_shown = self.git_repo.status.commit == commit;
         progress.report.commit_details =
             (!is_shown).then_some(CommitDetails { subject: entry.subject, author: entry.author, time: None });
+        // A Bundle that the commit did not change has the signature of an earlier one.
+        let mut bundles = commit_snapshot.bundles.iter().map(|retained| &retained.bundle);
+        let changed = bundles.find(|bundle| labels::get(*bundle, labels::COMMIT) == Some(&commit));
+        let signature = changed.and_then(|bundle| Signatures::of(bundle).git);
         progress.report.version = commit;
         self.begin_writing(&progress.report);
         self.report_in_progress(&progress.report);
@@ -58,6 +63,7 @@ impl GitRepoSync<'_> {
             progress.add(error);
         }
         self.prune(&in_commit, progress).await;
+        progress.report.signatures = Some(self.writer.signatures(signature));
     }
 
     async fn restore_bundle(

@@ -1,14 +1,18 @@
 //! Asks chart servers which versions a HelmOp's ranges mean, no more often than needed.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleet_charts::{Access, Charts, Error, Reference};
 use fleet_crds::Key;
-use fleet_crds::condition::reason::FETCH_FAILED;
+use fleet_crds::condition::reason::{FETCH_FAILED, UNVERIFIED};
 use fleet_http::Error::{CredentialNeeded, CredentialRefused, Untrusted};
+use fleet_signatures::Requirement;
+use fleet_sources::ChartRefusal;
 use parking_lot::Mutex;
 
+use super::settled::Settled;
 use crate::reconcile::fetch::blocking_pool::BlockingPool;
 use crate::reconcile::fetch::progress::SyncError;
 
@@ -24,13 +28,16 @@ pub struct VersionQuery {
     pub digest: String,
     /// How long an answer holds; `None` for ever.
     pub interval: Option<Duration>,
+    pub requirement: Arc<Requirement>,
+    /// What is deployed, if that is verified as it must be.
+    pub known: Option<Settled>,
 }
 
 #[derive(Clone)]
 struct Poll {
     digest: String,
     ended: Instant,
-    answer: Result<Vec<String>, Error>,
+    answer: Result<Settled, ChartRefusal>,
 }
 
 impl Versions {
@@ -44,7 +51,7 @@ impl Versions {
         key: &Key,
         query: &VersionQuery,
         access: Access,
-    ) -> Result<(Vec<String>, Option<Duration>), SyncError> {
+    ) -> Result<(Settled, Option<Duration>), SyncError> {
         let last = self.polls.lock().get(key).filter(|poll| poll.answers(query)).cloned();
         let poll = match last {
             Some(poll) => poll,
@@ -63,7 +70,9 @@ impl Versions {
     async fn poll(&self, query: &VersionQuery, access: Access) -> Result<Poll, SyncError> {
         let charts = self.charts.session();
         let references = query.references.clone();
-        let resolve_all = move || references.iter().map(|reference| charts.resolve(reference, &access)).collect();
+        let requirement = query.requirement.clone();
+        let known = query.known.clone();
+        let resolve_all = move || Settled::ask(&charts, &access, &references, &requirement, known);
         let answer =
             self.pool.run(resolve_all).await.map_err(|error| SyncError::new(FETCH_FAILED, error).transient())?;
         Ok(Poll { digest: query.digest.clone(), ended: Instant::now(), answer })
@@ -74,13 +83,19 @@ impl Poll {
     fn answers(&self, query: &VersionQuery) -> bool {
         let holds_for = match &self.answer {
             Ok(_) => query.interval.unwrap_or(Duration::MAX),
-            Err(error) => error.retry_after().unwrap_or_default(),
+            Err(ChartRefusal::Registry(error)) => error.retry_after().unwrap_or_default(),
+            Err(ChartRefusal::Unverified(_)) => Duration::ZERO,
         };
         self.digest == query.digest && self.ended.elapsed() < holds_for
     }
 }
 
-fn explain(error: &Error) -> SyncError {
+fn explain(refusal: &ChartRefusal) -> SyncError {
+    let error = match refusal {
+        ChartRefusal::Registry(error) if !refusal.is_unverified() => error,
+        // A chart is signed after it is pushed, so its signature may yet come.
+        _ => return SyncError::new(UNVERIFIED, refusal).transient(),
+    };
     let remedy = match error {
         Error::Transfer(CredentialNeeded { .. }) => "; set helmSecretName to a Secret with username and password",
         Error::Transfer(CredentialRefused { .. }) => "; check the Secret of helmSecretName",

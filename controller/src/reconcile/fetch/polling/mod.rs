@@ -159,6 +159,9 @@ impl Outcome for Fetched {
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        self.as_ref().map(Snapshot::commit) == other.as_ref().map(Snapshot::commit)
+        match (self, other) {
+            (Ok(this), Ok(other)) => this.is_same(other),
+            _ => self.as_ref().err() == other.as_ref().err(),
+        }
     }
 }
