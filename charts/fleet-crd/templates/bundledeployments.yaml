@@ -118,7 +118,7 @@ spec:
                     type: string
                 type: object
               ociContents:
-                description: 'The files are in OCI storage. Unsupported: the agent says so, and leaves the release running.'
+                description: The files are in OCI storage. The Secret that is named like their ID says where.
                 type: boolean
               offSchedule:
                 description: The cluster is outside its Schedule's window, so the agent changes nothing.

@@ -66,7 +66,7 @@ spec:
                     type: object
                 type: object
               contentsId:
-                description: 'The files'' ID in OCI storage. Unsupported: such a Bundle says so, and its deployments are left running.'
+                description: The ID of the files, if they are in OCI storage and not in `resources`. The Secret of that name says where.
                 type: string
               correctDrift:
                 description: Whether and how changes made in the cluster are undone.
@@ -1387,7 +1387,7 @@ spec:
                 format: int64
                 type: integer
               ociReference:
-                description: Where the files are in OCI storage, which is unsupported.
+                description: The address of the files, if they are in OCI storage.
                 type: string
               partitions:
                 description: The stages of the rollout, in order.
@@ -1701,7 +1701,7 @@ spec:
                   type: object
                 type: array
               resourcesSha256Sum:
-                description: The digest of the files.
+                description: The digest of the files, unless they are in OCI storage.
                 type: string
               summary:
                 description: Its deployments by state.

@@ -221,7 +221,7 @@ spec:
                 - secretName
                 type: object
               ociRegistrySecret:
-                description: The Secret for OCI storage of bundles. Unsupported, and reported in status when set.
+                description: The Secret with the OCI registry that stores the bundles' files. The default is `ocistorage`, if that exists.
                 type: string
               paths:
                 description: The folders to deploy; `*`, `?` and `[ ]` may be used. Defaults to the whole repository.

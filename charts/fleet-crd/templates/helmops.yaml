@@ -77,7 +77,7 @@ spec:
                     type: object
                 type: object
               contentsId:
-                description: 'The files'' ID in OCI storage. Unsupported: such a Bundle says so, and its deployments are left running.'
+                description: The ID of the files, if they are in OCI storage and not in `resources`. The Secret of that name says where.
                 type: string
               correctDrift:
                 description: Whether and how changes made in the cluster are undone.
