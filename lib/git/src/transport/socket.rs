@@ -112,7 +112,13 @@ impl Channel for Daemon {
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
-        self.stream.read(buffer).map_err(|error| self.server.failure(&error))
+        loop {
+            match self.stream.read(buffer) {
+                // Linux never resumes a read that has a timeout after a signal.
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome.map_err(|error| self.server.failure(&error)),
+            }
+        }
     }
 }
 
