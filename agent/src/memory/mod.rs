@@ -1,7 +1,7 @@
 //! One budget for the memory of all workers, taken from the container's limit.
 //!
-//! Text is small, but objects that have been read take up to a hundred times as much, and a reconcile holds several
-//! copies of them. So a task says what it is about to read, and waits until there is room. Its share ends with it.
+//! Text is small, but objects that have been read take up to a hundred times as much, and a reconcile may hold
+//! several copies of them. So a task says what it is about to read, and waits until there is room. Its share ends with it.
 
 mod budget;
 mod limit;
@@ -19,7 +19,7 @@ const MIB: usize = 1 << 20;
 
 /// Without a limit nothing is refused, but there is still no need to take a node's memory.
 const BUDGET_WITHOUT_LIMIT: usize = 1024 * MIB;
-/// As measured for an upgrade, which holds each object as wanted, as before, as live, as answered and as watched.
+/// At worst a bundle is one object, which an upgrade holds as wanted, as before, as live, as answered and as watched.
 const COPIES: usize = 10;
 /// What Helm or kustomize takes for an ordinary bundle.
 const PROGRAM: usize = 64 * MIB;

@@ -1,14 +1,12 @@
 //! The CNCF's registry with TLS, and with one account for the hub and two for agents.
 
 use std::fs;
-use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::Command;
 
 use fleet_crds::labels::secret_type::OCI_STORAGE;
 use fleet_e2e::*;
 
-use crate::sources::gate::make_certificates;
+use crate::sources::registry::{serve, with_tls_and_accounts};
 
 pub const WRITE_PASSWORD: &str = "hub-password";
 /// With bcrypt. Each password is the account's name and `-password`.
@@ -27,24 +25,9 @@ impl Registry {
     pub fn start(allows_deletion: bool) -> Self {
         let folder = world().scratch();
         let port = Port::reserve().unwrap();
-        make_certificates(&folder);
-        fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
-        let settings = json!({
-            "version": 0.1,
-            "storage": {"filesystem": {"rootdirectory": "data"}, "delete": {"enabled": allows_deletion}},
-            "http": {"addr": port.to_string(), "tls": {"certificate": "server.pem", "key": "server.key"}},
-            "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
-        });
-        fs::write(folder.join("config.yml"), settings.to_string()).unwrap();
-        let mut command = Command::new("docker-registry");
-        command.current_dir(&folder).args(["serve", "config.yml"]);
-        let process = world().spawn(&format!("docker-registry-{}", port.to_string().replace(':', "-")), command);
-        let registry = Self { process, port, folder };
-        until("the registry listens", || {
-            assert_eq!(registry.process.exit_status(), None, "{}", registry.process.log());
-            TcpStream::connect(registry.port.to_string()).is_ok()
-        });
-        registry
+        let mut settings = with_tls_and_accounts(&folder, HTPASSWD);
+        settings["storage"] = json!({"delete": {"enabled": allows_deletion}});
+        Self { process: serve(&folder, &port, &settings), port, folder }
     }
 
     pub fn reference(&self) -> String {

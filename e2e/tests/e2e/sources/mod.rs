@@ -11,7 +11,7 @@ mod helm_ops;
 mod images;
 mod kustomize;
 mod policies;
-mod registry;
+pub mod registry;
 mod signed_charts;
 mod signed_commits;
 mod sshd;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fleet_e2e::*;
@@ -14,6 +14,31 @@ use super::{helm_ops, holds, lone_app, put_secret};
 /// `me:registry-password`, with bcrypt.
 const HTPASSWD: &str = "me:$2b$04$64a1RyUpVFsz4O3OjOQ5HeurJjq25m9FYBEe5TT9PuDoNTvlOmrEq\n";
 
+/// Runs the registry in `folder`, with its data in `data`. `settings` are merged into its configuration.
+pub fn serve(folder: &Path, port: &Port, settings: &Value) -> Process {
+    let storage = json!({"filesystem": {"rootdirectory": "data"}});
+    let least = json!({"version": 0.1, "storage": storage, "http": {"addr": port.to_string()}});
+    fs::write(folder.join("config.yml"), merged(least, settings).to_string()).unwrap();
+    let mut command = Command::new("docker-registry");
+    command.current_dir(folder).args(["serve", "config.yml"]);
+    let process = world().spawn(&format!("docker-registry-{}", port.to_string().replace(':', "-")), command);
+    until("the registry listens", || {
+        assert_eq!(process.exit_status(), None, "{}", process.log());
+        TcpStream::connect(port.to_string()).is_ok()
+    });
+    process
+}
+
+/// The settings for TLS and for these accounts, whose files it writes to `folder`.
+pub fn with_tls_and_accounts(folder: &Path, htpasswd: &str) -> Value {
+    make_certificates(folder);
+    fs::write(folder.join("htpasswd"), htpasswd).unwrap();
+    json!({
+        "http": {"tls": {"certificate": "server.pem", "key": "server.key"}},
+        "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
+    })
+}
+
 pub struct DockerRegistry {
     pub port: Port,
     folder: PathBuf,
@@ -24,23 +49,8 @@ impl DockerRegistry {
     pub fn start() -> Self {
         let folder = world().scratch();
         let port = Port::reserve().unwrap();
-        make_certificates(&folder);
-        fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
-        let settings = json!({
-            "version": 0.1,
-            "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
-            "http": {"addr": port.to_string(), "tls": {"certificate": "server.pem", "key": "server.key"}},
-            "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
-        });
-        fs::write(folder.join("config.yml"), settings.to_string()).unwrap();
-        let mut command = Command::new("docker-registry");
-        command.current_dir(&folder).args(["serve", "config.yml"]);
-        let registry = world().spawn("docker-registry", command);
-        until("the registry listens", || {
-            assert_eq!(registry.exit_status(), None, "{}", registry.log());
-            TcpStream::connect(port.to_string()).is_ok()
-        });
-        Self { port, folder, _process: registry }
+        let process = serve(&folder, &port, &with_tls_and_accounts(&folder, HTPASSWD));
+        Self { port, folder, _process: process }
     }
 
     pub fn authority(&self) -> String {

@@ -1,7 +1,6 @@
 //! Charts that the real cosign has signed, in the CNCF's registry.
 
 use std::fs;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -10,7 +9,7 @@ use fleet_sandbox::programs::{self, COSIGN, OPENSSL};
 
 use super::charts::{CRANE, ChartRepository};
 use super::signed_commits::Developer;
-use super::{helm_ops, holds, lone_app, put_secret, until_fails};
+use super::{helm_ops, holds, lone_app, put_secret, registry, until_fails};
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -34,13 +33,7 @@ impl Publisher {
     fn start(hub: &Kube, name: &str) -> Self {
         let folder = world().scratch();
         let port = Port::reserve().unwrap();
-        let storage = json!({"filesystem": {"rootdirectory": folder.join("data")}});
-        let settings = json!({"version": 0.1, "storage": storage, "http": {"addr": port.to_string()}});
-        fs::write(folder.join("config.yml"), settings.to_string()).unwrap();
-        let mut command = Command::new("docker-registry");
-        command.current_dir(&folder).args(["serve", "config.yml"]);
-        let process = world().spawn(&format!("docker-registry-{name}"), command);
-        until("the registry listens", || TcpStream::connect(port.to_string()).is_ok());
+        let process = registry::serve(&folder, &port, &json!({}));
         put_secret(hub, &format!("{name}-http"), json!({"basicHTTP": "true"}));
         Self { port, folder, hub: hub.clone(), charts: ChartRepository::new(hub, name), _process: process }
     }

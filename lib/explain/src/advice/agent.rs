@@ -79,7 +79,7 @@ pub(super) fn apply_failed(error: ApplyError) -> Finding {
         }
         ApplyError::ImmutableField => (
             "The change touches a field that cannot be changed",
-            "Nothing was written. Revert that field in git, or have the object made anew.",
+            "The object is unchanged. Revert that field in git, or have the object made anew.",
         ),
         ApplyError::DependencyCycle => {
             ("Bundles wait for each other", "Take one of those entries out of dependsOn in fleet.yaml and push.")
