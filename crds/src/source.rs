@@ -78,7 +78,7 @@ api_type! {
         pub path: String,
         /// The Bundle that has this problem, if the source only repeats it.
         pub bundle: String,
-        /// The commit that a rollback cannot return to, if that is the problem.
+        /// The commit that a rollback cannot return to, or that lacks a signature, if that is the problem.
         pub commit: String,
         /// What is wrong, and how to fix it.
         pub message: String,

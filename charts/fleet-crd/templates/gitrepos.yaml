@@ -980,7 +980,7 @@ spec:
                       description: The Bundle that has this problem, if the source only repeats it.
                       type: string
                     commit:
-                      description: The commit that a rollback cannot return to, if that is the problem.
+                      description: The commit that a rollback cannot return to, or that lacks a signature, if that is the problem.
                       type: string
                     message:
                       description: What is wrong, and how to fix it.

@@ -103,6 +103,8 @@ pub(crate) enum AgentWait {
     Readiness,
     /// Another bundle of the same source, to which objects may be moving. That bundle may never arrive.
     OtherBundle,
+    /// The OCI registry that has the files.
+    Registry,
     /// A person has to approve a deletion.
     Approval,
     /// A person has to take an object or a release out of one of two bundles.
@@ -126,7 +128,8 @@ impl AgentWait {
             AwaitingApproval => Some(Self::Approval),
             OwnedByOtherBundle => Some(Self::Ownership),
             WaitingForRestore => Some(Self::Restore),
-            OffSchedule | WaitingForRollout | WaitingForRegistry => Some(Self::Other),
+            WaitingForRegistry => Some(Self::Registry),
+            OffSchedule | WaitingForRollout => Some(Self::Other),
             WaitingForHub | WaitingForHandover | WaitingForDeletion => Some(Self::Progressing),
             NotReported | HookFailed | DependencyCycle | ValuesUnreadable | UnknownKind | Unknown => None,
         }
@@ -155,6 +158,7 @@ impl AgentWait {
             | Self::Approval
             | Self::Ownership
             | Self::Restore
+            | Self::Registry
             | Self::Other => Verdict::Waiting,
         }
     }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use fleet_crds::condition::{GIT_POLLING, READY, reason};
 use fleet_crds::{
-    CommitState, CommitStatus, CommitStatuses, GitRepo, GitRepoStatus, Key, SentCommitStatus, names, outcome,
+    CommitState, CommitStatus, CommitStatuses, GitRepo, GitRepoStatus, Key, Rollback, SentCommitStatus, names, outcome,
 };
 use fleet_git::{Address, Reference};
 
@@ -96,8 +96,12 @@ pub fn advance(git_repo: &GitRepo, status: &mut GitRepoStatus, stage: Stage) {
     let mut commits = stored.unwrap_or_default().commits;
     if git_repo.metadata.deletion_timestamp.is_some() {
         cancel_pending(&mut commits, "The GitRepo was deleted");
-    } else if stage > Stage::Unconfirmed {
-        advance_commits(git_repo, status, stage, &mut commits);
+    } else {
+        if stage > Stage::Unconfirmed {
+            advance_commits(git_repo, status, stage, &mut commits);
+        }
+        add_refused(git_repo, status, &mut commits);
+        trim(&mut commits);
     }
     status.commit_statuses = Some(CommitStatuses { destination, commits });
 }
@@ -119,6 +123,11 @@ fn advance_commits(git_repo: &GitRepo, status: &GitRepoStatus, stage: Stage, com
         }
         begin(git_repo, head, commits);
     }
+    // A return that the hub cannot make has taken nothing back.
+    let is_blocked = |rollback: &Rollback| status.common.problems.iter().any(|problem| problem.commit == rollback.to);
+    if whole_rollback.is_some_and(is_blocked) {
+        return;
+    }
     for entry in commits.iter_mut() {
         let is_in_rollback = status.rollback.as_ref().is_some_and(|rollback| rollback.from == entry.commit);
         if is_in_rollback || has_outcome(status, &entry.commit, outcome::ROLLED_BACK) {
@@ -128,7 +137,28 @@ fn advance_commits(git_repo: &GitRepo, status: &GitRepoStatus, stage: Stage, com
             (entry.state, entry.description) = judge(entry, status, stage);
         }
     }
-    trim(commits);
+}
+
+/// A commit without a trusted signature never becomes the GitRepo's, so it stands behind the one that is.
+fn add_refused(git_repo: &GitRepo, status: &GitRepoStatus, commits: &mut Vec<CommitStatus>) {
+    if status.common.observed_generation != git_repo.metadata.generation.unwrap_or_default() {
+        return;
+    }
+    let refusals = status.common.problems.iter().filter(|problem| problem.reason == reason::UNVERIFIED);
+    for commit in refusals.map(|problem| &problem.commit).filter(|commit| !commit.is_empty()) {
+        let was_deployed = status.history.iter().any(|entry| entry.commit == *commit);
+        if was_deployed || commits.iter().any(|entry| entry.commit == *commit) {
+            continue;
+        }
+        let entry = CommitStatus {
+            commit: commit.clone(),
+            reference: reference(git_repo).into(),
+            state: CommitState::Failure,
+            description: "Refused: it lacks a trusted signature".into(),
+            sent: None,
+        };
+        commits.insert(commits.len().min(1), entry);
+    }
 }
 
 /// Puts the commit first. One that git returns to starts anew.

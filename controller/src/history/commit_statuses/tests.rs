@@ -170,3 +170,26 @@ fn long_names_fit_and_stay_apart() {
     assert_eq!(name_of("x").len(), NAME_BYTES);
     assert_ne!(name_of("x"), name_of("y"));
 }
+
+#[test]
+fn a_refused_commit_fails_until_its_key_is_trusted() {
+    let mut git_repo = git_repo();
+    step(&mut git_repo, status("a", "", "Ready"), Stage::Propagated);
+    let refused =
+        with(status("a", "Unverified", "Ready"), json!({"problems": [{"reason": "Unverified", "commit": "b"}]}));
+    for stage in [Stage::Unconfirmed, Stage::Propagated] {
+        let expected = ["a Success: Deployed to 3 clusters", "b Failure: Refused: it lacks a trusted signature"];
+        assert_eq!(step(&mut git_repo, refused.clone(), stage), expected);
+    }
+    let shown = step(&mut git_repo, status("b", "", "Ready"), Stage::Propagated);
+    assert_eq!(shown, ["b Success: Deployed to 3 clusters", "a Success: Deployed to 3 clusters"]);
+}
+
+#[test]
+fn a_return_that_cannot_be_made_takes_no_success_back() {
+    let mut git_repo = git_repo();
+    step(&mut git_repo, status("b", "", "Ready"), Stage::Propagated);
+    let blocked = json!({"rollback": {"from": "b", "to": "a"}, "problems": [{"reason": "ReadFailed", "commit": "a"}]});
+    let shown = step(&mut git_repo, with(status("b", "ReadFailed", "RolledBack"), blocked), Stage::Propagated);
+    assert_eq!(shown, ["b Success: Deployed to 3 clusters"]);
+}

@@ -57,6 +57,7 @@ fn source_failure(reason: &str) -> Option<&'static str> {
         reason::READ_FAILED => "a folder or its chart cannot be read",
         reason::PATH_MISSING => "a path of the GitRepo is not in this commit",
         reason::TEMPLATE_ERROR => "a template fails for a cluster",
+        reason::UNVERIFIED => "a chart lacks a trusted signature",
         reason::DISALLOWED => "a policy forbids it",
         reason::INVALID_SPEC | reason::UNSUPPORTED => "a setting is invalid or unsupported",
         reason::WRITE_FAILED => "the hub cannot store it",

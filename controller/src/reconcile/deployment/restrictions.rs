@@ -77,6 +77,14 @@ impl<'a> Restrictor<'a> {
         }
         running.rejects_offer = self.rollback_of_its_like(&newest, existing, position);
         let choice = self.versions.choose(&cluster.key, position, &running);
+        if let Some(rollback) = self.versions.stranded_by(&cluster.key, &running, &choice) {
+            let message = format!(
+                "{} is rolled back, but no earlier version is left that the cluster may have, so it still runs; push \
+                 a fix, or cancel the rollback",
+                self.in_words(&rollback.version)
+            );
+            return Target { outcome: Err(WaitReason::new(reason::ERROR, message)), ..newest };
+        }
         let Some(behind) = choice.behind else { return newest };
         if choice.version == Some(self.versions.newest) {
             return newest;

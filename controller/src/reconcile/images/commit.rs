@@ -64,10 +64,12 @@ impl Job {
         let marked = MarkedFiles::search(&tree, &self.accepted.declarations, &self.made_by_hand);
         let edits = marked.edits(&self.found);
         let is_due = !edits.files.is_empty() || !edits.scans_to_repeat.is_empty();
+        // The hub's own branch may propose a tag that has been withdrawn.
+        let has_own_branch = matches!(&self.permission, Permission::Granted(grant) if grant.own_branch.is_some());
         done.outcome = match &self.permission {
             Permission::Unusable(cause) => Outcome::Failed { cause: cause.clone(), retry: Retry::Never },
             _ if marked.is_empty() => Outcome::NothingMarked,
-            _ if !is_due => Outcome::Current,
+            _ if !is_due && !has_own_branch => Outcome::Current,
             Permission::Withheld(cause) => Outcome::Withheld(cause),
             // Waiting for them keeps all changes in one commit.
             Permission::Granted(_) if !edits.scans_to_repeat.is_empty() => {
@@ -88,8 +90,9 @@ impl Job {
                 Ok(Attempt::LostRace) => {}
                 Ok(Attempt::NotPushed(outcome)) => return outcome,
                 Ok(Attempt::Pushed(push)) => {
+                    let proposal = grant.own_branch.clone().filter(|_| !push.changes.is_empty());
                     *pushed = Some(push);
-                    return grant.own_branch.clone().map_or(Outcome::Current, Outcome::Proposed);
+                    return proposal.map_or(Outcome::Current, Outcome::Proposed);
                 }
                 Err(error) => return self.explain(&error, grant),
             }
@@ -104,8 +107,10 @@ impl Job {
         };
         let edits = self.edits_on(&head, &head)?;
         if edits.files.is_empty() {
-            let outcome = if edits.scans_to_repeat.is_empty() { Outcome::Current } else { Outcome::Unconfirmed };
-            return Ok(Attempt::NotPushed(outcome));
+            if !edits.scans_to_repeat.is_empty() {
+                return Ok(Attempt::NotPushed(Outcome::Unconfirmed));
+            }
+            return self.withdraw(grant, &head, edits);
         }
         match &grant.own_branch {
             None => self.commit(grant, &head, edits, None, Overwrite::Nothing),
@@ -113,10 +118,27 @@ impl Job {
         }
     }
 
+    /// The followed branch is current. If the hub's own commit proposes anything else, an empty one replaces it.
+    fn withdraw(&self, grant: &Grant, head: &Snapshot, no_edits: Edits) -> Result<Attempt, Error> {
+        if let Some(branch) = &grant.own_branch
+            && let Some(tip) = head.fetch_branch(branch)?
+        {
+            let owner = self.owner_of(branch);
+            if tip.is_replaceable_by(&owner)? && !self.edits_on(&tip, head)?.files.is_empty() {
+                return self.commit(grant, head, no_edits, Some(&owner), Overwrite::Commit(&tip));
+            }
+        }
+        Ok(Attempt::NotPushed(Outcome::Current))
+    }
+
+    fn owner_of(&self, branch: &str) -> String {
+        format!("{} {branch}", Key::of(&*self.git_repo))
+    }
+
     /// While the branch holds only the hub's commit, that is replaced, so it stays one commit that merges cleanly.
     /// Once anybody else has worked on it, commits are only added.
     fn propose(&self, grant: &Grant, branch: &str, head: &Snapshot, edits: Edits) -> Result<Attempt, Error> {
-        let owner = format!("{} {branch}", Key::of(&*self.git_repo));
+        let owner = self.owner_of(branch);
         let Some(tip) = head.fetch_branch(branch)? else {
             return self.commit(grant, head, edits, Some(&owner), Overwrite::NoBranch);
         };
@@ -216,6 +238,9 @@ fn or_else<'a>(setting: &'a str, default: &'a str) -> &'a str {
 }
 
 fn message(settings: &ImageScanCommit, git_repo: &Key, changes: &[ImageChange]) -> Result<String, String> {
+    if changes.is_empty() {
+        return Ok("Withdraw the proposed images".into());
+    }
     let describe = |ImageChange { file, line, old, new }: &ImageChange| json!({"File": file, "Line": line, "Old": old, "New": new});
     let context = json!({"GitRepo": git_repo.to_string(), "Changes": Vec::from_iter(changes.iter().map(describe))});
     match template::render_with_double_braces(or_else(&settings.message_template, DEFAULT_MESSAGE), &context) {

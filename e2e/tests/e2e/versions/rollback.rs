@@ -100,6 +100,24 @@ fn one_cluster_goes_back_although_a_later_version_gives_it_the_same() {
 }
 
 #[test]
+fn a_rollback_whose_earlier_version_turns_out_to_be_lost_is_not_ready() {
+    let workspace = world().workspace("stranded");
+    let app = workspace.app("app");
+    let cluster = answering_cluster(&workspace, "shop", "any");
+    let good = until_healthy_in(&app, "app-web", &app.deploy(folder("web", "1"), json!({})), "All");
+    let commit = app.commit(folder("web", "2"));
+    let bad = until_healthy_in(&app, "app-web", &commit, "All");
+    app.hub.patch("Secret", &format!("app-web-version-{good}"), json!({"stringData": {"version": "damaged"}}));
+
+    ask(&app.hub, "GitRepo", "app", json!({"action": "Rollback", "versions": {"app-web": [bad]}}));
+    app.until_says(&["no earlier version is left"]);
+    assert_eq!(condition(&app.gitrepo(), "Ready")["status"], "False");
+    assert_eq!(commit_on(&cluster, "app-web"), commit);
+    app.fleetctl(&["rollback", "app", "--cancel"]).ok();
+    app.until_ready();
+}
+
+#[test]
 fn a_helm_op_and_an_applied_bundle_have_a_bounded_history_and_roll_back() {
     let workspace = world().workspace("other-histories");
     let hub = &workspace.hub;

@@ -3,7 +3,9 @@
 use fleet_gocompat::yaml::{self, Comment, Subject, WrittenScalar};
 use serde_json::Value;
 
-pub(super) const KEYWORD: &str = "$imagescan";
+const KEYWORD: &str = "$imagescan";
+/// The start of the keyword, which also finds one that is written as the kind is.
+pub(super) const STEM: &str = "$image";
 
 #[derive(Clone, Debug)]
 pub(super) struct Marker {
@@ -23,14 +25,16 @@ pub(super) enum Part {
 
 /// Each marker with its line, or why it cannot be honoured.
 pub(super) fn find(text: &str) -> Vec<(usize, Result<Marker, &'static str>)> {
-    let comments = yaml::comments_containing(text, KEYWORD).into_iter().filter(is_meant_as_marker);
+    let comments = yaml::comments_containing(text, STEM).into_iter().filter(is_meant_as_marker);
     comments.map(|comment| (comment.line, read(comment))).collect()
 }
 
 /// Prose about markers is none, and neither is a marked line that was commented out.
 fn is_meant_as_marker(comment: &Comment) -> bool {
-    let before = comment.text.split(KEYWORD).next().unwrap_or_default();
-    let before = before.trim_end_matches(['"', '\'', ' ']);
+    let text = comment.text.to_lowercase();
+    let Some((before, _)) = text.split_once(KEYWORD) else { return false };
+    // An editor may have made the quotes typographic.
+    let before = before.trim_end_matches(['"', '\'', ' ', '“', '”', '‘', '’']);
     if comment.subject == Subject::Nothing { before == "{" } else { before.is_empty() || before.ends_with('{') }
 }
 
@@ -52,4 +56,21 @@ fn read(comment: Comment) -> Result<Marker, &'static str> {
         _ => (name, Part::NameAndTag),
     };
     Ok(Marker { tag_name: tag_name.to_owned(), part, scalar })
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::typographic_quotes("{“$imagescan”: “web”}", true)]
+    #[case::as_the_kind(r#"{"$imageScan": "web"}"#, true)]
+    #[case::fluxs(r#"{"$imagepolicy": "team:web"}"#, false)]
+    fn a_near_miss_is_reported(#[case] comment: &str, #[case] is_reported: bool) {
+        let found = find(&format!("tag: 1.0.0 # {comment}\n"));
+        assert_eq!(found.iter().filter(|(_, marker)| marker.is_err()).count(), usize::from(is_reported));
+        assert_eq!(found.len(), usize::from(is_reported));
+    }
 }

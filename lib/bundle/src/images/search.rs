@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleet_gocompat::{sops, text};
 
 use super::declarations::Resolution;
-use super::markers::{self, KEYWORD, Marker};
+use super::markers::{self, Marker, STEM};
 use super::{Declarations, Scan};
 use crate::repository::{Found, Repository};
 use crate::{EntryKind, Problem, Tree, limits, path};
@@ -106,7 +106,7 @@ impl Search<'_> {
             Some(text) => text.into(),
             None => text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)),
         };
-        if !text.contains(KEYWORD) {
+        if !text.contains(STEM) {
             return Ok(());
         }
         let obstacle = if as_utf_8.is_some() { self.obstacle(file, &text) } else { Some("save the file as UTF-8") };

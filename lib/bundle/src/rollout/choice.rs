@@ -101,6 +101,12 @@ impl<'a> Versions<'a> {
         Choice { version: self.can_deploy(offered).then_some(offered), behind }
     }
 
+    /// A person's rollback of the newest version, if the cluster runs that and `choice` leaves it no other.
+    pub fn stranded_by(self, cluster: &Key, running: &Running<'a>, choice: &Choice<'a>) -> Option<&'a VersionRollback> {
+        let stays = running.version == Some(self.newest) && choice.version.is_none_or(|chosen| chosen == self.newest);
+        self.decisions.rollback_on(self.newest, cluster).filter(|rollback| stays && !rollback.automatic)
+    }
+
     /// What a person has to resolve for the cluster to get the newest version. `behind` is from its [`Choice`].
     ///
     /// The two differ behind a gate, where the promoted version and the newest one each have a fate of their own.

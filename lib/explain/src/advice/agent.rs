@@ -28,6 +28,10 @@ pub(super) fn waiting(snapshot: &Snapshot, reason: AgentWait, placement: &Placem
             "The deploy waits for another bundle of its source",
             "If that bundle has failed or is held, `fleetctl why` with its name says what to do. This one then goes on.",
         ),
+        AgentWait::Registry => (
+            "The agent cannot download the files from the registry",
+            "An outage ends by itself. Otherwise correct the storage Secret, or force an update to store lost files again.",
+        ),
         AgentWait::Approval => return awaiting_approval(snapshot, placement),
         AgentWait::Ownership => (
             "Another bundle has what this one wants",

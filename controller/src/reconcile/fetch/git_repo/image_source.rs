@@ -30,7 +30,9 @@ impl GitRepoSync<'_> {
 
 fn obstacle(report: &SyncReport) -> Option<&'static str> {
     let is_refusal = |reason: &str| [DISALLOWED, UNVERIFIED].contains(&reason);
-    if report.rejection.is_some() || report.problems.iter().any(|problem| is_refusal(&problem.reason)) {
+    if report.rejection.is_some()
+        || report.problems.iter().chain(&report.fetch_error).any(|problem| is_refusal(&problem.reason))
+    {
         Some("the GitRepo's sync is refused")
     } else if report.fetch_error.is_some() {
         Some("the repository cannot be fetched")

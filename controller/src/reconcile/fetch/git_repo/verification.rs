@@ -39,7 +39,9 @@ impl GitRepoSync<'_> {
             };
             self.required.requirement.verify_git(objects).map_err(|unverified| {
                 let is_early = matches!(*unverified.fault, Fault::UnusableKey(_, KeyFault::NotYetValid(_)));
-                SyncError { transient: is_early, ..SyncError::new(UNVERIFIED, unverified) }
+                let mut error = SyncError { transient: is_early, ..SyncError::new(UNVERIFIED, unverified) };
+                error.problem.commit.clone_from(&snapshot.commit().id);
+                error
             })
         })
     }

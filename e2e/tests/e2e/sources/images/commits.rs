@@ -140,6 +140,12 @@ fn its_own_branch_stays_one_commit_until_a_person_works_on_it() {
     until_file_is(&app, "images", &marked("3.0.0", "web:tag"));
     assert_eq!(app.repo.git(&["log", "--format=%s on %P", "master..images"]), format!("Use 3.0.0 on {master}"));
 
+    registry.state.lock().tags = vec!["1.0.0".into()];
+    until_file_is(&app, "images", &marked("1.0.0", "web:tag"));
+    assert_eq!(app.repo.git(&["diff", "master", "images"]), "");
+    registry.push("3.0.0");
+    until_file_is(&app, "images", &marked("3.0.0", "web:tag"));
+
     app.repo.git(&["checkout", "images"]);
     let by_hand = app.commit(files! {"migration.yaml" => config_map("migration", "1")});
     app.repo.git(&["checkout", "master"]);
