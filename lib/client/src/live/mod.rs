@@ -1,23 +1,26 @@
 //! A snapshot that watches keep current, and that says so when they cannot.
 
+mod writer;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use fleet_crds::{Bundle, BundleDeployment, Cluster, GitRepo, Key};
-use fleet_explain::{Controller, Kind, Objects, Snapshot};
+use fleet_crds::{Bundle, GitRepo};
+use fleet_explain::{Controller, Kind, Snapshot};
 use fleet_runtime::Cache;
 use futures::future::{join, join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
-use kube::api::{ApiResource, ListParams};
+use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::load::{Stored, bundles_in, unreadable};
+use self::writer::{SnapshotWriter, Watch, store_cluster, store_deployment};
+use crate::load::bundles_in;
 use crate::{access, api_resource, describe, dynamic_api, is_forbidden, liveness};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -78,31 +81,6 @@ struct Session {
     snapshot: Arc<RwLock<Snapshot>>,
     git_repos: Vec<Cache<GitRepo>>,
     watches: Vec<Box<dyn Watch>>,
-}
-
-/// The watch of one kind in one namespace, or in all.
-struct KindWatch<K> {
-    namespace: Option<String>,
-    /// `None` if the kind is kept from this user.
-    cache: Option<Cache<K>>,
-}
-
-/// A [`KindWatch`] of any kind.
-trait Watch: Send + Sync {
-    fn unreadable(&self) -> Vec<String>;
-    /// What it lists. `None` if that was refused.
-    fn listed(&self) -> Option<(ApiResource, Option<&str>)>;
-}
-
-impl<K: Stored> Watch for KindWatch<K> {
-    fn unreadable(&self) -> Vec<String> {
-        let all = self.cache.iter().flat_map(Cache::all_unreadable);
-        all.map(|(key, error)| unreadable::<K>(&key, &error)).collect()
-    }
-
-    fn listed(&self) -> Option<(ApiResource, Option<&str>)> {
-        self.cache.is_some().then(|| (ApiResource::erase::<K>(&()), self.namespace.as_deref()))
-    }
 }
 
 impl Live {
@@ -323,7 +301,7 @@ impl Shared {
     }
 
     async fn watch_details(&self, session: &mut Session) -> Result<()> {
-        let writer = &SnapshotWriter { snapshot: &session.snapshot, shared: self };
+        let writer = &SnapshotWriter { snapshot: &session.snapshot, client: &self.client, changed: &self.changed };
         let mut listings = Vec::new();
         for namespace in self.namespaces.iter().map(Option::as_deref) {
             let by_bundle = Config::default().labels(&bundles_in(namespace)).any_semantic();
@@ -347,7 +325,7 @@ impl Shared {
         snapshot: &Arc<RwLock<Snapshot>>,
         namespace: Option<&str>,
     ) -> Result<(Cache<GitRepo>, Vec<Box<dyn Watch>>)> {
-        let writer = SnapshotWriter { snapshot, shared: self };
+        let writer = SnapshotWriter { snapshot, client: &self.client, changed: &self.changed };
         let all = Config::default;
         let by_bundle = || all().labels(&bundles_in(namespace));
         let without_files = |mut bundle: Bundle| {
@@ -372,72 +350,5 @@ impl Shared {
             Box::new(removals),
         ];
         Ok((git_repo_cache, watches))
-    }
-}
-
-/// Copies the changes of caches into a snapshot.
-struct SnapshotWriter<'a> {
-    snapshot: &'a Arc<RwLock<Snapshot>>,
-    shared: &'a Shared,
-}
-
-impl SnapshotWriter<'_> {
-    async fn objects<K: Stored>(
-        &self,
-        namespace: Option<&str>,
-        config: Config,
-        view: fn(K) -> K,
-        part: fn(&mut Snapshot) -> &mut Objects<K>,
-    ) -> KindWatch<K> {
-        let store = move |snapshot: &mut Snapshot, old: Option<&Arc<K>>, new: Option<&Arc<K>>| match (old, new) {
-            (_, Some(new)) => drop(part(snapshot).insert(Key::of(&**new), new.clone())),
-            (Some(old), None) => drop(part(snapshot).remove(&Key::of(&**old))),
-            (None, None) => {}
-        };
-        self.watch(namespace, config, view, store).await
-    }
-
-    async fn watch<K: Stored>(
-        &self,
-        namespace: Option<&str>,
-        config: Config,
-        view: fn(K) -> K,
-        store: impl Fn(&mut Snapshot, Option<&Arc<K>>, Option<&Arc<K>>) + Send + Sync + 'static,
-    ) -> KindWatch<K> {
-        let cache = Cache::start_with_view(&self.shared.client, namespace, config, view);
-        let namespace = namespace.map(str::to_owned);
-        if !cache.served().await {
-            self.snapshot.write().forbidden_kinds.insert(K::kind(&()).into_owned());
-            return KindWatch { namespace, cache: None };
-        }
-        let snapshot = self.snapshot.clone();
-        let changed = self.shared.changed.clone();
-        cache.subscribe(move |change| {
-            store(&mut snapshot.write(), change.old.as_ref(), change.new.as_ref());
-            changed.send_replace(());
-        });
-        KindWatch { namespace, cache: Some(cache) }
-    }
-}
-
-fn store_cluster(snapshot: &mut Snapshot, old: Option<&Arc<Cluster>>, new: Option<&Arc<Cluster>>) {
-    match (old, new) {
-        (_, Some(new)) => snapshot.add_cluster(new.clone()),
-        (Some(old), None) => snapshot.remove_cluster(&Key::of(&**old)),
-        (None, None) => {}
-    }
-}
-
-fn store_deployment(snapshot: &mut Snapshot, old: Option<&Arc<BundleDeployment>>, new: Option<&Arc<BundleDeployment>>) {
-    if let Some((bundle, cluster)) = old.and_then(|old| old.bundle().zip(old.cluster()))
-        && let Some(deployments) = snapshot.deployments.get_mut(&bundle)
-    {
-        deployments.remove(&cluster);
-        if deployments.is_empty() {
-            snapshot.deployments.remove(&bundle);
-        }
-    }
-    if let Some(new) = new {
-        snapshot.add_deployment(new.clone());
     }
 }
