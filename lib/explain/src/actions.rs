@@ -7,8 +7,7 @@ use fleet_crds::condition::reason;
 use fleet_crds::{ActionKind, ActionRecord, ActionRequest, Bundle, Decisions, Key};
 use jiff::Timestamp;
 
-use crate::lookup::parse_key;
-use crate::words::listed;
+use crate::words::{listed, parse_key};
 use crate::{Kind, Snapshot, Source, Subject, advice};
 
 const CLUSTERS_NAMED: usize = 3;

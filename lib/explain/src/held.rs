@@ -3,7 +3,7 @@
 use fleet_crds::{AgentHold, Bundle, HeldRemoval, Key, RemovalGroup, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::words::number;
+use crate::words::{number, parse_key};
 use crate::{Snapshot, Source, Subject};
 
 /// Every cluster, with what it would lose. Clusters outside `namespace` are named with their own.
@@ -113,7 +113,7 @@ impl Snapshot {
         let source = self.source_of(bundle).and_then(|source| self.source(&source));
         let Some(deletion) = source.and_then(|source| Deletion::of(source, bundle)) else { return false };
         !deletion.names_all_clusters()
-            || deletion.clusters().filter_map(|name| crate::lookup::parse_key(name)).any(|cluster| is_meant(&cluster))
+            || deletion.clusters().filter_map(|name| parse_key(name)).any(|cluster| is_meant(&cluster))
     }
 
     /// The groups of the source's status. If those are cut short, the deployments may tell the rest.

@@ -8,7 +8,7 @@ use fleet_crds::labels::{self, annotation::REMOVAL_DUE};
 use fleet_crds::{Cluster, Key};
 use jiff::Timestamp;
 
-use crate::lookup::parse_key;
+use crate::words::parse_key;
 use crate::{Kind, Snapshot, Subject};
 
 #[derive(Clone, Debug)]

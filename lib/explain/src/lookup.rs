@@ -12,6 +12,7 @@ use fleet_crds::{
 use crate::bundle_fault::BundleFault;
 use crate::held::{self, Deletion, Uninstall};
 use crate::symptom::symptoms_of;
+use crate::words::parse_key;
 use crate::{Placement, Snapshot, Verdict};
 
 /// Finds once what concerns a whole bundle, and then builds its placement on any cluster.
@@ -242,11 +243,6 @@ fn may_apply_to(hold: &Hold, cluster: &Cluster) -> bool {
 /// Whether the text is the key as `namespace/name`.
 fn is_named(key: &Key, text: &str) -> bool {
     text.split_once('/') == Some((&key.namespace, &key.name))
-}
-
-/// Reads `namespace/name`.
-pub(crate) fn parse_key(text: &str) -> Option<Key> {
-    text.split_once('/').map(|(namespace, name)| Key::new(namespace, name))
 }
 
 pub(crate) fn names_all_unready(summary: &BundleSummary) -> bool {

@@ -5,6 +5,11 @@ pub use fleet_bundle::without_credentials;
 use fleet_crds::Key;
 use jiff::Timestamp;
 
+/// Reads `namespace/name`.
+pub(crate) fn parse_key(text: &str) -> Option<Key> {
+    text.split_once('/').map(|(namespace, name)| Key::new(namespace, name))
+}
+
 /// The time since then, as short as kubectl puts it: `40s`, `12m`, `3h5m`, `9d`.
 pub fn age(then: Timestamp, now: Timestamp) -> String {
     // Another machine's clock may be ahead.

@@ -8,8 +8,7 @@ use jiff::Timestamp;
 
 use super::hub;
 use crate::bundle_fault::BundleFault;
-use crate::lookup::parse_key;
-use crate::words::{command, counted, listed};
+use crate::words::{command, counted, listed, parse_key};
 use crate::{Finding, Kind, Snapshot, Source, Subject, Verdict, compat, held, history};
 
 const PAUSED_CLUSTERS_SHOWN: usize = 5;
