@@ -70,7 +70,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    fleet_runtime::limit_arenas(1);
+    fleet_runtime::tune_allocator(1);
     let args = Args::parse();
     process::run(args.process, async |process| {
         memory::set_limit(args.memory_limit);

@@ -89,7 +89,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    fleet_runtime::limit_arenas(2);
+    fleet_runtime::tune_allocator(2);
     let arguments = Arguments::parse();
     process::run(arguments.process.clone(), async |process| {
         let definitions = fleet_crds::definitions::PLURALS;

@@ -23,6 +23,8 @@ pub struct State {
     touched: BTreeSet<String>,
     deadlines: BTreeSet<(Instant, String)>,
     stores: Stores,
+    /// How many deployments need each watch.
+    needed: NeededTargets,
     watches: HashMap<WatchTarget, Watch>,
     last_epoch: u64,
     /// Deployments that were refreshed since the last `advance`, with whether their health is to be reported.
@@ -59,6 +61,26 @@ impl Stores {
 
     fn get_mut(&mut self, target: &WatchTarget) -> &mut Store {
         self.by_target.entry(target.clone()).or_default()
+    }
+}
+
+#[derive(Default)]
+struct NeededTargets(HashMap<WatchTarget, usize>);
+
+impl NeededTargets {
+    fn add(&mut self, targets: &HashSet<WatchTarget>) {
+        for target in targets {
+            *self.0.entry(target.clone()).or_default() += 1;
+        }
+    }
+
+    fn subtract(&mut self, targets: &HashSet<WatchTarget>) {
+        for target in targets {
+            match self.0.get_mut(target) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.0.remove(target)),
+            }
+        }
     }
 }
 
@@ -197,12 +219,14 @@ impl State {
             self.by_object.entry(object.key.clone()).or_default().insert((name.into(), index));
         }
         self.deadlines.extend(deployment.deadline.map(|deadline| (deadline, name.into())));
+        self.needed.add(&deployment.targets);
         self.touched.insert(name.into());
         self.deployments.insert(name.into(), deployment);
     }
 
     fn take(&mut self, name: &str) -> Option<MonitoredDeployment> {
         let deployment = self.deployments.remove(name)?;
+        self.needed.subtract(&deployment.targets);
         for object in &deployment.objects {
             if let Some(holders) = self.by_object.get_mut(&object.key) {
                 holders.retain(|(holder, _)| holder != name);
@@ -230,6 +254,8 @@ impl State {
             *self.refreshed.entry(name.into()).or_default() |= has_changed;
             // A deployment that is new to the monitor may have replaced one that needed other watches.
             if deployment.targets != targets || targets.is_empty() {
+                self.needed.subtract(&targets);
+                self.needed.add(&deployment.targets);
                 self.have_targets_changed = true;
             }
         }
@@ -242,12 +268,11 @@ impl State {
         now: Instant,
         stop: &CancellationToken,
     ) -> Vec<(WatchTarget, CancellationToken)> {
-        let needed: HashSet<&WatchTarget> =
-            self.deployments.values().flat_map(|deployment| &deployment.targets).collect();
+        let needed = &self.needed.0;
         for (target, watch) in &mut self.watches {
-            watch.ends = (!needed.contains(target)).then(|| watch.ends.unwrap_or(now + target.linger()));
+            watch.ends = (!needed.contains_key(target)).then(|| watch.ends.unwrap_or(now + target.linger()));
         }
-        let missing = needed.into_iter().filter(|target| !self.watches.contains_key(target));
+        let missing = needed.keys().filter(|target| !self.watches.contains_key(target));
         let started: Vec<_> = missing.map(|target| (target.clone(), stop.child_token())).collect();
         for (target, stop) in &started {
             self.watches.insert(target.clone(), Watch { _stop: stop.clone().drop_guard(), ends: None });

@@ -1,7 +1,6 @@
 //! Which change queues which reconcile or report.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use fleet_crds::{BundleDeployment, BundleRemoval, labels};
 use fleet_runtime::Change;
@@ -16,11 +15,6 @@ use crate::context::siblings::Source;
 use crate::deployment::DeploymentExt;
 use crate::desired::dependencies;
 use crate::removal::approval;
-
-/// After a round of rechecks, the next waits for this many times as long as that one took.
-const REST_PER_ROUND: u32 = 100;
-const SHORTEST_REST: Duration = Duration::from_millis(10);
-const LONGEST_REST: Duration = Duration::from_millis(250);
 
 impl Workers {
     /// Returns a token that is cancelled when either cluster's etcd is restored from a backup.
@@ -141,12 +135,12 @@ impl Workers {
     pub async fn requeue_unblocked(&self) {
         loop {
             self.agent.signals.recheck.notified().await;
-            let started = Instant::now();
             // The checks take this lock too, so they are copied out before they run.
             let mut blockers = Vec::new();
             for (name, last) in self.agent.last_reconciles.lock().iter() {
                 blockers.extend(last.blockers.iter().map(|blocker| (name.clone(), blocker.clone())));
             }
+            let rest = fleet_runtime::rest_after_round(blockers.len());
             for (name, still_blocked) in blockers {
                 if still_blocked() {
                     continue;
@@ -157,9 +151,7 @@ impl Workers {
                 }
                 self.reconciles.add(name);
             }
-            // With hundreds that wait, a round for every change would take more time than their work does.
-            let rest = LONGEST_REST.min(started.elapsed() * REST_PER_ROUND);
-            if rest >= SHORTEST_REST {
+            if let Some(rest) = rest {
                 tokio::time::sleep(rest).await;
             }
         }

@@ -12,11 +12,11 @@ pub mod process;
 mod queue;
 mod slots;
 
-pub use allocator::{limit_arenas, release_freed_memory};
+pub use allocator::{release_freed_memory, tune_allocator};
 pub use cache::{Cache, Change};
 pub use client::connect;
 pub use errors::describe;
 pub use kubeconfig::client_config;
 pub use leader::LeaseExpired;
-pub use queue::{Queue, backoff};
+pub use queue::{Queue, backoff, rest_after_round};
 pub use slots::Slots;

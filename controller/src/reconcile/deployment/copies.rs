@@ -89,9 +89,9 @@ pub fn wanted(spec: &BundleSpec, options: &BundleDeploymentOptions) -> impl Iter
     }))
 }
 
-/// Whether a change to an object of that name may concern the Bundle.
-pub fn mentions(spec: &BundleSpec, name: &str) -> bool {
-    spec.all_options().any(|options| wanted(spec, options).any(|item| item.name == name))
+/// The names of the objects that any cluster may get a copy of.
+pub fn mentioned_names(spec: &BundleSpec) -> impl Iterator<Item = String> {
+    spec.all_options().flat_map(|options| wanted(spec, options)).map(|item| item.name)
 }
 
 impl WantedCopy {

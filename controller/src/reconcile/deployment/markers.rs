@@ -25,9 +25,6 @@ use crate::index::source_key::{SourceKey, SourceKind};
 use crate::removal::restores;
 use crate::removal::siblings::{self, PendingWrite, Prerequisite};
 
-/// While a request is open, any change on its cluster may bear on it. Those within this time are looked at together.
-const GATHERING_TIME: Duration = Duration::from_millis(100);
-
 pub struct SyncMarkers {
     /// The clusters whose agents may need a new marker.
     pub queue: Queue<Key>,
@@ -60,10 +57,10 @@ impl SyncMarkers {
     }
 
     pub fn on_deployment(&self, cluster_key: &Key, deployment: Option<&BundleDeployment>) {
-        if deployment.is_some_and(BundleDeployment::requests_sync_marker) {
+        // While a request is open, any change on its cluster may bear on it.
+        let has_open_request = self.requested_at.lock().contains_key(cluster_key);
+        if has_open_request || deployment.is_some_and(BundleDeployment::requests_sync_marker) {
             self.queue.add(cluster_key.clone());
-        } else if self.requested_at.lock().contains_key(cluster_key) {
-            self.queue.add_after(cluster_key.clone(), GATHERING_TIME);
         }
     }
 
@@ -149,8 +146,10 @@ impl DeploymentReconciler {
             .lock()
             .entry(cluster_key.clone())
             .or_insert_with(|| self.markers.next_sequence());
+        let removals = self.removals.in_namespace(&cluster.hub_namespace);
+        let removal_count = removals.len();
         let mut oldest_removals = BTreeMap::new();
-        for removal in self.removals.in_namespace(&cluster.hub_namespace) {
+        for removal in removals {
             if restores::is_restored(&*removal, &cluster) {
                 tracing::info!(order = %Key::of(&*removal), "withdrawing a removal order that came out of a backup");
                 self.withdraw_removal(&removal).await?;
@@ -162,6 +161,7 @@ impl DeploymentReconciler {
             }
         }
         let mut deployments = self.deployments.in_namespace(&cluster.hub_namespace);
+        self.markers.queue.note_round(cluster_key.clone(), removal_count + deployments.len());
         deployments.retain(|each| {
             each.common.metadata.deletion_timestamp.is_none() && self.context.is_of_this_shard(&*each.common)
         });

@@ -74,6 +74,8 @@ pub struct DeploymentReconciler {
     write_permits: Semaphore,
     caches: Mutex<BTreeMap<Key, ReconcileCache>>,
     waiting_for_health: Mutex<BTreeSet<Key>>,
+    /// The Bundles that copy a Secret or ConfigMap of this name to clusters.
+    bundles_by_original: Mutex<BTreeMap<Key, BTreeSet<Key>>>,
     /// Deleted Bundles whose removal still waits for a paused cluster or a held sibling.
     bundles_with_postponed_removals: Mutex<BTreeSet<Key>>,
 }
@@ -104,6 +106,7 @@ impl DeploymentReconciler {
             write_permits: Semaphore::new(WRITES_IN_FLIGHT),
             caches: Mutex::default(),
             waiting_for_health: Mutex::default(),
+            bundles_by_original: Mutex::default(),
             bundles_with_postponed_removals: Mutex::default(),
             context,
         });

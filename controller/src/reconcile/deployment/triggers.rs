@@ -1,5 +1,6 @@
 //! Which change wakes which Bundles. An agent's report wakes none, unless a rollout waits for it.
 
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use fleet_crds::change::SyncMarker;
@@ -162,7 +163,24 @@ impl DeploymentReconciler {
             (identity(bundle), labels::force_sync(bundle), decisions, unverified)
         }
         if change.old.as_deref().map(inputs) != change.new.as_deref().map(inputs) {
+            self.note_originals(change);
             self.wake(change.key.clone());
+        }
+    }
+
+    fn note_originals(&self, Change { key, old, new }: &Change<Bundle>) {
+        let original = |name: String| Key::new(&key.namespace, &name);
+        let mut by_original = self.bundles_by_original.lock();
+        for original in old.iter().flat_map(|old| copies::mentioned_names(&old.spec)).map(original) {
+            if let Entry::Occupied(mut bundles) = by_original.entry(original) {
+                bundles.get_mut().remove(key);
+                if bundles.get().is_empty() {
+                    bundles.remove();
+                }
+            }
+        }
+        for original in new.iter().flat_map(|new| copies::mentioned_names(&new.spec)).map(original) {
+            by_original.entry(original).or_default().insert(key.clone());
         }
     }
 
@@ -179,10 +197,9 @@ impl DeploymentReconciler {
     }
 
     fn on_original<V>(&self, change: &Change<V>) {
-        for bundle in self.context.bundles.in_namespace(&change.key.namespace) {
-            if copies::mentions(&bundle.spec, &change.key.name) {
-                self.wake(Key::of(&*bundle));
-            }
+        let bundles = self.bundles_by_original.lock().get(&change.key).cloned();
+        for bundle in bundles.unwrap_or_default() {
+            self.wake(bundle);
         }
     }
 

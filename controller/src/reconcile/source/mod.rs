@@ -70,6 +70,9 @@ impl SourceReconciler {
             return Ok(Some(INITIALIZATION_RETRY));
         }
         self.context.status_queue.begin(&key);
+        let bundle_count =
+            self.context.read_index(|index| index.sources.get(source).map_or(0, |entry| entry.bundles.len()));
+        self.context.status_queue.sources.note_round(key.clone(), bundle_count);
         let (outcome, requeue_after) = match source.kind {
             SourceKind::GitRepo => self.reconcile_source(&self.git_repos, source).await?,
             SourceKind::HelmOp => self.reconcile_source(&self.helm_ops, source).await?,

@@ -20,11 +20,24 @@ use self::turns::Turns;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Some fifty times as long as a look at one item takes.
+const REST_PER_ITEM: Duration = Duration::from_micros(250);
+/// A timer is no more exact than this, and small rounds cost nothing.
+const SHORTEST_REST: Duration = Duration::from_millis(5);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 
 /// The wait after so many failures in a row. It is spread at random, so that many clients do not return together.
 pub fn backoff(failures: u32, longest: Duration) -> Duration {
     let doubled = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
     doubled.min(longest).mul_f64(rand::random_range(0.5..1.0))
+}
+
+/// How long to rest after a round that has looked at so many items.
+///
+/// When they all change together, a round for each change would make the work grow with the square of their number.
+pub fn rest_after_round(items: usize) -> Option<Duration> {
+    let rest = REST_PER_ITEM.saturating_mul(items.try_into().unwrap_or(u32::MAX));
+    (rest >= SHORTEST_REST).then_some(rest.min(LONGEST_REST))
 }
 
 /// A key that is added while it waits runs once; one that is added while it runs, runs again afterwards.
@@ -44,6 +57,8 @@ struct State<K> {
     due: BTreeMap<K, Instant>,
     /// The same timers, earliest first.
     timers: BTreeSet<(Instant, K)>,
+    /// The keys that do not run again before a time.
+    resting: BTreeMap<K, Instant>,
     failures: BTreeMap<K, u32>,
 }
 
@@ -66,6 +81,7 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
             wanted: BTreeSet::new(),
             due: BTreeMap::new(),
             timers: BTreeSet::new(),
+            resting: BTreeMap::new(),
             failures: BTreeMap::new(),
         };
         Self(Arc::new(Shared { name, state: Mutex::new(state), changed: Notify::new() }))
@@ -81,6 +97,13 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
     pub fn add_after(&self, key: K, delay: Duration) {
         if self.0.state.lock().set_timer(key, delay) {
             self.0.changed.notify_one();
+        }
+    }
+
+    /// For the handler of `key`, when it looks at so many items. The next run waits for [`rest_after_round`].
+    pub fn note_round(&self, key: K, items: usize) {
+        if let Some(rest) = rest_after_round(items) {
+            self.0.state.lock().resting.insert(key, Instant::now() + rest);
         }
     }
 
@@ -129,8 +152,8 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
             }
         };
         state.turns.finish(&key);
-        if state.wanted.contains(&key) {
-            state.turns.push(key);
+        if state.wanted.remove(&key) {
+            state.want(key);
         } else if let Some(delay) = again {
             state.set_timer(key, delay);
         }
@@ -138,13 +161,21 @@ impl<K: Clone + Ord + Display + Send + 'static> Queue<K> {
 }
 
 impl<K: Clone + Ord> State<K> {
-    /// Returns whether that gave the workers a key to start.
+    /// Returns whether that gave the workers a key to start, or an earlier timer.
     fn want(&mut self, key: K) -> bool {
+        if let Some(rest) = self.rest_left(&key) {
+            return self.set_timer(key, rest);
+        }
         let startable = self.wanted.insert(key.clone()) && !self.turns.is_running(&key);
         if startable {
             self.turns.push(key);
         }
         startable
+    }
+
+    fn rest_left(&self, key: &K) -> Option<Duration> {
+        let left = self.resting.get(key)?.saturating_duration_since(Instant::now());
+        (!left.is_zero()).then_some(left)
     }
 
     /// Returns false if the key has an earlier timer, which stays.
@@ -174,6 +205,7 @@ impl<K: Clone + Ord> State<K> {
         let keys: Vec<K> = std::iter::from_fn(|| self.turns.start_next()).take(most).collect();
         for key in &keys {
             self.wanted.remove(key);
+            self.resting.remove(key);
             self.clear_timer(key);
         }
         (keys, self.timers.first().map(|(time, _)| *time))
@@ -223,6 +255,35 @@ mod tests {
         queue.add("a");
         let add_once = |run| Ok((run == 1).then(|| queue.add("a")).and(None));
         assert_eq!(runs(&queue, 2, add_once).await, [("a", 0), ("a", 1)]);
+    }
+
+    #[rstest::rstest]
+    #[case::few_items(10, 100..=101)]
+    #[case::many_items(400, 10..=11)]
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_of_changes_causes_fewer_rounds_the_larger_they_are(
+        #[case] items: usize,
+        #[case] expected: std::ops::RangeInclusive<usize>,
+    ) {
+        let queue = Queue::new("test");
+        let rounds = Mutex::new(Vec::new());
+        let handler = |key| {
+            rounds.lock().push(Instant::now());
+            queue.note_round(key, items);
+            std::future::ready(Ok(None))
+        };
+        let mut last_change = Instant::now();
+        let changes = async {
+            for _ in 0..100 {
+                sleep(Duration::from_millis(10)).await;
+                last_change = Instant::now();
+                queue.add("a");
+            }
+        };
+        let _ = tokio::join!(changes, timeout(Duration::from_secs(60), queue.run(1, handler)));
+        let rounds = rounds.into_inner();
+        assert!(expected.contains(&rounds.len()), "{}", rounds.len());
+        assert!(rounds.last() >= Some(&last_change));
     }
 
     #[tokio::test(start_paused = true)]
