@@ -12,8 +12,8 @@ use crate::desired::{self, Inputs, rendering};
 use crate::error::{Result, Wait};
 use crate::release::manifest::{self, ManifestObject, Origin};
 use crate::release::{
-    Action, CLIENT_SIDE, FailedAttempt, History, HookRun, Progress, Release, SERVER_SIDE, SaveOutcome, State,
-    StoredHook, annotations,
+    Action, CLIENT_SIDE, FailedAttempt, History, HookRun, ManifestText, Progress, Release, SERVER_SIDE, SaveOutcome,
+    State, StoredHook, annotations,
 };
 use crate::removal;
 
@@ -134,7 +134,7 @@ fn new_revision(
         version: history.next_version(),
         chart: rendered.chart,
         config: rendered.config,
-        manifest: rendered.manifest,
+        manifest: ManifestText::rendered(rendered.manifest, rendered.objects),
         hooks: rendered.hooks.into_iter().map(|hook| StoredHook { hook, last_run: HookRun::default() }).collect(),
         apply_method: apply_method(deployment, history).into(),
         progress: Progress {

@@ -123,7 +123,7 @@ fn has_same_result(release: &Release, rendered: &PackedRender) -> bool {
     let without_path = |hook: &Hook| Hook { path: String::new(), ..hook.clone() };
     let recorded_hooks = release.hooks.iter().map(|stored| without_path(&stored.hook));
     recorded_hooks.eq(rendered.hooks.iter().map(without_path))
-        && fleet_render::manifest::has_same_objects(&release.manifest, &rendered.manifest)
+        && fleet_render::manifest::has_same_objects(release.manifest.as_str(), &rendered.manifest)
 }
 
 /// The manifest and the hooks stay as they were deployed, with the random values of that time.

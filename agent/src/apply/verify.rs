@@ -59,5 +59,5 @@ async fn sign_if_equal(
 
 fn has_same_manifests(release: &Release, rendered: &PackedRender) -> bool {
     let hooks: Vec<&Hook> = release.hooks.iter().map(|stored| &stored.hook).collect();
-    release.manifest == rendered.manifest && serde_json::json!(hooks) == serde_json::json!(rendered.hooks)
+    release.manifest.as_str() == rendered.manifest && serde_json::json!(hooks) == serde_json::json!(rendered.hooks)
 }

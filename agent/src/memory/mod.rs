@@ -9,7 +9,7 @@ mod limit;
 use std::sync::{Arc, OnceLock};
 
 use fleet_gocompat::yaml;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tracing::info;
 
 use self::budget::{Budget, Share};
@@ -25,7 +25,7 @@ const COPIES: usize = 10;
 const PROGRAM: usize = 64 * MIB;
 /// After a task that needed this much, freed memory goes back to the system.
 const WORTH_RETURNING: usize = 8 * MIB;
-/// A shorter text is weighed faster than a thread is handed over.
+/// A shorter text is read faster than a thread is handed over.
 const LONG_TEXT: usize = 16 << 10;
 
 struct Memory {
@@ -33,6 +33,8 @@ struct Memory {
     budget: Budget,
 }
 
+/// Each holds one object unpacked, outside the budget.
+static PARSERS: Semaphore = Semaphore::const_new(2);
 static MEMORY: OnceLock<Memory> = OnceLock::new();
 
 tokio::task_local! {
@@ -70,10 +72,17 @@ pub async fn with_share<T>(task: impl Future<Output = T>) -> T {
 
 /// What the objects in a text weigh once they are read.
 pub fn weigh(text: &str) -> usize {
-    if text.len() < LONG_TEXT {
-        return yaml::estimate_weight(text);
-    }
-    tokio::task::block_in_place(|| yaml::estimate_weight(text))
+    read_without_stalling(text, yaml::estimate_weight)
+}
+
+/// Runs a parser that packs each object before it reads the next. Their weights then tell how much room to make.
+pub async fn parse_in_turn<T>(text: &str, parse: fn(&str) -> T) -> T {
+    let _turn = PARSERS.acquire().await;
+    read_without_stalling(text, parse)
+}
+
+fn read_without_stalling<T>(text: &str, read: fn(&str) -> T) -> T {
+    if text.len() < LONG_TEXT { read(text) } else { tokio::task::block_in_place(|| read(text)) }
 }
 
 /// Waits for room to work on objects of this weight.

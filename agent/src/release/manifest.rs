@@ -70,15 +70,15 @@ pub enum Origin {
 
 /// The objects of a revision by sync wave and then in install order, without its hooks.
 pub async fn objects(api: &Api, release: &Release, origin: Origin) -> Result<Vec<ManifestObject>> {
-    let weight = memory::weigh(&release.manifest);
+    let parsed = release.manifest.objects().await.map_err(|error| {
+        let message = format!("the manifest of release {} is unreadable: {error}", release.revision_name());
+        ReconcileError::failed(Reason::Release, message)
+    })?;
+    let weight = parsed.iter().map(|object| object.value.weight()).sum();
     if origin != Origin::Stored {
         memory::check_fits(weight)?;
     }
     memory::make_room(weight).await;
-    let parsed = fleet_render::manifest::parse_packed(&release.manifest).map_err(|error| {
-        let message = format!("the manifest of release {} is unreadable: {error}", release.revision_name());
-        ReconcileError::failed(Reason::Release, message)
-    })?;
     let crd_hooks = release.hooks.iter().filter(|stored| stored.hook.kind == CRD_KIND);
     let hook_crds: Vec<PackedObject> =
         crd_hooks.filter_map(|stored| stored.hook.object().ok()).map(Into::into).collect();

@@ -5,6 +5,7 @@
 
 mod history;
 pub mod manifest;
+mod manifest_text;
 mod part_store;
 mod parts;
 mod progress;
@@ -17,6 +18,7 @@ mod store;
 pub use fleet_apply::{ReleaseKey, ownership};
 
 pub use history::{History, NextStep};
+pub use manifest_text::ManifestText;
 pub use parts::RELEASE_LABEL as PART_RELEASE_LABEL;
 pub use progress::{Action, Digests, FailedAttempt, PendingPrune, Progress, SyncFailure};
 pub use record::{CLIENT_SIDE, HookRun, Release, SERVER_SIDE, State, StoredHook, annotations};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::record::{DECODED_LIMIT, compress};
-use super::{Release, ReleaseKey, annotations};
+use super::{ManifestText, Release, ReleaseKey, annotations};
 use crate::object::{self, ObjectRef};
 
 /// On each part: the name of its release.
@@ -43,7 +43,7 @@ pub struct Parts {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Bulk {
-    manifest: String,
+    manifest: ManifestText,
     hook_manifests: Vec<String>,
     config: Value,
     chart_values: Value,
@@ -66,7 +66,7 @@ impl Release {
 
     /// Whether its bulk has yet to be read.
     pub fn is_only_a_head(&self) -> bool {
-        self.manifest == PLACEHOLDER
+        self.manifest.as_str() == PLACEHOLDER
     }
 
     /// Takes the bulk out, which leaves only the head.
@@ -185,7 +185,7 @@ mod tests {
     fn a_head_alone_is_no_empty_release_and_helm_sees_no_part() {
         let (head, secrets) = stored(&mut release("kind: Pod"));
         let head = Release::from_secret(&head).unwrap();
-        assert!(head.is_only_a_head() && fleet_render::manifest::parse(&head.manifest).is_err());
+        assert!(head.is_only_a_head() && fleet_render::manifest::parse(head.manifest.as_str()).is_err());
         assert_eq!(object::label(&secrets[0], "owner"), None);
     }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Progress, ReleaseKey};
+use super::{ManifestText, Progress, ReleaseKey};
 use crate::object::{self, ObjectRef};
 
 /// Keys of the chart's annotations, which Helm carries along when it rewrites a record. The last two are ours.
@@ -65,7 +65,7 @@ pub struct Release {
     pub chart: Value,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub config: Value,
-    pub manifest: String,
+    pub manifest: ManifestText,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<StoredHook>,
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -50,7 +50,7 @@ fn a_split_record_is_joined() {
     let secret_named = |name: &str| stored.iter().find(|secret| secret["metadata"]["name"] == name).unwrap().clone();
     let secrets = parts.secrets(&release.key()).iter().map(|part| secret_named(&part.name)).collect();
     release.restore_bulk(parts.decode(secrets).unwrap());
-    let objects = fleet_render::manifest::parse(&release.manifest).unwrap();
+    let objects = fleet_render::manifest::parse(release.manifest.as_str()).unwrap();
     let sizes: Vec<_> = objects.iter().map(|object| object.value["data"]["value"].as_str().unwrap().len()).collect();
     assert_eq!(sizes, [530_000, 530_000]);
 }

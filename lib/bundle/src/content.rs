@@ -1,6 +1,9 @@
 //! A bundle's files as resources, and those as the Content that agents fetch.
 
+use std::io::Write;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, write::GzEncoder};
 use fleet_crds::{
     Bundle, BundleResource, Content,
     names::{content_name, content_part, sha256},
@@ -83,7 +86,7 @@ pub(crate) fn resources(files: &Files, compress: bool) -> Vec<BundleResource> {
     let resource = |(name, bytes): (&String, &Vec<u8>)| {
         let (content, encoding) = match str::from_utf8(bytes) {
             Ok(text) if !compress => (text.to_owned(), ""),
-            _ => (BASE64_STANDARD.encode(gzip(bytes)), "base64+gz"),
+            _ => (BASE64_STANDARD.encode(stable_gzip(bytes)), "base64+gz"),
         };
         BundleResource { name: name.clone(), content, encoding: encoding.to_owned() }
     };
@@ -97,9 +100,14 @@ pub(crate) fn json_line(value: &impl Serialize) -> Vec<u8> {
     json
 }
 
-/// Deployment IDs are digests of these bytes. They do not come from flate2, which compresses with whichever library
-/// any crate of the build asks it for.
+/// A Content is named by what it holds uncompressed, so the fastest compressor will do.
 fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("writing to memory succeeds")
+}
+
+/// Deployment IDs are digests of these bytes. They do not come from flate2, whose compressor may change.
+fn stable_gzip(bytes: &[u8]) -> Vec<u8> {
     const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
     const LEVEL: u8 = 6;
     let mut checksum = flate2::Crc::new();
@@ -115,6 +123,9 @@ mod tests {
     #[test]
     fn compression_gives_the_bytes_that_deployment_ids_were_made_from() {
         let text: String = (0..200_000_u64).map(|number| format!("{}\n", number * number % 99_991)).collect();
-        assert_eq!(sha256(gzip(text.as_bytes())), "3b458742e08453963eb90472065b1faf70656c56e6d06a97b8dc8ab658c693e8");
+        assert_eq!(
+            sha256(stable_gzip(text.as_bytes())),
+            "3b458742e08453963eb90472065b1faf70656c56e6d06a97b8dc8ab658c693e8"
+        );
     }
 }

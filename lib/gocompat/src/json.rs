@@ -61,6 +61,10 @@ impl<F: Formatter> Formatter for GoFormatter<F> {
     }
 
     fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
+        // A search for one character takes many bytes at a step, and most text has none of them.
+        if !self.1.iter().any(|escaped| fragment.contains(*escaped)) {
+            return writer.write_all(fragment.as_bytes());
+        }
         for piece in fragment.split_inclusive(self.1) {
             let mut characters = piece.chars();
             match characters.next_back() {
