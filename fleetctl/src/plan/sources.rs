@@ -222,6 +222,7 @@ fn read_tree(
     credentials: ChartCredentials,
     earlier: &Bundles,
 ) -> Result<TreeBundles> {
+    let tree = &fleet_bundle::CachedTree::new(tree);
     let found = fleet_bundle::discover(tree, git_repo);
     let charts = RemoteCharts::with_credentials(credentials);
     let mut reading = TreeBundles { problems: found.problems, ..TreeBundles::default() };

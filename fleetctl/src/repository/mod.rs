@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use checkout::Checkout;
 use fleet_bundle::images::{Declarations, MarkedFiles};
-use fleet_bundle::{Discovery, Folder, Problem, ReadBundle, values};
+use fleet_bundle::{CachedTree, Discovery, Folder, Problem, ReadBundle, values};
 use fleet_crds::{Bundle, ClusterMatcher, GitRepo, LabelSelector, names};
 use fleet_gocompat::{text, yaml};
 use fleet_sources::RemoteCharts;
@@ -88,12 +88,13 @@ impl RepositoryArgs {
         let folder_name = || names::safe_name(&checkout.root.file_name().unwrap_or_default().to_string_lossy());
         gitrepo.metadata.name = Some(self.name.or(gitrepo.metadata.name).unwrap_or_else(folder_name));
 
-        let mut found = fleet_bundle::discover(&checkout, &gitrepo);
-        found.warnings.extend(faults_of_image_updates(&checkout, &gitrepo, &found));
+        let tree = CachedTree::new(&checkout);
+        let mut found = fleet_bundle::discover(&tree, &gitrepo);
+        found.warnings.extend(faults_of_image_updates(&tree, &gitrepo, &found));
         let charts = RemoteCharts::anonymous();
         let mut bundles = Vec::new();
         for folder in found.folders {
-            match fleet_bundle::read(&checkout, &charts, &gitrepo, "", &folder) {
+            match fleet_bundle::read(&tree, &charts, &gitrepo, "", &folder) {
                 Ok(Some(mut read)) => {
                     found.warnings.append(&mut read.warnings);
                     bundles.push(LocalBundle::new(folder, read, checkout.root.clone())?);
@@ -123,9 +124,9 @@ impl RepositoryArgs {
 }
 
 /// They are warnings, since they stop no deploy.
-fn faults_of_image_updates(checkout: &Checkout, gitrepo: &GitRepo, found: &Discovery) -> Vec<Problem> {
-    let declarations = Declarations::of(checkout, gitrepo, found);
-    let markers = MarkedFiles::search(checkout, &declarations, &[]);
+fn faults_of_image_updates(tree: &CachedTree, gitrepo: &GitRepo, found: &Discovery) -> Vec<Problem> {
+    let declarations = Declarations::of(tree, gitrepo, found);
+    let markers = MarkedFiles::search(tree, &declarations, &[]);
     [declarations.problems, markers.problems].concat()
 }
 

@@ -66,4 +66,4 @@ pub use inputs::{folder_of, is_read_by_current_rules, keep_stored_encoding, mark
 pub use problem::{Problem, without_credentials};
 pub use read::{ReadBundle, apply_git_repo_overrides, base_files, origin, read};
 pub use syntax::{is_label, is_namespace_name};
-pub use tree::{Entry, EntryKind, Files, MemoryTree, Tree, WorkingFolder};
+pub use tree::{CachedTree, Entry, EntryKind, Files, MemoryTree, Tree, WorkingFolder};

@@ -1,19 +1,13 @@
 //! A [`Tree`] as the readers use it: links are followed but never out of it, and what was looked at is remembered.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeSet, HashMap},
-    io,
-    rc::Rc,
-};
+use std::{cell::RefCell, collections::BTreeSet, io, rc::Rc};
 
 use fleet_gocompat::{text, yaml};
 
-use crate::{Entry, EntryKind, Problem, Tree, limits, path};
+use crate::{CachedTree, Entry, EntryKind, Problem, Tree, limits, path};
 
 pub(crate) struct Repository<'a> {
-    tree: &'a dyn Tree,
-    listings: RefCell<HashMap<String, Rc<[Entry]>>>,
+    tree: CachedTree<'a>,
     /// Paths without links in them whose content, or absence, decided something.
     consulted: RefCell<BTreeSet<String>>,
 }
@@ -27,21 +21,12 @@ pub(crate) struct Found {
 
 impl<'a> Repository<'a> {
     pub fn new(tree: &'a dyn Tree) -> Self {
-        Self { tree, listings: RefCell::default(), consulted: RefCell::default() }
+        Self { tree: CachedTree::new(tree), consulted: RefCell::default() }
     }
 
     /// The entries of a folder that was found, sorted by name.
     pub fn list(&self, folder: &str) -> Result<Rc<[Entry]>, Problem> {
-        if let Some(listing) = self.listings.borrow().get(folder) {
-            return Ok(listing.clone());
-        }
-        let mut entries = self.tree.list(folder).map_err(|error| unreadable(path::shown(folder), &error))?;
-        // Git itself refuses to check such names out.
-        entries.retain(|entry| !matches!(entry.name.as_str(), "" | "." | ".." | ".git") && !entry.name.contains('/'));
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        let listing: Rc<[Entry]> = entries.into();
-        self.listings.borrow_mut().insert(folder.to_owned(), listing.clone());
-        Ok(listing)
+        self.tree.sorted_list(folder).map_err(|error| unreadable(path::shown(folder), &error))
     }
 
     /// The entry of this name in a folder that was found; a link is not followed.

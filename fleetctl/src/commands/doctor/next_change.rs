@@ -152,7 +152,8 @@ async fn read(
         let commit =
             Some(&git_repo.status.commit).filter(|commit| !commit.is_empty()).context("it has no commit yet")?;
         let snapshot = Git::new(Default::default(), false).snapshot(&remote, &Reference::Revision(commit.clone()))?;
-        let tree = GitTree::open(&snapshot, submodules)?;
+        let files = GitTree::open(&snapshot, submodules)?;
+        let tree = fleet_bundle::CachedTree::new(&files);
         let charts = RemoteCharts::with_credentials(for_charts);
         let found = fleet_bundle::discover(&tree, &git_repo);
         let mut reading = FetchedBundles { problems: found.problems, ..FetchedBundles::default() };

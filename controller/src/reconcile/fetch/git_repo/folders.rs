@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use fleet_bundle::images::Declarations;
-use fleet_bundle::{Discovery, Folder, Problem, ReadBundle};
+use fleet_bundle::{CachedTree, Discovery, Folder, Problem, ReadBundle};
 use fleet_crds::condition::reason::{DISALLOWED, PATH_MISSING, PROGRESSING, READ_FAILED, UNVERIFIED};
 use fleet_crds::{Bundle, GitRepo, Signature, Signatures};
 use fleet_git::Snapshot;
@@ -231,11 +231,11 @@ impl GitRepoSync<'_> {
     async fn with_tree<T: Send + 'static>(
         &self,
         snapshot: Snapshot,
-        work: impl FnOnce(&GitTree) -> T + Send + 'static,
+        work: impl FnOnce(&CachedTree) -> T + Send + 'static,
     ) -> Result<T, SyncError> {
         let submodules = self.submodules()?;
-        let outcome =
-            self.fetcher.readers.run(move || GitTree::open(&snapshot, submodules).map(|tree| work(&tree))).await;
+        let open_and_work = move || GitTree::open(&snapshot, submodules).map(|tree| work(&CachedTree::new(&tree)));
+        let outcome = self.fetcher.readers.run(open_and_work).await;
         let failed = |cause: &str| SyncError::new(READ_FAILED, format!("cannot read the commit: {cause}")).transient();
         outcome
             .map_err(|_| failed("an internal error, which the log shows"))?
