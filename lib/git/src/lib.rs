@@ -35,6 +35,7 @@ pub use refs::{Reference, Refs, Target};
 pub use snapshot::{RawObjects, Snapshot};
 use store::Store;
 pub use submodules::{SubmoduleAccess, SubmoduleRule};
+use transport::Advertisement;
 pub use tree::{Entry, Kind, Reader};
 
 const MAX_RECENT_CACHES: usize = 64;
@@ -105,25 +106,36 @@ impl Git {
 
     /// Asks the server for its branches and tags.
     pub fn list(&self, remote: &Remote) -> Result<Refs, Error> {
-        transport::run(self, remote, |url| {
+        let (mut refs, advertisement) = transport::run_within(self, remote, u64::MAX, None, |url| {
             let mut connection = git2::Remote::create_detached(url)?;
             connection.connect(git2::Direction::Fetch)?;
             Ok(Refs::of(connection.list()?))
-        })
+        })?;
+        refs.advertisement = advertisement;
+        Ok(refs)
     }
 
     /// The files at a target, downloaded unless the cache has them. If the branch has moved since it was listed, the
-    /// snapshot is of its new commit.
+    /// snapshot may be of its new commit.
     pub fn fetch(&self, remote: &Remote, target: &Target) -> Result<Snapshot, Error> {
-        self.check_local_allowed(remote)?;
-        let store = self.store(remote, target)?;
-        let (commit, object) = store.fetch(self, remote, target)?;
-        Ok(Snapshot::new(self.clone(), remote.clone(), store, commit, target, object))
+        self.fetch_after(remote, target, None)
+    }
+
+    /// As [`Self::fetch`], for `refs` that this remote has just listed. Over HTTP they are not asked for again.
+    pub fn fetch_listed(&self, remote: &Remote, refs: &Refs, reference: &Reference) -> Result<Snapshot, Error> {
+        self.fetch_after(remote, &refs.resolve(reference)?, refs.advertisement.as_ref())
     }
 
     /// Lists and fetches in one go.
     pub fn snapshot(&self, remote: &Remote, reference: &Reference) -> Result<Snapshot, Error> {
-        self.fetch(remote, &self.list(remote)?.resolve(reference)?)
+        self.fetch_listed(remote, &self.list(remote)?, reference)
+    }
+
+    fn fetch_after(&self, remote: &Remote, target: &Target, listed: Option<&Advertisement>) -> Result<Snapshot, Error> {
+        self.check_local_allowed(remote)?;
+        let store = self.store(remote, target)?;
+        let (commit, object) = store.fetch(self, remote, target, listed)?;
+        Ok(Snapshot::new(self.clone(), remote.clone(), store, commit, target, object))
     }
 
     fn keep(&self, remote: &Remote, store: &Arc<Store>) {

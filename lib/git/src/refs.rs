@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use git2::Oid;
 
 use crate::Error;
+use crate::transport::Advertisement;
 
 const BRANCHES: &str = "refs/heads/";
 const TAGS: &str = "refs/tags/";
@@ -68,11 +69,12 @@ impl Target {
 }
 
 /// The branches and tags of a remote at one moment.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Refs {
     commits: BTreeMap<String, Oid>,
     tag_objects: BTreeMap<String, Oid>,
     default_branch: Option<String>,
+    pub(crate) advertisement: Option<Advertisement>,
 }
 
 impl Refs {

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::{Commit, Error, Git, Remote, Target, transport};
+use crate::transport::{self, Advertisement};
+use crate::{Commit, Error, Git, Remote, Target};
 
 const PREFIX: &str = "fleet-git-";
 const LOCK: &str = "in-use";
@@ -71,7 +72,13 @@ impl Store {
     }
 
     /// Gives the commit, and the object that leads to it: itself, or an annotated tag.
-    pub(crate) fn fetch(&self, git: &Git, remote: &Remote, target: &Target) -> Result<(Commit, Oid), Error> {
+    pub(crate) fn fetch(
+        &self,
+        git: &Git,
+        remote: &Remote,
+        target: &Target,
+        listed: Option<&Advertisement>,
+    ) -> Result<(Commit, Oid), Error> {
         let find = |object| Some((self.commit(object)?, object));
         // Packs appear whole, so a commit that is there has all its files.
         if let Some(found) = find(target.object()) {
@@ -82,7 +89,7 @@ impl Store {
             return Ok(found);
         }
         let fetched = match &target.name {
-            Some(name) => self.fetch_ref(git, remote, name)?,
+            Some(name) => self.fetch_ref(git, remote, name, listed)?,
             None => self.fetch_commit(git, remote, target.commit)?,
         };
         find(fetched).ok_or_else(|| Error::NoCommit { id: fetched.to_string() })
@@ -94,10 +101,17 @@ impl Store {
         Some(Commit::of(&commit))
     }
 
-    fn fetch_ref(&self, git: &Git, remote: &Remote, name: &str) -> Result<Oid, Error> {
+    fn fetch_ref(&self, git: &Git, remote: &Remote, name: &str, listed: Option<&Advertisement>) -> Result<Oid, Error> {
         // Hashed, because `a` and `a/b` cannot both be stored, and a remote may replace one by the other.
         let local = format!("refs/tips/{}", Oid::hash_object(git2::ObjectType::Blob, name.as_bytes())?);
-        self.download(git, remote, &[format!("+{name}:{local}")], 1)?;
+        let refspecs = [format!("+{name}:{local}")];
+        match self.download(git, remote, &refspecs, 1, listed) {
+            // After a forced push, the server refuses the commit that it listed.
+            Err(Error::Git(_) | Error::Server { .. }) if listed.is_some() => {
+                self.download(git, remote, &refspecs, 1, None)?
+            }
+            outcome => outcome?,
+        }
         // Fetching a ref that the server lacks is no error for libgit2.
         let gone = |_| Error::Git(format!("{name} was deleted while it was being fetched"));
         self.open()?.refname_to_id(&local).map_err(gone)
@@ -105,31 +119,41 @@ impl Store {
 
     /// Tries the cheap ways first: most servers hand out a commit only under a ref, or with all history.
     fn fetch_commit(&self, git: &Git, remote: &Remote, commit: Oid) -> Result<Oid, Error> {
-        match git.list(remote)?.tip(commit) {
+        let refs = git.list(remote)?;
+        let listed = refs.advertisement.as_ref();
+        match refs.tip(commit) {
             Some(name) => {
-                self.fetch_ref(git, remote, &name)?;
+                self.fetch_ref(git, remote, &name, listed)?;
             }
-            None => match self.download(git, remote, &[format!("+{commit}:refs/pin")], 1) {
+            None => match self.download(git, remote, &[format!("+{commit}:refs/pin")], 1, listed) {
                 Ok(()) | Err(Error::Git(_) | Error::Server { .. }) => {}
                 Err(error) => return Err(error),
             },
         }
         if self.commit(commit).is_none() {
             let everything = ["+refs/heads/*:refs/heads/*".into(), "+refs/tags/*:refs/tags/*".into()];
-            self.download(git, remote, &everything, UNSHALLOW)?;
+            self.download(git, remote, &everything, UNSHALLOW, None)?;
         }
         Ok(commit)
     }
 
-    fn download(&self, git: &Git, remote: &Remote, refspecs: &[String], depth: i32) -> Result<(), Error> {
+    fn download(
+        &self,
+        git: &Git,
+        remote: &Remote,
+        refspecs: &[String],
+        depth: i32,
+        listed: Option<&Advertisement>,
+    ) -> Result<(), Error> {
         let repository = self.open()?;
         let allowance = git.download_allowance();
         let attempt = |depth| {
-            transport::run_within(git, remote, allowance, |url| {
+            transport::run_within(git, remote, allowance, listed, |url| {
                 let mut options = FetchOptions::new();
                 options.depth(depth).download_tags(AutotagOption::None).update_fetchhead(false);
                 repository.remote_anonymous(url)?.fetch(refspecs, Some(&mut options), None)
             })
+            .map(drop)
         };
         // Neither libgit2's local transport nor every server can leave history out.
         let outcome = match attempt(if remote.address.is_local() { 0 } else { depth }) {

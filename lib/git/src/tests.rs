@@ -239,7 +239,7 @@ fn a_listing_passes_caches_and_must_be_smart(#[case] body: &'static str, #[case]
         _ => ("500 Stale".into(), Vec::new()),
     });
     let remote = Remote { address: server.unwrap().as_str().parse().unwrap(), access: Access::default() };
-    let message = client().list(&remote).unwrap_err().to_string();
+    let message = client().list(&remote).err().unwrap().to_string();
     assert!(message.contains(expected), "{message}");
 }
 

@@ -40,6 +40,19 @@ fn each_fault_of_https_access_is_named_and_mends_without_a_forced_update() {
 }
 
 #[test]
+fn a_forced_push_between_the_listing_and_the_fetch_gives_the_new_commit() {
+    let app = lone_app("forced-push");
+    let repo = &app.repo;
+    repo.commit(folders(&["a"], "1"));
+    let git = fleet_git::Git::new(Default::default(), false);
+    let remote = fleet_git::Remote { address: repo.url.parse().unwrap(), access: Default::default() };
+    let refs = git.list(&remote).unwrap();
+    repo.git(&["commit", "--amend", "--message=Another"]);
+    let snapshot = git.fetch_listed(&remote, &refs, &fleet_git::Reference::Branch("master".into())).unwrap();
+    assert_eq!(snapshot.commit().id, repo.head());
+}
+
+#[test]
 fn neither_a_credential_nor_trust_is_borrowed_from_another_git_repo() {
     let owner = lone_app("repository-owner");
     let stranger = lone_app("repository-stranger");

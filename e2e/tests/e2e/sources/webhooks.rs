@@ -92,8 +92,8 @@ fn a_burst_of_events_costs_one_fetch_and_a_refusal_stops_no_other_git_repo() {
         assert_eq!(announce("github", &app.repo.url, &commit, ""), 200);
     }
     app.until_ready();
-    // A listing, and the three requests of a shallow fetch.
-    assert_eq!(app.repo.requests() - before, 4);
+    // A listing, and the two requests of a shallow fetch.
+    assert_eq!(app.repo.requests() - before, 3);
     assert_eq!(guarded.gitrepo()["status"]["commit"], first);
 }
 

@@ -4,7 +4,7 @@ mod http;
 mod socket;
 
 use std::cell::RefCell;
-use std::io::{self, Read, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::sync::{Arc, LazyLock};
 
 use fleet_http::Meter;
@@ -40,35 +40,49 @@ pub(crate) fn run<T>(
     remote: &Remote,
     operation: impl FnOnce(&str) -> Result<T, git2::Error>,
 ) -> Result<T, Error> {
-    run_within(git, remote, u64::MAX, operation)
+    run_within(git, remote, u64::MAX, None, operation).map(|(value, _)| value)
 }
 
 /// As [`run`], and fails once it has received more than `bytes`.
+///
+/// An `earlier` advertisement takes the place of the operation's first request. The one that it used is returned.
 pub(crate) fn run_within<T>(
     git: &Git,
     remote: &Remote,
     bytes: u64,
+    earlier: Option<&Advertisement>,
     operation: impl FnOnce(&str) -> Result<T, git2::Error>,
-) -> Result<T, Error> {
+) -> Result<(T, Option<Advertisement>), Error> {
     REGISTERED.clone()?;
     git.check_local_allowed(remote)?;
     if let Address::Local(path) = &remote.address {
         git2::Repository::open(path).map_err(|_| Error::NotGit { url: path.clone() })?;
-        return Ok(operation(path)?);
+        return Ok((operation(path)?, None));
     }
     let mut limits = git.0.http.limits();
     limits.bytes = limits.bytes.min(bytes);
-    let state = State { meter: Meter::start(limits), failure: None, endpoint: None };
+    let state = State { meter: Meter::start(limits), failure: None, earlier: earlier.cloned(), advertisement: None };
     let session = Session { git: git.clone(), remote: remote.clone(), state: Arc::new(Mutex::new(state)) };
     CURRENT.set(Some(session.clone()));
     let outcome = operation(URL);
     CURRENT.set(None);
-    outcome.map_err(|error| {
-        if let Some(Credential::GitHubApp(app)) = &remote.access.credential {
-            git.0.tokens.forget(app);
+    let mut state = session.state.lock();
+    match outcome {
+        Ok(value) => Ok((value, state.advertisement.take())),
+        Err(error) => {
+            if let Some(Credential::GitHubApp(app)) = &remote.access.credential {
+                git.0.tokens.forget(app);
+            }
+            Err(state.failure.take().unwrap_or_else(|| error.into()))
         }
-        session.state.lock().failure.take().unwrap_or_else(|| error.into())
-    })
+    }
+}
+
+/// The refs as an HTTP server has sent them. It keeps no state, so a fetch can go on from those of a listing.
+#[derive(Clone)]
+pub(crate) struct Advertisement {
+    endpoint: http::Endpoint,
+    bytes: Vec<u8>,
 }
 
 /// One listing, fetch or push.
@@ -83,13 +97,30 @@ struct State {
     meter: Meter,
     /// Our own error, which libgit2 could pass on only as text.
     failure: Option<Error>,
-    endpoint: Option<http::Endpoint>,
+    earlier: Option<Advertisement>,
+    advertisement: Option<Advertisement>,
 }
 
 /// One exchange with the server.
 trait Channel: Send + 'static {
     fn send(&mut self, data: &[u8]) -> Result<(), Error>;
     fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
+}
+
+struct Replay(Cursor<Vec<u8>>);
+
+impl Channel for Replay {
+    fn send(&mut self, _: &[u8]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.0.read(buffer).map_err(|error| Error::Git(error.to_string()))
+    }
+}
+
+fn is_listing(service: Service) -> bool {
+    matches!(service, Service::UploadPackLs | Service::ReceivePackLs)
 }
 
 impl Session {
@@ -104,13 +135,20 @@ impl Session {
             Service::ReceivePackLs | Service::ReceivePack => "git-receive-pack",
         };
         Ok(match &self.remote.address {
-            Address::Http(url) if matches!(service, Service::UploadPackLs | Service::ReceivePackLs) => {
-                let (endpoint, exchange) = http::advertise(&self.git, url, program, &self.remote.access)?;
-                self.state.lock().endpoint = Some(endpoint);
-                Box::new(exchange)
+            Address::Http(url) if is_listing(service) => {
+                let earlier = self.state.lock().earlier.take();
+                let (endpoint, channel): (_, Box<dyn Channel>) = match earlier {
+                    Some(Advertisement { endpoint, bytes }) => (endpoint, Box::new(Replay(Cursor::new(bytes)))),
+                    None => {
+                        let (endpoint, exchange) = http::advertise(&self.git, url, program, &self.remote.access)?;
+                        (endpoint, Box::new(exchange))
+                    }
+                };
+                self.state.lock().advertisement = Some(Advertisement { endpoint, bytes: Vec::new() });
+                channel
             }
             Address::Http(_) => {
-                let endpoint = self.state.lock().endpoint.clone();
+                let endpoint = self.state.lock().advertisement.as_ref().map(|known| known.endpoint.clone());
                 Box::new(endpoint.ok_or_else(|| Error::Git("a transfer began before the listing".into()))?.exchange())
             }
             Address::Ssh { user, host, port, path } => {
@@ -132,7 +170,7 @@ impl Session {
 impl SmartSubtransport for Session {
     fn action(&self, _url: &str, service: Service) -> Result<Box<dyn SmartSubtransportStream>, git2::Error> {
         let channel = self.open(service).map_err(|error| git2::Error::from_str(&self.fail(error).to_string()))?;
-        Ok(Box::new(Stream { session: self.clone(), channel }))
+        Ok(Box::new(Stream { session: self.clone(), channel, is_listing: is_listing(service) }))
     }
 
     fn close(&self) -> Result<(), git2::Error> {
@@ -143,13 +181,20 @@ impl SmartSubtransport for Session {
 struct Stream {
     session: Session,
     channel: Box<dyn Channel>,
+    is_listing: bool,
 }
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.channel.receive(buffer).map_err(|error| self.session.fail(error))?;
         let within_limits = self.session.state.lock().meter.add(count);
-        within_limits.map(|()| count).map_err(|error| self.session.fail(error.into()))
+        within_limits.map_err(|error| self.session.fail(error.into()))?;
+        if self.is_listing
+            && let Some(advertisement) = &mut self.session.state.lock().advertisement
+        {
+            advertisement.bytes.extend_from_slice(&buffer[..count]);
+        }
+        Ok(count)
     }
 }
 

@@ -143,11 +143,11 @@ fn fetch(
 ) -> (Option<Refs>, HashMap<Reference, Fetched>) {
     let mut refs = None;
     let mut fetch_one = |reference: &Reference| {
-        let target = match reference.pinned() {
-            Some(target) => target,
-            None => refs.get_or_insert_with(|| git.list(remote)).as_ref().map_err(Clone::clone)?.resolve(reference)?,
-        };
-        git.fetch(remote, &target)
+        if let Some(target) = reference.pinned() {
+            return git.fetch(remote, &target);
+        }
+        let refs = refs.get_or_insert_with(|| git.list(remote)).as_ref().map_err(Clone::clone)?;
+        git.fetch_listed(remote, refs, reference)
     };
     let results = references.into_iter().map(|reference| (reference.clone(), fetch_one(&reference))).collect();
     (refs.and_then(Result::ok), results)
