@@ -16,11 +16,13 @@ use kube::api::{ListParams, VersionMatch, WatchEvent, WatchParams};
 use kube::runtime::watcher::{Config, ListSemantic};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::entries::Entries;
 use super::guard::Guard;
+use super::page::Page;
 use super::{Phase, Shared, version_of};
 use crate::{backoff, describe};
 
@@ -87,18 +89,21 @@ where
             parameters = ListParams { limit: None, ..parameters }.at("0").matching(VersionMatch::NotOlderThan);
         }
         self.shared.entries.write().begin_list();
+        let mut page = Page::request(&self.api, &parameters).await?;
         loop {
-            let page = self.api.list(&parameters).await?;
-            for object in page.items {
-                let (key, entry) = self.shared.entry(object);
+            parameters.continue_token = page.continue_token();
+            let next_page = parameters.continue_token.is_some().then(|| Page::request(&self.api, &parameters));
+            for text in page.items() {
+                let (key, entry) = self.shared.entry(Guard::parse(text).map_err(kube::Error::SerdeError)?);
                 self.shared.entries.write().listed(key, entry);
+                // The request for the next page may be waiting for this very thread.
+                consume_budget().await;
             }
-            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                let version = page.metadata.resource_version.filter(|version| !version.is_empty());
-                return version.ok_or_else(|| kube::Error::Service("the list has no resourceVersion".into()));
-            }
+            let Some(next_page) = next_page else { break };
+            page = next_page.await?;
         }
+        let version = page.metadata.resource_version.filter(|version| !version.is_empty());
+        version.ok_or_else(|| kube::Error::Service("the list has no resourceVersion".into()))
     }
 
     fn is_restored(&self, listed_version: &str) -> bool {

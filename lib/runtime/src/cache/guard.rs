@@ -16,17 +16,23 @@ pub enum Guard<K> {
     Unreadable { metadata: Box<ObjectMeta>, error: String },
 }
 
-impl<'de, K: DeserializeOwned> Deserialize<'de> for Guard<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl<K: DeserializeOwned> Guard<K> {
+    /// Fails only if not even the metadata can be read.
+    pub fn parse(text: &RawValue) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             metadata: Box<ObjectMeta>,
         }
-        let text = Box::<RawValue>::deserialize(deserializer)?;
         serde_json::from_str(text.get()).map(Self::Parsed).or_else(|error| {
-            let Header { metadata } = serde_json::from_str(text.get()).map_err(D::Error::custom)?;
+            let Header { metadata } = serde_json::from_str(text.get())?;
             Ok(Self::Unreadable { metadata, error: error.to_string() })
         })
+    }
+}
+
+impl<'de, K: DeserializeOwned> Deserialize<'de> for Guard<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&Box::<RawValue>::deserialize(deserializer)?).map_err(D::Error::custom)
     }
 }
 

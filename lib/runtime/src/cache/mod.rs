@@ -3,6 +3,7 @@
 mod entries;
 mod follow;
 mod guard;
+mod page;
 
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
