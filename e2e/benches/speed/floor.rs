@@ -1,5 +1,7 @@
 //! A bare client that makes only the writes that the API requires. No implementation can be faster.
 
+use std::time::Instant;
+
 use fleet_crds::{Bundle, BundleDeployment, Content, labels};
 use fleet_e2e::*;
 use fleet_sandbox::{Objects, parse_manifests};
@@ -72,6 +74,14 @@ pub fn first_commit(stage: &Stage, bundles: &[Value]) -> Figures {
     let writes = stream::iter(&all).for_each_concurrent(CONCURRENT_WRITES, write);
     block_on(futures::future::join(writes, until_reported(&hub, all.len())));
     figures(&meter)
+}
+
+/// What git itself takes to get the files of a commit.
+pub fn clone(repository: &Repository) -> Figures {
+    let folder = tempfile::tempdir().unwrap();
+    let started = Instant::now();
+    repository.git(&["clone", "--bare", "--depth=1", &repository.url, folder.path().to_str().unwrap()]);
+    vec![(TIME, started.elapsed().as_secs_f64())]
 }
 
 /// In pages and up to date, as a controller needs them. Nothing is parsed but the token of the next page.

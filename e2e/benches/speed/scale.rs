@@ -85,9 +85,10 @@ pub fn repository() {
         until_at(&app, &app.commit(content(&folder_name(7), 2).under(&folder_name(7))), FOLDERS);
     });
     print("both", &vec![(meter::PEAK_MEMORY, meter::peak_mib(&stage.controllers))]);
+    print("a bare clone", &floor::clone(&app.repo));
     let bundles = app.hub.list("Bundle", "");
     drop((crowd, stage));
-    print("a bare client", &floor::first_commit(&Stage::without_programs(0), &bundles));
+    print("a bare client's writes", &floor::first_commit(&Stage::without_programs(0), &bundles));
 }
 
 fn until_at(app: &App, commit: &str, deployments: usize) {
