@@ -82,7 +82,7 @@ impl Login {
         config.auth_info.impersonate_groups = None;
         config.auth_info.impersonate_uid = None;
         config.auth_info.impersonate_user_extra = None;
-        kube::Client::try_from(config)
+        fleet_runtime::plain_client(config)
     }
 }
 

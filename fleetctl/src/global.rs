@@ -38,7 +38,7 @@ impl Global {
 
     /// A client of another context in the same kubeconfig; `None` is its current one.
     pub async fn client_for(&self, context: Option<&str>) -> Result<Client> {
-        Client::try_from(self.config_for(context).await?).context("cannot use the kubeconfig")
+        fleet_runtime::plain_client(self.config_for(context).await?).context("cannot use the kubeconfig")
     }
 
     pub async fn config(&self) -> Result<Config> {

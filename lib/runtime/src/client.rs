@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 use tracing::warn;
 
-use crate::describe;
+use crate::{describe, plain_client};
 
 /// Longer than the 34 s that an API server allows a write, so that its own explanation arrives first.
 const SILENCE: Duration = Duration::from_secs(40);
@@ -61,8 +61,8 @@ impl Pool {
         let mut without_retries = config.clone();
         without_retries.default_retry = false;
         Ok(Self {
-            requests: Client::try_from(config.clone())?,
-            watches: Client::try_from(without_retries)?,
+            requests: plain_client(config.clone())?,
+            watches: plain_client(without_retries)?,
             retired: CancellationToken::new(),
         })
     }

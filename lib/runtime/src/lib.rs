@@ -11,6 +11,7 @@ mod probes;
 pub mod process;
 mod queue;
 mod slots;
+mod transport;
 
 pub use allocator::{release_freed_memory, tune_allocator};
 pub use cache::{Cache, Change};
@@ -20,3 +21,4 @@ pub use kubeconfig::client_config;
 pub use leader::LeaseExpired;
 pub use queue::{Queue, backoff, rest_after_round};
 pub use slots::Slots;
+pub use transport::plain_client;

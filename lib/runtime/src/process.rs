@@ -178,7 +178,7 @@ impl Process {
         }
         // With connections of its own, a renewal never has to work through a pool of dead ones.
         let election =
-            Election::new(Client::try_from(self.config.clone())?, &self.namespace, name, self.lease_duration);
+            Election::new(crate::plain_client(self.config.clone())?, &self.namespace, name, self.lease_duration);
         let Some(term) = self.shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
         term.hold_during(work).await
     }
@@ -188,7 +188,7 @@ impl Process {
         if self.elects_a_leader {
             return self.lead(name, work).await;
         }
-        let leases = kube::Api::namespaced(Client::try_from(self.config.clone())?, &self.namespace);
+        let leases = kube::Api::namespaced(crate::plain_client(self.config.clone())?, &self.namespace);
         let presence = Presence { leases, name: name.to_owned(), duration: self.lease_duration };
         presence.show_during(self.lead(name, work)).await
     }
