@@ -51,7 +51,7 @@ pub fn in_partition(bundle: &VersionedBundle<'_>, version: &BundleVersion, parti
         return Progress::Reached;
     }
     if having >= size {
-        return health_in(bundle, version, partition);
+        return proof_in(bundle, version, partition);
     }
     if let Some(rollback) = bundle.decisions.rollbacks_of(&version.id).find(|rollback| rollback.clusters.is_empty()) {
         return Progress::Missed(format!("version {} is rolled back, since {}", version.id, rollback.reason));
@@ -70,7 +70,18 @@ pub fn in_partition(bundle: &VersionedBundle<'_>, version: &BundleVersion, parti
     }
 }
 
-/// Of the online clusters of a partition that have the version.
+/// As [`health_in`], and the hub has recorded the partition as healthy with it, which a promotion needs.
+fn proof_in(bundle: &VersionedBundle<'_>, version: &BundleVersion, partition: &str) -> Progress {
+    let there = version.in_partition(partition).cloned().unwrap_or_default();
+    let offline = bundle.summary_of(partition).map_or(0, |summary| summary.offline);
+    let is_proven = there.healthy_at.is_some() || there.clusters <= offline;
+    match health_in(bundle, version, partition) {
+        Progress::Reached if !is_proven => yet_to_apply(version, partition),
+        progress => progress,
+    }
+}
+
+/// Of the online clusters of a partition that have the version. They may be only some of the partition's.
 pub fn health_in(bundle: &VersionedBundle<'_>, version: &BundleVersion, partition: &str) -> Progress {
     let there = version.in_partition(partition).cloned().unwrap_or_default();
     let summary = bundle.summary_of(partition).cloned().unwrap_or_default();
@@ -84,11 +95,11 @@ pub fn health_in(bundle: &VersionedBundle<'_>, version: &BundleVersion, partitio
         let has_failed = summary.err_applied > 0 || unhealthy_objects.any(|object| object.has_failed());
         return if has_failed { Progress::Stuck(words) } else { Progress::Moving(words) };
     }
-    let is_proven = there.healthy_at.is_some() || there.clusters <= summary.offline;
-    if there.applying > 0 || !is_proven {
-        return Progress::Moving(format!("the agents of {partition} have yet to apply version {}", version.id));
-    }
-    Progress::Reached
+    if there.applying > 0 { yet_to_apply(version, partition) } else { Progress::Reached }
+}
+
+fn yet_to_apply(version: &BundleVersion, partition: &str) -> Progress {
+    Progress::Moving(format!("the agents of {partition} have yet to apply version {}", version.id))
 }
 
 pub fn on_cluster(bundle: &VersionedBundle<'_>, version: &BundleVersion, cluster: &Key) -> Progress {

@@ -155,3 +155,21 @@ fn a_helm_op_and_an_applied_bundle_have_a_bounded_history_and_roll_back() {
         }
     }
 }
+
+#[test]
+fn a_wait_ends_at_a_version_that_the_whole_partition_never_had() {
+    let workspace = world().workspace("never-everywhere");
+    let app = workspace.app("app");
+    let quick = answering_cluster(&workspace, "quick", "any");
+    let slow = workspace.cluster("slow", json!({}));
+    let first = app.deploy(folder("web", "1"), json!({}));
+    until_eq("where it is healthy", || app.bundle("app-web")["status"]["summary"]["ready"].take(), json!(1));
+    let second = app.commit(folder("web", "2"));
+    until_eq("what the slow one is given", || commit_on(&slow, "app-web"), json!(second));
+    slow.answer(true);
+    until_healthy_in(&app, "app-web", &second, "All");
+    assert!(app.bundle("app-web")["status"]["history"][1]["partitions"][0]["healthyAt"].is_null());
+
+    workspace.hub.fleetctl(&["rollback", "bundle/app-web", "--cluster=quick", "--to", &first, "--wait"]).ok();
+    assert_eq!([commit_on(&quick, "app-web"), commit_on(&slow, "app-web")], [json!(first), json!(second)]);
+}
