@@ -27,13 +27,15 @@ const PROGRAM: usize = 64 * MIB;
 const WORTH_RETURNING: usize = 8 * MIB;
 /// A shorter text is read faster than a thread is handed over.
 const LONG_TEXT: usize = 16 << 10;
+/// A longer document may be a List, all of whose objects are unpacked at once.
+const LONG_DOCUMENT: usize = MIB;
 
 struct Memory {
     limit: Option<usize>,
     budget: Budget,
 }
 
-/// Each holds one object unpacked, outside the budget.
+/// Each holds one document unpacked, and outside the budget unless it is long.
 static PARSERS: Semaphore = Semaphore::const_new(2);
 static MEMORY: OnceLock<Memory> = OnceLock::new();
 
@@ -75,8 +77,12 @@ pub fn weigh(text: &str) -> usize {
     read_without_stalling(text, yaml::estimate_weight)
 }
 
-/// Runs a parser that packs each object before it reads the next. Their weights then tell how much room to make.
+/// Runs a parser that packs each document before it reads the next. Their weights then tell how much room to make.
 pub async fn parse_in_turn<T>(text: &str, parse: fn(&str) -> T) -> T {
+    let long_documents = yaml::split(text).into_iter().filter(|part| part.text.len() > LONG_DOCUMENT);
+    if let Some(heaviest) = long_documents.map(|part| weigh(part.text)).max() {
+        make_room(heaviest).await;
+    }
     let _turn = PARSERS.acquire().await;
     read_without_stalling(text, parse)
 }
@@ -115,4 +121,21 @@ pub fn check_fits(weight: usize) -> Result {
         limit / MIB
     );
     Err(ReconcileError::failed(Reason::Render, message).retry(Retry::OnChange))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::many_short_documents("---\n", false)]
+    #[case::one_long_list("", true)]
+    #[tokio::test(flavor = "multi_thread")]
+    async fn room_is_made_before_a_long_document_is_parsed(#[case] separator: &str, #[case] expected: bool) {
+        let text = format!("{separator}- {}\n", "a".repeat(1000)).repeat(2000);
+        let has_room = |_: &str| SHARE.with(|share| share.try_lock().unwrap().bytes() > 0);
+        assert_eq!(with_share(parse_in_turn(&text, has_room)).await, expected);
+    }
 }

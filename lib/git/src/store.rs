@@ -107,7 +107,9 @@ impl Store {
         let refspecs = [format!("+{name}:{local}")];
         match self.download(git, remote, &refspecs, 1, listed) {
             // After a forced push, the server refuses the commit that it listed.
-            Err(Error::Git(_) | Error::Server { .. }) if listed.is_some() => {
+            Err(Error::Git(_) | Error::Server { .. } | Error::Transfer(fleet_http::Error::Status { .. }))
+                if listed.is_some() =>
+            {
                 self.download(git, remote, &refspecs, 1, None)?
             }
             outcome => outcome?,

@@ -29,6 +29,7 @@ pub struct Rules {
     pub login: Option<String>,
     pub is_rate_limited: bool,
     pub hangs: bool,
+    pub refuses_next_request: bool,
     /// The bearer tokens that came to GitHub's endpoint for App tokens, which grants the password.
     pub app_claims: Vec<String>,
     /// The paths of the requests that brought a credential.
@@ -89,6 +90,9 @@ async fn answer(State(shared): State<Arc<Mutex<Rules>>>, request: Request) -> Re
     }
     if rules.hangs {
         std::future::pending::<()>().await;
+    }
+    if std::mem::take(&mut shared.lock().refuses_next_request) {
+        return StatusCode::BAD_REQUEST.into_response();
     }
     if rules.is_rate_limited {
         return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response();

@@ -5,6 +5,7 @@ use std::fs;
 use base64::prelude::*;
 use fleet_crds::labels::annotation::HOSTS;
 use fleet_e2e::*;
+use rstest::rstest;
 
 use super::gate::{Certificate, Gate, openssl};
 use super::sshd::{KEY_TYPES, Sshd};
@@ -39,15 +40,20 @@ fn each_fault_of_https_access_is_named_and_mends_without_a_forced_update() {
     assert_never_shown(&app, "-password");
 }
 
-#[test]
-fn a_forced_push_between_the_listing_and_the_fetch_gives_the_new_commit() {
-    let app = lone_app("forced-push");
+#[rstest]
+#[case::refused_by_git("forced-push", false)]
+#[case::refused_with_a_status("forced-push-status", true)]
+fn a_forced_push_between_the_listing_and_the_fetch_gives_the_new_commit(#[case] name: &str, #[case] by_status: bool) {
+    let app = lone_app(name);
     let repo = &app.repo;
+    let gate = Gate::start(Certificate::None, &repo.url, None);
+    let url = gate.url(&repo.url).replace("https:", "http:");
     repo.commit(folders(&["a"], "1"));
     let git = fleet_git::Git::new(Default::default(), false);
-    let remote = fleet_git::Remote { address: repo.url.parse().unwrap(), access: Default::default() };
+    let remote = fleet_git::Remote { address: url.parse().unwrap(), access: Default::default() };
     let refs = git.list(&remote).unwrap();
     repo.git(&["commit", "--amend", "--message=Another"]);
+    gate.rules.lock().refuses_next_request = by_status;
     let snapshot = git.fetch_listed(&remote, &refs, &fleet_git::Reference::Branch("master".into())).unwrap();
     assert_eq!(snapshot.commit().id, repo.head());
 }
