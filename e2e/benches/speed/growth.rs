@@ -96,7 +96,8 @@ fn install_and_upgrade(tree: impl Fn(usize) -> Files) -> Figures {
     let stage = Stage::start(1);
     let app = stage.world.app("app");
     let peak = PeakWithChildren::follow(&stage.agents);
-    let first = app.deploy(tree(1), json!({}));
+    // A bundle that is confined to a namespace may hold no CRDs.
+    let first = app.deploy(tree(1), json!({"targetNamespace": null}));
     timed(|| (), LOOSELY, || is_ready_at(&app, &first, 1));
     let second = app.commit(tree(2));
     let upgrade = timed(|| (), LOOSELY, || is_ready_at(&app, &second, 1));
