@@ -104,7 +104,7 @@ impl Browser {
     #[track_caller]
     pub fn until_shows(&self, selector: &str, words: &str) {
         let shown = poll(PATIENCE, || self.text(selector).contains(words).then_some(()));
-        assert!(shown.is_some(), "{selector} never showed {words:?}; the page says:\n{}", self.text("body"));
+        assert!(shown.is_some(), "{selector} never showed {words:?}");
     }
 
     /// Clicks the link or button with exactly this text, once there is one.
@@ -160,6 +160,10 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let address = request("GET", &format!("{}/url", self.session), None).unwrap_or_default();
+            eprintln!("--- the browser at {address}\n{}", self.text("body"));
+        }
         let _ = request("DELETE", &self.session, None);
     }
 }

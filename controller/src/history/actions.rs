@@ -51,6 +51,8 @@ pub struct Unfinished {
     pub removals: bool,
     /// The brake or an agent holds a removal back. It may be an approved one, of which they have yet to hear.
     pub held_removals: bool,
+    /// The hub has yet to work out what a change or its own restart leads to, so the rest may say too little.
+    pub is_unplanned: bool,
 }
 
 /// The error says why not. A request is carried out for all its bundles or for none.
@@ -239,13 +241,14 @@ fn has_ended(
         ActionKind::Pause => !subject.is_paused,
         ActionKind::ForceUpdate => {
             let is_passed_on = has_had_time_to_show(record, now) && ready.reason != reason::PROGRESSING;
-            let is_done = is_passed_on && !unfinished.deploys;
+            let is_done = is_passed_on && !unfinished.deploys && !unfinished.is_unplanned;
             is_observed && (ready.is_true() || ready.reason == reason::AWAITING_PROMOTION || is_done)
         }
         ActionKind::Approve => {
             let is_held = subject.held_removals.iter().any(|hold| record.ids.contains(&hold.id));
             let is_removing = WHILE_REMOVING.contains(&ready.reason.as_str())
                 || unfinished.removals
+                || unfinished.is_unplanned
                 || (unfinished.held_removals && subject.held_removals.is_empty());
             is_observed && !is_held && (ready.is_true() || !is_removing)
         }

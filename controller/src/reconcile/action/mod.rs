@@ -98,7 +98,11 @@ async fn reconcile<K: Subject>(context: &Context, key: Key) -> Result<Option<Dur
         taken.insert(ActionRequest::annotation_key(id), Value::Null);
     }
     let unfinished = if records.iter().any(actions::follows_deployments) {
-        context.read_index(|index| unfinished::of(index, &subject))
+        let report = match &subject {
+            StatusKey::Source(source) => context.sync_reports.get(source),
+            _ => None,
+        };
+        context.read_index(|index| unfinished::of(index, &subject, report.as_deref()))
     } else {
         Unfinished::default()
     };
@@ -114,12 +118,9 @@ async fn reconcile<K: Subject>(context: &Context, key: Key) -> Result<Option<Dur
     }
     let is_too_early =
         |record: &ActionRecord| record.is_open() && !actions::has_had_time_to_show(record, Timestamp::now());
-    // An agent's last deletion need not change the subject's status.
-    let is_removing = |record: &ActionRecord| record.is_open() && record.action == ActionKind::Approve;
-    Ok(records
-        .iter()
-        .any(|record| is_too_early(record) || is_removing(record))
-        .then_some(actions::TIME_TO_SHOW.unsigned_abs()))
+    // The last step of the deployments need not change the subject's status.
+    let needs_another_look = |record| is_too_early(record) || actions::follows_deployments(record);
+    Ok(records.iter().any(needs_another_look).then_some(actions::TIME_TO_SHOW.unsigned_abs()))
 }
 
 async fn take_in(
