@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use fleet_crds::Key;
 use fleet_runtime::Cache;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -18,7 +19,7 @@ use super::part_store::PartStore;
 use super::parts::Parts;
 use super::signature::{Author, Signer};
 use super::{History, Release, ReleaseKey, State, annotations};
-use crate::cluster::api::{Api, Dependents};
+use crate::cluster::api::{self, Api, Dependents, PARALLEL_REQUESTS};
 use crate::error::{Reason, ReconcileError, Result};
 use crate::object::{ObjectRef, text};
 
@@ -138,13 +139,8 @@ impl Store {
         Ok(ours.into_iter().filter(|(_, owner)| owner == bundle).map(|(key, _)| key).collect())
     }
 
-    /// A first install costs no request. Should the watch lag, creating revision 1 fails and is tried again.
     pub async fn history(&self, api: &Api, key: &ReleaseKey) -> Result<History> {
-        if !self.exists(key) {
-            return Ok(History::default());
-        }
-        let secrets = api.list("v1", "Secret", &key.namespace, &key.selector()).await;
-        let secrets = secrets.map_err(|error| {
+        let secrets = self.read_records(api, key).await.map_err(|error| {
             ReconcileError::request(Reason::Release, format_args!("read the release {key}"), &error)
         })?;
         let mut revisions = secrets.iter().map(|secret| self.decode(secret)).collect::<Result<Vec<_>>>()?;
@@ -165,6 +161,24 @@ impl Store {
             }
         }
         Ok(history)
+    }
+
+    /// A list makes the API server go through every Secret of the namespace, so a few records are read by name.
+    async fn read_records(&self, api: &Api, key: &ReleaseKey) -> Result<Vec<Value>, api::Error> {
+        let known = self.revisions_of(key);
+        // A first install costs no request. Should the watch lag, creating revision 1 fails and is tried again.
+        let Some(newest) = known.iter().map(|revision| revision.version).max() else { return Ok(Vec::new()) };
+        if known.len() < PARALLEL_REQUESTS {
+            let read = async |name: &str| api.get(&ObjectRef::new("v1", "Secret", &key.namespace, name)).await;
+            let next_name = format!("{}{}", key.secret_prefix(), newest.saturating_add(1));
+            let reads = try_join_all(known.iter().map(|revision| read(&revision.secret_name)));
+            let (found, next) = tokio::try_join!(reads, read(&next_name))?;
+            let is_watch_current = next.is_none() && found.iter().all(Option::is_some);
+            if is_watch_current {
+                return Ok(found.into_iter().flatten().collect());
+            }
+        }
+        api.list("v1", "Secret", &key.namespace, &key.selector()).await
     }
 
     fn decode(&self, secret: &Value) -> Result<Release> {

@@ -63,6 +63,31 @@ fn an_uninstall_has_only_the_tenants_rights() {
 }
 
 #[test]
+fn an_upgrade_lists_secrets_only_for_a_long_history() {
+    let app = world().app("tenant-history");
+    admit(&app);
+    let allow = |verbs: &[&str]| {
+        app.one.patch("Role", "tenant", json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]}))
+    };
+    let version = |number: u64| {
+        options(&app, "helm: {maxHistory: 10}") + files! {"a.yaml" => config_map("a", &number.to_string())}
+    };
+    allow(&["get", "create", "update", "patch", "delete"]);
+    app.deploy(version(1), json!({"serviceAccount": app.name}));
+    app.until_ready();
+    for number in 2..=11 {
+        if number == 5 {
+            allow(&["*"]);
+        }
+        app.commit(version(number));
+        until_eq("the value", || app.one.value("a"), number.to_string());
+        app.until_ready();
+    }
+    assert_eq!(app.one.revision(&app.name), deployed(11));
+    until_eq("the number of records", || app.one.list("Secret", "owner=helm").len(), 10);
+}
+
+#[test]
 fn a_restriction_admits_only_namespaces_with_its_labels() {
     let app = world().app("tenant-selector");
     let resources = [json!({"name": "a.yaml", "content": config_map("a", "1")})];
