@@ -1,16 +1,13 @@
 //! A chart's `crds/` folder. Those CRDs are no part of its release, and a whole cluster shares them.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use fleet_crds::BundleDeployment;
 use fleet_render::PackedObject;
-use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::cluster::api::{self, FIELD_MANAGER, WriteMode};
-use crate::cluster::parallel::in_parallel;
 use crate::context::ReconcileContext;
 use crate::deployment::DeploymentExt;
 use crate::desired::{Inputs, rendering};
@@ -105,23 +102,26 @@ async fn install(
     crds: Vec<PackedObject>,
     action: Action,
 ) -> Result<bool> {
+    let key = &deployment.release_key();
     let mut created = Vec::new();
-    for batch in batches(&crds) {
-        let mut requests = Vec::with_capacity(batch.len());
-        for crd in batch {
-            requests.push((crd.value.weight(), Box::pin(install_one(context, deployment, crd, action))));
-        }
-        // Every request is awaited, so that none lands after a failure has been dealt with.
-        let outcomes: Vec<Result<Outcome>> = in_parallel(requests).collect().await;
-        for (crd, outcome) in batch.iter().zip(outcomes) {
-            let mut outcome = outcome?;
-            while let Outcome::Terminating(reference) = &outcome {
-                context.require_deleted(reference).await?;
-                outcome = install_one(context, deployment, crd, action).await?;
+    for packed in crds {
+        let crd = packed.unpack();
+        let forces_namespace = deployment.spec.options.forces_namespace_in_crds_folder(crd.kind());
+        let origin = Origin::JustRendered { forces_namespace };
+        let mut body = NamespaceResolver::for_release(&context.api, key, origin).resolve(crd).await?;
+        let reference = ObjectRef::of(&body);
+        object::set(&mut body, &["metadata", "annotations", INSTALLED_BY], key.to_string());
+        let failed = |error| ReconcileError::request(Reason::Apply, format_args!("apply {reference}"), &error);
+        match context.get_unless_terminating(&reference).await? {
+            // Unlike an apply, a creation cannot overwrite what another bundle has made meanwhile.
+            None => match context.api.create_strictly(&body, WriteMode::Persist).await {
+                Err(error) if error.code() != 409 => return Err(failed(error)),
+                _ => created.push(packed.value),
+            },
+            Some(live) if action == Action::Install && is_own(&live, key) => {
+                context.api.apply(&body).await.map_err(failed)?;
             }
-            if outcome == Outcome::Created {
-                created.push(&crd.value);
-            }
+            Some(_) => {}
         }
     }
     for packed in &created {
@@ -133,52 +133,6 @@ async fn install(
         }
     }
     Ok(!created.is_empty())
-}
-
-/// Runs of objects that can be written together. An object of another kind may need those before it, and where charts
-/// define one object twice, the order decides which is kept.
-fn batches(crds: &[PackedObject]) -> impl Iterator<Item = &[PackedObject]> {
-    let reference = |crd: &PackedObject| ObjectRef::of(&crd.value.head());
-    let distinct: HashSet<_> = crds.iter().map(|crd| reference(crd).identity()).collect();
-    let has_repeats = distinct.len() < crds.len();
-    crds.chunk_by(move |one, next| !has_repeats && reference(one).kind == reference(next).kind)
-}
-
-#[derive(PartialEq)]
-enum Outcome {
-    Created,
-    Present,
-    /// A write to it would be lost with it.
-    Terminating(ObjectRef),
-}
-
-async fn install_one(
-    context: &ReconcileContext<'_>,
-    deployment: &BundleDeployment,
-    crd: &PackedObject,
-    action: Action,
-) -> Result<Outcome> {
-    let key = &deployment.release_key();
-    let crd = crd.unpack();
-    let forces_namespace = deployment.spec.options.forces_namespace_in_crds_folder(crd.kind());
-    let origin = Origin::JustRendered { forces_namespace };
-    let mut body = NamespaceResolver::for_release(&context.api, key, origin).resolve(crd).await?;
-    let reference = ObjectRef::of(&body);
-    object::set(&mut body, &["metadata", "annotations", INSTALLED_BY], key.to_string());
-    let failed = |error| ReconcileError::request(Reason::Apply, format_args!("apply {reference}"), &error);
-    match context.get(&reference).await? {
-        // Unlike an apply, a creation cannot overwrite what another bundle has made meanwhile.
-        None => match context.api.create_strictly(&body, WriteMode::Persist).await {
-            Err(error) if error.code() != 409 => Err(failed(error)),
-            _ => Ok(Outcome::Created),
-        },
-        Some(live) if object::is_terminating(&live) => Ok(Outcome::Terminating(reference)),
-        Some(live) if action == Action::Install && is_own(&live, key) => {
-            context.api.apply(&body).await.map_err(failed)?;
-            Ok(Outcome::Present)
-        }
-        Some(_) => Ok(Outcome::Present),
-    }
 }
 
 /// Whether this release created it, and since then no release has adopted it and nobody has changed its versions.
@@ -196,20 +150,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[rstest]
-    #[case::definitions(&["CRD/a", "CRD/b", "CRD/c"], &[3])]
-    #[case::with_a_resource(&["CRD/a", "CRD/b", "Gadget/a", "CRD/c"], &[2, 1, 1])]
-    #[case::defined_twice(&["CRD/a", "CRD/b", "CRD/a"], &[1, 1, 1])]
-    fn only_independent_objects_are_written_together(#[case] objects: &[&str], #[case] sizes: &[usize]) {
-        let packed = |text: &&str| {
-            let (kind, name) = text.split_once('/').unwrap();
-            let value = json!({"apiVersion": "example.test/v1", "kind": kind, "metadata": {"name": name}});
-            PackedObject { value: fleet_render::Packed::new(&value), source: String::new() }
-        };
-        let crds = Vec::from_iter(objects.iter().map(packed));
-        assert_eq!(Vec::from_iter(batches(&crds).map(<[_]>::len)), sizes);
-    }
 
     #[rstest]
     #[case::ours(Some("shop/web"), "fleetagent", true)]

@@ -79,9 +79,11 @@ pub fn weigh(text: &str) -> usize {
 
 /// Runs a parser that packs each document before it reads the next. Their weights then tell how much room to make.
 pub async fn parse_in_turn<T>(text: &str, parse: fn(&str) -> T) -> T {
-    let long_documents = yaml::split(text).into_iter().filter(|part| part.text.len() > LONG_DOCUMENT);
-    if let Some(heaviest) = long_documents.map(|part| weigh(part.text)).max() {
-        make_room(heaviest).await;
+    if text.len() > LONG_DOCUMENT {
+        let long_documents = yaml::split(text).into_iter().filter(|part| part.text.len() > LONG_DOCUMENT);
+        if let Some(heaviest) = long_documents.map(|part| weigh(part.text)).max() {
+            make_room(heaviest).await;
+        }
     }
     let _turn = PARSERS.acquire().await;
     read_without_stalling(text, parse)
