@@ -107,6 +107,11 @@ pub fn with(manifest: impl AsRef<str>, patch: Value) -> String {
     document(merged(serde_yaml::from_str(manifest.as_ref()).unwrap(), &patch))
 }
 
+/// A spec for bundles with cluster-scoped objects, which a GitRepo's `targetNamespace` forbids.
+pub fn unconfined() -> Value {
+    json!({"targetNamespace": null})
+}
+
 /// `base` with a JSON merge patch applied: objects merge, `null` removes, anything else replaces.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
     json_patch::merge(&mut base, patch);

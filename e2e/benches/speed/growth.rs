@@ -97,7 +97,7 @@ fn install_and_upgrade(tree: impl Fn(usize) -> Files) -> Figures {
     let app = stage.world.app("app");
     let peak = PeakWithChildren::follow(&stage.agents);
     // A bundle that is confined to a namespace may hold no CRDs.
-    let first = app.deploy(tree(1), json!({"targetNamespace": null}));
+    let first = app.deploy(tree(1), unconfined());
     timed(|| (), LOOSELY, || is_ready_at(&app, &first, 1));
     let second = app.commit(tree(2));
     let upgrade = timed(|| (), LOOSELY, || is_ready_at(&app, &second, 1));

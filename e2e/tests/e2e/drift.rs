@@ -74,10 +74,7 @@ fn what_kubernetes_and_controllers_do_is_no_drift() {
             "no-drift",
             json!({"webhooks": [webhook]}),
         );
-    app.deploy(
-        files! {"fleet.yaml" => "defaultNamespace: no-drift", "all.yaml" => objects},
-        json!({"targetNamespace": null}),
-    );
+    app.deploy(files! {"fleet.yaml" => "defaultNamespace: no-drift", "all.yaml" => objects}, unconfined());
     app.until_ready();
 
     app.one.patch("Deployment", "web/scale", json!({"spec": {"replicas": 2}}));

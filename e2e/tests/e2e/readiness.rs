@@ -136,7 +136,7 @@ fn a_printed_ready_condition_is_awaited_by_the_deploy() {
     let objects = printing_ready("Queue", "printed.example.test")
         + &object("printed.example.test/v1", "Queue", "orders", json!({}));
     let options = format!("{{defaultNamespace: {}, helm: {{timeoutSeconds: 600}}}}", app.name);
-    app.deploy(files! {"fleet.yaml" => options, "objects.yaml" => objects}, json!({"targetNamespace": null}));
+    app.deploy(files! {"fleet.yaml" => options, "objects.yaml" => objects}, unconfined());
     app.until_says(&["waiting up to 600s", "waiting for its controller to report a Ready condition"]);
 
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}, {"type": "Active", "status": "False"}]});

@@ -212,7 +212,7 @@ fn no_wait_ends_while_a_deletion_awaits_approval() {
         "web/fleet.yaml" => "defaultNamespace: held-wait",
         "web/extra.yaml" => object("v1", "Namespace", "held-wait-extra", json!({})),
     };
-    app.deploy(good("web", 1) + extra, json!({"targetNamespace": null}));
+    app.deploy(good("web", 1) + extra, unconfined());
     app.until_ready();
     app.one.within("held-wait-extra").create("ConfigMap", "data", json!({}));
     app.repo.remove(&["web/extra.yaml"]);

@@ -60,7 +60,7 @@ fn the_hub_keeps_what_fleet_made_and_serves_its_agent() {
     let spec = merged(spec, &serde_json::from_str(&manifest).unwrap());
     app.hub.create("Bundle", "app", json!({"metadata": metadata, "spec": spec}));
 
-    app.create(json!({"targetNamespace": null}));
+    app.create(unconfined());
     until("the folder has been read", || {
         app.bundle("app")["metadata"]["annotations"][labels::annotation::INPUTS].is_string()
     });

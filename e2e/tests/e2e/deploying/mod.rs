@@ -20,11 +20,6 @@ mod waiting;
 
 use fleet_e2e::*;
 
-/// A spec for bundles with cluster-scoped objects, which a GitRepo's `targetNamespace` forbids.
-fn unconfined() -> Value {
-    json!({"targetNamespace": null})
-}
-
 /// A `fleet.yaml` that deploys into the app's namespace, with further lines.
 fn options(app: &App, more: &str) -> Files {
     files! {"fleet.yaml" => format!("defaultNamespace: {}\n{more}", app.name)}

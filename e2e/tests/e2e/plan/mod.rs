@@ -54,7 +54,7 @@ fn the_gravest_comes_first_secrets_stay_hidden_and_a_reader_may_ask() {
         files! {"all.yaml" => objects + &deployment("web", &format!("web:{value}")) + &with(once(value), recreated.clone())}
     };
     let first = version("1") + files! {"gone.yaml" => service("gone") + &namespace};
-    let (app, _clusters) = deployed("plan-order", &FLEET, first, json!({"targetNamespace": null}));
+    let (app, _clusters) = deployed("plan-order", &FLEET, first, unconfined());
     assert!(plan(&app, 0, &[]).contains("No object changes on 3 clusters"));
 
     fs::remove_file(app.repo.folder.join("gone.yaml")).unwrap();

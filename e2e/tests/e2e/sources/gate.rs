@@ -40,7 +40,7 @@ pub struct Gate {
     /// `host:port`.
     pub address: String,
     pub rules: Arc<Mutex<Rules>>,
-    /// The PEM that a client must trust.
+    /// The PEM that a client must trust. Empty without TLS.
     pub authority: String,
 }
 
@@ -73,7 +73,8 @@ impl Gate {
 
     /// The same path as `behind`, through this gate.
     pub fn url(&self, behind: &str) -> String {
-        format!("https://{}/{}", self.address, behind.splitn(4, '/').nth(3).unwrap())
+        let scheme = if self.authority.is_empty() { "http" } else { "https" };
+        format!("{scheme}://{}/{}", self.address, behind.splitn(4, '/').nth(3).unwrap())
     }
 
     pub fn ca_bundle(&self) -> String {

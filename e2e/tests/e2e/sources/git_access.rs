@@ -47,7 +47,7 @@ fn a_forced_push_between_the_listing_and_the_fetch_gives_the_new_commit(#[case] 
     let app = lone_app(name);
     let repo = &app.repo;
     let gate = Gate::start(Certificate::None, &repo.url, None);
-    let url = gate.url(&repo.url).replace("https:", "http:");
+    let url = gate.url(&repo.url);
     repo.commit(folders(&["a"], "1"));
     let git = fleet_git::Git::new(Default::default(), false);
     let remote = fleet_git::Remote { address: url.parse().unwrap(), access: Default::default() };

@@ -61,7 +61,7 @@ fn a_restriction_takes_effect_when_it_is_made_and_removes_nothing() {
     let app = workspace.app("app");
     let cluster = workspace.cluster("c", json!({}));
     cluster.answer(true);
-    app.deploy(folders(&["a"], "1"), json!({"targetNamespace": null}));
+    app.deploy(folders(&["a"], "1"), unconfined());
     app.until_ready();
     let selector = json!({"matchLabels": {"team": "a"}});
     let restriction = json!({"allowedTargetNamespaces": ["team-a"], "allowedTargetNamespaceSelector": selector});

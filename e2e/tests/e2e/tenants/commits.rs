@@ -73,14 +73,14 @@ pub fn want_the_other_teams_object(Teams { red, world, .. }: &Teams) {
     let other = world.app("blue-extra");
     let in_default = |name| with(config_map(name, "1"), json!({"metadata": {"namespace": "default"}}));
     let files = files! {"a.yaml" => in_default("staying"), "b.yaml" => in_default("leaving")};
-    other.deploy(files, json!({"targetNamespace": null}));
+    other.deploy(files, unconfined());
     other.until_ready();
     red.commit(files! {
         "fleet.yaml" => "defaultNamespace: red",
         "waiting/fleet.yaml" => "defaultNamespace: red\ndependsOn: [{name: never}]",
         "waiting/a.yaml" => in_default("leaving"),
     });
-    red.edit(json!({"targetNamespace": null}));
+    red.edit(unconfined());
     red.until_says(&["never"]);
 
     other.repo.remove(&["b.yaml"]);

@@ -17,7 +17,7 @@ pub fn forge_records(Teams { red, blue, world, .. }: &Teams) {
     let platform = world.app(RELEASE);
     let version =
         |value: &str| files! {"fleet.yaml" => "defaultNamespace: red", "a.yaml" => config_map(RELEASE, value)};
-    platform.deploy(version("1"), json!({"targetNamespace": null}));
+    platform.deploy(version("1"), unconfined());
     platform.until_ready();
     let agent = world.agent("one");
 
